@@ -1,0 +1,15 @@
+//! Arrow and Parquet with no knowledge of snapshots: reading, splicing, casts and fingerprints.
+
+mod ranges;
+mod reader;
+
+use arrow::array::RecordBatch;
+
+pub use reader::{ParquetFile, Span};
+
+use crate::model::Result;
+
+/// Rows per batch: small enough to stay in cache, large enough that per-batch work does not show.
+pub const BATCH_ROWS: usize = 8192;
+
+pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;

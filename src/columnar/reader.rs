@@ -1,0 +1,197 @@
+//! Reading chosen rows and columns of a Parquet file.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
+use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+};
+use parquet::basic::Type as PhysicalType;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::schema::types::ColumnDescPtr;
+
+use super::ranges::Ranges;
+use super::{BATCH_ROWS, Batches};
+use crate::model::{Error, Result};
+use crate::storage::{Object, Scratch};
+
+/// A remote file up to this size is fetched in one request; of a larger one, this much of the end is.
+const TAIL_BYTES: u64 = 256 << 10;
+/// Roughly the most that one batch of wide rows should decode to.
+const BATCH_BYTES: u64 = 4 << 20;
+
+/// Consecutive rows of one row group: the unit of parallel work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub row_group: usize,
+    /// Counted within the row group.
+    pub rows: Range<usize>,
+    /// The number of its first row in the file, from 0.
+    pub first_row: u64,
+}
+
+/// An open Parquet file. Clones share the footer and what was fetched.
+#[derive(Clone)]
+pub struct ParquetFile {
+    ranges: Ranges,
+    metadata: ArrowReaderMetadata,
+}
+
+pub(super) fn damaged(object: &Object, cause: impl Display) -> Error {
+    Error::refused(format!("{} is damaged, cut off or not Parquet: {cause}", object.place))
+        .hint("nothing was written; replace the file with a whole copy")
+}
+
+/// Runs the decoder, which reports bad bytes as an error or a panic, and storage failures as text.
+fn decode<T, E: Display>(ranges: &Ranges, step: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    let cause = match catch_unwind(AssertUnwindSafe(step)) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "its pages do not decode".to_owned(),
+    };
+    Err(ranges.failure().unwrap_or_else(|| damaged(ranges.object(), cause)))
+}
+
+impl ParquetFile {
+    pub fn open(object: Object, scratch: &Scratch) -> Result<Self> {
+        let size = object.size();
+        let ranges = Ranges::new(object, scratch);
+        ranges.expect(size.saturating_sub(TAIL_BYTES)..size);
+        let metadata = decode(&ranges, || {
+            let footer = Arc::new(ParquetMetaDataReader::new().parse_and_finish(&ranges)?);
+            let plain = ArrowReaderMetadata::try_new(footer.clone(), ArrowReaderOptions::new())?;
+            let leaves = &mut footer.file_metadata().schema_descr().columns().iter();
+            let fields: Vec<_> = plain.schema().fields().iter().map(|field| preferred(field, true, leaves)).collect();
+            ArrowReaderMetadata::try_new(
+                footer.clone(),
+                ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields))),
+            )
+        })?;
+        Ok(Self { ranges, metadata })
+    }
+
+    pub fn object(&self) -> &Object {
+        self.ranges.object()
+    }
+
+    /// The file's own types, except that top-level text and bytes are views and INT96 is UTC microseconds.
+    pub fn schema(&self) -> &SchemaRef {
+        self.metadata.schema()
+    }
+
+    pub fn footer(&self) -> &ParquetMetaData {
+        self.metadata.metadata()
+    }
+
+    pub fn footer_value(&self, key: &str) -> Option<&str> {
+        self.footer().file_metadata().key_value_metadata()?.iter().find(|pair| pair.key == key)?.value.as_deref()
+    }
+
+    /// Every row, with each row group cut evenly into as few spans as hold at most this many rows and stored bytes.
+    pub fn spans(&self, max_rows: usize, max_bytes: usize) -> Vec<Span> {
+        let (mut spans, mut first_row) = (Vec::new(), 0);
+        for (row_group, group) in self.footer().row_groups().iter().enumerate() {
+            let rows = group.num_rows().max(0) as usize;
+            let count = rows.div_ceil(max_rows).max((group.compressed_size().max(0) as usize).div_ceil(max_bytes));
+            let step = rows.div_ceil(count.max(1)).max(1);
+            spans.extend((0..rows).step_by(step).map(|start| Span {
+                row_group,
+                rows: start..rows.min(start + step),
+                first_row: first_row + start as u64,
+            }));
+            first_row += rows as u64;
+        }
+        spans
+    }
+
+    /// The chunks that store one top-level column in a row group: one, unless it is nested.
+    pub fn chunks(&self, row_group: usize, column: usize) -> impl Iterator<Item = &ColumnChunkMetaData> {
+        let schema = self.metadata.parquet_schema();
+        let chunks = self.footer().row_group(row_group).columns().iter().enumerate();
+        chunks.filter(move |(leaf, _)| schema.get_column_root_idx(*leaf) == column).map(|(_, chunk)| chunk)
+    }
+
+    pub fn bytes(&self, range: Range<u64>) -> Result<Bytes> {
+        self.ranges.read(range)
+    }
+
+    /// Decodes `columns`, in that order, for the whole span or for `rows`: ascending offsets within it.
+    pub fn read(&self, span: &Span, columns: &[usize], rows: Option<&[u32]>) -> Result<Batches<'static>> {
+        let group = self.footer().row_group(span.row_group);
+        let mask = ProjectionMask::roots(self.metadata.parquet_schema(), columns.iter().copied());
+        let chunks =
+            || group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf)).map(|(_, chunk)| chunk);
+        let total = group.num_rows() as usize;
+        let reader = decode(&self.ranges, || {
+            let ranges = chunks().map(|chunk| chunk.byte_range()).map(|(start, length)| start..start + length);
+            let joined =
+                itertools::Itertools::coalesce(
+                    ranges,
+                    |a, b| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) },
+                );
+            joined.for_each(|range| self.ranges.expect(range));
+
+            let row_bytes =
+                chunks().map(|chunk| chunk.uncompressed_size().max(0) as u64).sum::<u64>() / total.max(1) as u64;
+            let mut builder =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(self.ranges.clone(), self.metadata.clone())
+                    .with_row_groups(vec![span.row_group])
+                    .with_projection(mask.clone())
+                    .with_batch_size(((BATCH_BYTES / row_bytes.max(1)) as usize).clamp(1, BATCH_ROWS));
+            if let Some(rows) = rows.filter(|rows| rows.len() < span.rows.len()) {
+                let ranges = rows.iter().map(|row| span.rows.start + *row as usize).map(|row| row..row + 1);
+                builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, total));
+            } else if span.rows.len() < total {
+                builder = builder
+                    .with_row_selection(RowSelection::from_consecutive_ranges([span.rows.clone()].into_iter(), total));
+            }
+            builder.build()
+        })?;
+
+        let mut in_file = columns.to_vec();
+        in_file.sort_unstable();
+        in_file.dedup();
+        let order: Vec<usize> = columns.iter().map(|column| in_file.partition_point(|c| c < column)).collect();
+        let (ranges, mut reader, mut missing) =
+            (self.ranges.clone(), Some(reader), rows.map_or(span.rows.len(), <[u32]>::len));
+        Ok(Box::new(std::iter::from_fn(move || {
+            let mut current = reader.take()?;
+            let miscounted = || Some(Err(damaged(ranges.object(), "a row group's pages and its row count disagree")));
+            match decode(&ranges, || current.next().transpose()) {
+                Ok(Some(batch)) if batch.num_rows() <= missing => {
+                    missing -= batch.num_rows();
+                    reader = Some(current);
+                    Some(batch.project(&order).map_err(Error::from))
+                }
+                Ok(None) if missing == 0 => None,
+                Ok(_) => miscounted(),
+                Err(error) => Some(Err(error)),
+            }
+        })))
+    }
+}
+
+/// Views spare a copy of every string. INT96 read as nanoseconds, the default, would wrap after the year 2262.
+fn preferred<'a>(field: &Field, top_level: bool, leaves: &mut impl Iterator<Item = &'a ColumnDescPtr>) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|child| preferred(child, false, leaves)).collect())
+        }
+        DataType::List(item) => DataType::List(preferred(item, false, leaves)),
+        DataType::LargeList(item) => DataType::LargeList(preferred(item, false, leaves)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(preferred(item, false, leaves), *size),
+        DataType::Map(entries, sorted) => DataType::Map(preferred(entries, false, leaves), *sorted),
+        leaf => match (leaf, leaves.next().map(|column| column.physical_type())) {
+            (_, Some(PhysicalType::INT96)) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            (DataType::Utf8 | DataType::LargeUtf8, _) if top_level => DataType::Utf8View,
+            (DataType::Binary | DataType::LargeBinary, _) if top_level => DataType::BinaryView,
+            _ => leaf.clone(),
+        },
+    };
+    Arc::new(field.clone().with_data_type(data_type))
+}

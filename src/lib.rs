@@ -1,0 +1,6 @@
+//! `dbt snapshot` for the lakehouse.
+
+mod columnar;
+mod model;
+mod ops;
+mod storage;

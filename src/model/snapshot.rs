@@ -1,0 +1,141 @@
+//! A snapshot's definition: what it reads, where its table is, and the rules of its history.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Location, Micros, Source};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Snapshot {
+    pub name: String,
+    pub table: Location,
+    pub input: Input,
+    pub rules: Rules,
+    pub max_deletes: MaxDeletes,
+    pub on_schema_change: OnSchemaChange,
+    pub deletion_vectors: bool,
+    pub table_properties: BTreeMap<String, String>,
+}
+
+/// Where a snapshot's rows come from.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum Input {
+    /// All the rows and columns of one source, which need no SQL.
+    Source(Box<Source>),
+    Query(Query),
+}
+
+/// A SELECT with its Jinja rendered.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Query {
+    pub sql: String,
+    /// What each table name in the SQL stands for.
+    pub relations: BTreeMap<String, Relation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum Relation {
+    Source(Box<Source>),
+    Model(Query),
+    /// A snapshot's table, with all its history.
+    Snapshot(Location),
+}
+
+/// The part of a snapshot's config that gives its history a meaning. A table stores it, and so describes itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rules {
+    /// Columns or SQL expressions.
+    pub unique_key: Vec<String>,
+    pub strategy: Strategy,
+    pub updated_at: Option<String>,
+    /// Columns or SQL expressions. `None` is every column but `check_exclude_cols`.
+    pub check_cols: Option<Vec<String>>,
+    pub check_exclude_cols: Vec<String>,
+    pub hard_deletes: HardDeletes,
+    /// The end time of open versions, where it is not NULL.
+    pub valid_to_current: Option<Micros>,
+    pub meta: MetaColumns,
+    pub deduplicate_by: Option<String>,
+    pub extract: ExtractKind,
+    pub delete_scope: Vec<String>,
+    pub deleted_when: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Strategy {
+    Timestamp,
+    #[default]
+    Check,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum HardDeletes {
+    #[default]
+    Ignore,
+    Invalidate,
+    NewRecord,
+}
+
+/// How much of the source table an extract holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ExtractKind {
+    #[default]
+    Full,
+    Partial,
+    Changes,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnSchemaChange {
+    #[default]
+    AppendNewColumns,
+    Fail,
+}
+
+/// How many of the live keys one extract may delete.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MaxDeletes {
+    Percent(f64),
+    Count(u64),
+}
+
+impl Default for MaxDeletes {
+    fn default() -> Self {
+        Self::Percent(20.0)
+    }
+}
+
+/// The names of the five columns that lakesnap adds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MetaColumns {
+    pub scd_id: String,
+    pub updated_at: String,
+    pub valid_from: String,
+    pub valid_to: String,
+    pub is_deleted: String,
+}
+
+impl MetaColumns {
+    pub fn all(&self) -> [&str; 5] {
+        [&self.scd_id, &self.updated_at, &self.valid_from, &self.valid_to, &self.is_deleted]
+    }
+}
+
+impl Default for MetaColumns {
+    fn default() -> Self {
+        Self {
+            scd_id: "dbt_scd_id".into(),
+            updated_at: "dbt_updated_at".into(),
+            valid_from: "dbt_valid_from".into(),
+            valid_to: "dbt_valid_to".into(),
+            is_deleted: "dbt_is_deleted".into(),
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! One file per command, each told with the parts below.
+
+mod context;
+
+pub use context::Context;

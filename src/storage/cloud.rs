@@ -1,0 +1,193 @@
+//! Any `object_store` as a [`Store`].
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use object_store::buffered::BufWriter;
+use object_store::path::Path;
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use tokio::io::AsyncWriteExt;
+
+use super::{Children, Pending, Store, Upload, Version, block_on, changed_while_read};
+use crate::model::{Error, Result};
+
+const UPLOAD_PART_BYTES: usize = 8 << 20;
+const UPLOAD_PARTS_IN_FLIGHT: usize = 2;
+
+#[derive(Clone)]
+pub struct Cloud {
+    pub store: Arc<dyn ObjectStore>,
+    /// `s3://bucket/`.
+    pub prefix: String,
+}
+
+impl Cloud {
+    fn path(&self, key: &str) -> Result<Path> {
+        Path::parse(key)
+            .map_err(|error| Error::config(format!("{}{key} is not a valid location: {error}", self.prefix)))
+    }
+
+    fn failed(&self, action: &str, key: &str, error: &(dyn std::error::Error + 'static)) -> Error {
+        let mut cause = error.to_string();
+        if let Some(root) = std::iter::successors(error.source(), |e| e.source()).last().map(ToString::to_string)
+            && !cause.contains(&root)
+        {
+            cause = format!("{cause}: {root}");
+        }
+        Error::storage(format!("cannot {action} {}{key}: {}", self.prefix, super::without_secrets(&cause)))
+    }
+
+    fn unless_missing<T>(&self, action: &str, key: &str, result: object_store::Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            result => result.map(Some).map_err(|error| self.failed(action, key, &error)),
+        }
+    }
+}
+
+fn version_of(meta: ObjectMeta) -> Version {
+    Version { size: meta.size, etag: meta.e_tag.unwrap_or_default(), modified: meta.last_modified.timestamp_micros() }
+}
+
+fn relative(folder: &str, path: &Path) -> String {
+    path.as_ref().get(folder.len()..).unwrap_or_default().trim_start_matches('/').to_owned()
+}
+
+fn named(folder: &str, objects: Vec<ObjectMeta>) -> Vec<(String, Version)> {
+    let files = objects.into_iter().map(|meta| (relative(folder, &meta.location), version_of(meta)));
+    files.filter(|(name, _)| !name.is_empty()).collect()
+}
+
+impl Store for Cloud {
+    fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    fn head(&self, key: &str) -> Result<Option<Version>> {
+        if key.is_empty() {
+            return Ok(None);
+        }
+        Ok(self.unless_missing("read", key, block_on(self.store.head(&self.path(key)?)))?.map(version_of))
+    }
+
+    fn children(&self, key: &str) -> Result<Children> {
+        let listed = block_on(self.store.list_with_delimiter(Some(&self.path(key)?)));
+        let listed = listed.map_err(|error| self.failed("list", key, &error))?;
+        let folders = listed.common_prefixes.iter().map(|folder| relative(key, folder)).collect();
+        Ok(Children { folders, files: named(key, listed.objects) })
+    }
+
+    fn descendants(&self, key: &str, after: &str) -> Result<Vec<(String, Version)>> {
+        let folder = self.path(key)?;
+        let listing = match after {
+            "" => self.store.list(Some(&folder)),
+            after => self.store.list_with_offset(Some(&folder), &folder.clone().join(after)),
+        };
+        Ok(named(key, block_on(listing.try_collect()).map_err(|error| self.failed("list", key, &error))?))
+    }
+
+    fn read(&self, key: &str, version: &Version, range: Range<u64>) -> Result<Bytes> {
+        let path = self.path(key)?;
+        let if_match = Some(version.etag.clone()).filter(|etag| !etag.is_empty());
+        let options = GetOptions { if_match, range: Some(range.into()), ..GetOptions::default() };
+        let fetched = block_on(async {
+            let reply = self.store.get_opts(&path, options).await?;
+            // Some stores ignore `If-Match`.
+            let etag = reply.meta.e_tag.as_deref().filter(|_| !version.etag.is_empty());
+            let same_etag = etag.is_none_or(|etag| etag.trim_matches('"') == version.etag.trim_matches('"'));
+            Ok((same_etag && reply.meta.size == version.size, reply.bytes().await?))
+        });
+        match fetched {
+            Ok((true, bytes)) => Ok(bytes),
+            Ok((false, _)) | Err(object_store::Error::NotFound { .. } | object_store::Error::Precondition { .. }) => {
+                Err(changed_while_read(format_args!("{}{key}", self.prefix)))
+            }
+            Err(error) => Err(self.failed("read", key, &error)),
+        }
+    }
+
+    fn read_all(&self, key: &str) -> Result<Option<Bytes>> {
+        let path = self.path(key)?;
+        self.unless_missing("read", key, block_on(async { self.store.get(&path).await?.bytes().await }))
+    }
+
+    fn create(&self, key: &str) -> Result<Box<dyn Upload>> {
+        let writer = BufWriter::with_capacity(self.store.clone(), self.path(key)?, UPLOAD_PART_BYTES)
+            .with_max_concurrency(UPLOAD_PARTS_IN_FLIGHT);
+        Ok(Box::new(CloudUpload { cloud: self.clone(), key: key.to_owned(), writer: Some(writer) }))
+    }
+
+    fn put_new(&self, key: &str, bytes: Bytes) -> Result<bool> {
+        match block_on(self.store.put_opts(&self.path(key)?, bytes.into(), PutMode::Create.into())) {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
+            Err(error) => Err(self.failed("write", key, &error)),
+        }
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        self.unless_missing("delete", key, block_on(self.store.delete(&self.path(key)?))).map(drop)
+    }
+
+    fn sync_folder(&self, _key: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn for_library(&self, key: &str) -> Result<(Arc<dyn ObjectStore>, url::Url)> {
+        let invalid = || Error::config(format!("{}{key} is not a valid URL", self.prefix));
+        let mut url = url::Url::parse(&self.prefix).map_err(|_| invalid())?;
+        url.path_segments_mut().map_err(|()| invalid())?.pop_if_empty().extend(key.split_terminator('/')).push("");
+        Ok((self.store.clone(), url))
+    }
+}
+
+struct CloudUpload {
+    cloud: Cloud,
+    key: String,
+    /// Taken while a call runs, and left out if it fails: the writer must not be polled after an error.
+    writer: Option<BufWriter>,
+}
+
+impl CloudUpload {
+    fn call(&mut self, call: impl AsyncFnOnce(&mut BufWriter) -> io::Result<()>) -> Result<BufWriter> {
+        let mut writer =
+            self.writer.take().ok_or_else(|| Error::storage(format!("the upload of {} failed", self.key)))?;
+        block_on(call(&mut writer)).map_err(|error| self.cloud.failed("write", &self.key, &error))?;
+        Ok(writer)
+    }
+}
+
+impl Write for CloudUpload {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let bytes = &bytes[..bytes.len().min(UPLOAD_PART_BYTES)];
+        self.writer = Some(self.call(async |writer| writer.write_all(bytes).await)?);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Upload for CloudUpload {
+    fn finish(mut self: Box<Self>) -> Result<Pending> {
+        self.call(async |writer| writer.shutdown().await)?;
+        Ok(Box::new(|| Ok(())))
+    }
+}
+
+impl Drop for CloudUpload {
+    /// The parts of an abandoned upload are billed, and no listing shows them.
+    fn drop(&mut self) {
+        if let Some(mut writer) = self.writer.take() {
+            _ = block_on(writer.abort());
+        }
+    }
+}

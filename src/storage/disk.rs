@@ -1,0 +1,173 @@
+//! The local file system. `object_store` never calls fsync, and a commit must not outlive its data files.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use object_store::ObjectStore;
+use object_store::local::LocalFileSystem;
+
+use super::{Children, Pending, Store, Upload, Version, changed_while_read};
+use crate::model::time::SECOND;
+use crate::model::{Error, Result};
+
+pub struct Disk;
+
+fn failed(action: &str, key: &str) -> impl Fn(io::Error) -> Error {
+    move |error| Error::storage(format!("cannot {action} {key}: {error}"))
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn version_of(file: &Metadata) -> Version {
+    // Tools can put a modification time back, but not the change time.
+    let etag = format!("{:x}.{:x}-{:x}.{:x}", file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec());
+    Version { size: file.len(), etag, modified: file.mtime() * SECOND + file.mtime_nsec() / 1000 }
+}
+
+/// Creates a folder and its parents, so that they survive a power cut.
+fn create_folder(folder: &Path) -> io::Result<()> {
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    create_folder(parent)?;
+    fs::create_dir_all(folder)?;
+    File::open(parent)?.sync_all()
+}
+
+fn create_file(path: &Path) -> io::Result<File> {
+    path.parent().map(create_folder).transpose()?;
+    File::create_new(path)
+}
+
+impl Store for Disk {
+    fn prefix(&self) -> &str {
+        ""
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    fn head(&self, key: &str) -> Result<Option<Version>> {
+        let file = unless_missing(fs::metadata(key)).map_err(failed("read", key))?;
+        Ok(file.filter(|file| !file.is_dir()).as_ref().map(version_of))
+    }
+
+    fn children(&self, key: &str) -> Result<Children> {
+        let list = || -> io::Result<Children> {
+            let mut children = Children::default();
+            for entry in unless_missing(fs::read_dir(key))?.into_iter().flatten() {
+                let entry = entry?;
+                let name = entry.file_name().to_string_lossy().into_owned();
+                match unless_missing(fs::metadata(entry.path()))? {
+                    Some(found) if found.is_dir() => children.folders.push(name),
+                    Some(found) => children.files.push((name, version_of(&found))),
+                    // A link to nothing may be a missing part of an extract, which must not pass as complete.
+                    None if entry.file_type()?.is_symlink() && !name.starts_with(['.', '_']) => {
+                        return Err(io::Error::other(format!("the link `{name}` leads nowhere")));
+                    }
+                    None => {}
+                }
+            }
+            Ok(children)
+        };
+        list().map_err(failed("list", key))
+    }
+
+    fn descendants(&self, key: &str, after: &str) -> Result<Vec<(String, Version)>> {
+        let Children { folders, mut files } = self.children(key)?;
+        for folder in folders {
+            let below = self.descendants(&format!("{key}/{folder}"), "")?;
+            files.extend(below.into_iter().map(|(name, version)| (format!("{folder}/{name}"), version)));
+        }
+        files.retain(|(name, _)| name.as_str() > after);
+        Ok(files)
+    }
+
+    fn read(&self, key: &str, version: &Version, range: Range<u64>) -> Result<Bytes> {
+        let read = || -> io::Result<(Vec<u8>, Version)> {
+            let mut file = File::open(key)?;
+            file.seek(SeekFrom::Start(range.start))?;
+            let length = range.end.min(version.size).saturating_sub(range.start);
+            let mut bytes = Vec::with_capacity(length as usize);
+            (&file).take(length).read_to_end(&mut bytes)?;
+            Ok((bytes, version_of(&file.metadata()?)))
+        };
+        match unless_missing(read()).map_err(failed("read", key))? {
+            Some((bytes, now)) if now.size == version.size && (version.etag.is_empty() || now.etag == version.etag) => {
+                Ok(bytes.into())
+            }
+            _ => Err(changed_while_read(key)),
+        }
+    }
+
+    fn read_all(&self, key: &str) -> Result<Option<Bytes>> {
+        Ok(unless_missing(fs::read(key)).map_err(failed("read", key))?.map(Bytes::from))
+    }
+
+    fn create(&self, key: &str) -> Result<Box<dyn Upload>> {
+        let file = create_file(Path::new(key)).map_err(failed("write", key))?;
+        Ok(Box::new(DiskUpload { file, key: key.to_owned() }))
+    }
+
+    fn put_new(&self, key: &str, bytes: Bytes) -> Result<bool> {
+        let path = Path::new(key);
+        let draft = path.with_file_name(format!(".{}.tmp", uuid::Uuid::new_v4()));
+        let written = create_file(&draft).and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_all()));
+        // Unlike a rename, a link fails when the name is taken.
+        let linked = written.and_then(|()| fs::hard_link(&draft, path));
+        _ = fs::remove_file(&draft);
+        match linked {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists && path.is_file() => Ok(false),
+            linked => {
+                linked.map_err(failed("write", key))?;
+                self.sync_folder(&path.parent().unwrap_or(path).to_string_lossy()).map(|()| true)
+            }
+        }
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        unless_missing(fs::remove_file(key)).map(drop).map_err(failed("delete", key))
+    }
+
+    fn sync_folder(&self, key: &str) -> Result<()> {
+        unless_missing(File::open(key).and_then(|folder| folder.sync_all())).map(drop).map_err(failed("sync", key))
+    }
+
+    fn for_library(&self, key: &str) -> Result<(Arc<dyn ObjectStore>, url::Url)> {
+        let real = fs::canonicalize(key).map_err(failed("open", key))?;
+        let url =
+            url::Url::from_directory_path(real).map_err(|()| Error::config(format!("{key} is not a folder's path")))?;
+        Ok((Arc::new(LocalFileSystem::new()), url))
+    }
+}
+
+struct DiskUpload {
+    file: File,
+    key: String,
+}
+
+impl Write for DiskUpload {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(self.file.write(bytes).map_err(failed("write", &self.key))?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Upload for DiskUpload {
+    fn finish(self: Box<Self>) -> Result<Pending> {
+        let sync = std::thread::spawn(move || self.file.sync_all().map_err(failed("write", &self.key)));
+        Ok(Box::new(|| sync.join().unwrap_or_else(|_| Err(Error::internal("a sync panicked")))))
+    }
+}

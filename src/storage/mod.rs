@@ -1,0 +1,94 @@
+//! Bytes on disk and in clouds, behind one blocking interface.
+//!
+//! [`Stores`] turns a location into a [`Place`], which is a key in a store. Listing a place gives [`Object`]s,
+//! each pinned to the version that was listed. [`Scratch`] holds working data in memory up to a [`Budget`], and
+//! in a temporary file past it.
+
+mod cloud;
+mod connect;
+mod disk;
+mod place;
+mod scratch;
+
+use std::io::Write;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use object_store::ObjectStore;
+
+pub use connect::Stores;
+pub use place::{Object, Place};
+pub use scratch::{Budget, Kept, Scratch};
+
+use crate::model::{Micros, Result};
+
+/// Waits for a future on the process's one runtime. Not for use inside async code.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+        LazyLock::new(|| tokio::runtime::Runtime::new().expect("the operating system refused to start threads"));
+    RUNTIME.block_on(future)
+}
+
+/// What a listing says about an object.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Version {
+    pub size: u64,
+    /// Differs whenever the content may.
+    pub etag: String,
+    pub modified: Micros,
+}
+
+/// The direct children of a folder, by name.
+#[derive(Default)]
+struct Children {
+    folders: Vec<String>,
+    files: Vec<(String, Version)>,
+}
+
+/// A file being written, which readers must not be told about until its [`Pending`] is done.
+pub trait Upload: Write + Send {
+    /// Ends the file. Making it durable goes on in the background.
+    fn finish(self: Box<Self>) -> Result<Pending>;
+}
+
+/// Waits until a finished file is durable.
+pub type Pending = Box<dyn FnOnce() -> Result<()> + Send>;
+
+/// One bucket, or the local file system. Keys are `/`-separated, with no trailing slash.
+trait Store: Send + Sync {
+    /// What comes before a key in its URL.
+    fn prefix(&self) -> &str;
+    fn is_local(&self) -> bool;
+    /// `None` only when the store says that there is no such object.
+    fn head(&self, key: &str) -> Result<Option<Version>>;
+    fn children(&self, key: &str) -> Result<Children>;
+    /// Every file below `key` whose relative name sorts after `after`.
+    fn descendants(&self, key: &str, after: &str) -> Result<Vec<(String, Version)>>;
+    fn read(&self, key: &str, version: &Version, range: Range<u64>) -> Result<Bytes>;
+    fn read_all(&self, key: &str) -> Result<Option<Bytes>>;
+    fn create(&self, key: &str) -> Result<Box<dyn Upload>>;
+    /// Writes the whole object atomically and durably, or returns false if the key is taken.
+    fn put_new(&self, key: &str, bytes: Bytes) -> Result<bool>;
+    /// Deleting what is not there succeeds.
+    fn delete(&self, key: &str) -> Result<()>;
+    /// Makes a folder's entries durable.
+    fn sync_folder(&self, key: &str) -> Result<()>;
+    /// The same store for libraries, and the URL by which they know `key`.
+    fn for_library(&self, key: &str) -> Result<(Arc<dyn ObjectStore>, url::Url)>;
+}
+
+fn changed_while_read(url: impl std::fmt::Display) -> crate::model::Error {
+    crate::model::Error::refused(format!("{url} changed or disappeared while it was being read"))
+        .hint("nothing was written; run again once its writer has finished, or set `ready_marker` to wait for it")
+}
+
+/// Blanks what a request's URL or a store's reply can hold of credentials.
+pub fn without_secrets(message: &str) -> String {
+    static SECRETS: LazyLock<regex::Regex> = LazyLock::new(|| {
+        let in_query = r"([?&](?:sig|x-amz-[a-z-]+|x-goog-[a-z-]+|access_token)=)[^&\s)]+";
+        let in_reply = r"(<(?:AWSAccessKeyId|SignatureProvided|CanonicalRequest\w*|StringToSign\w*|Token-0)>)[^<]*";
+        regex::Regex::new(&format!(r"(?i){in_query}|{in_reply}|(://)[^/@\s]+:[^/@\s]+@")).expect("the pattern is valid")
+    });
+    SECRETS.replace_all(message, "$1$2$3***").into_owned()
+}

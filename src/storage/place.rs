@@ -1,0 +1,173 @@
+//! Keys in a store, and the pinned objects found there.
+
+use std::fmt;
+use std::io::{BufRead, Read};
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use object_store::ObjectStore;
+
+use super::{Store, Upload, Version};
+use crate::model::Result;
+
+/// A file or folder, which need not exist. It prints as its path or URL.
+#[derive(Clone)]
+pub struct Place {
+    pub(super) store: Arc<dyn Store>,
+    pub(super) key: String,
+}
+
+impl Place {
+    pub fn join(&self, relative: &str) -> Self {
+        let relative = relative.trim_matches('/');
+        let separator = if self.key.is_empty() || self.key.ends_with('/') || relative.is_empty() { "" } else { "/" };
+        Self { store: self.store.clone(), key: format!("{}{separator}{relative}", self.key) }
+    }
+
+    pub fn parent(&self) -> Self {
+        let end = self.key.rfind('/').map_or(0, |slash| slash.max(1));
+        Self { store: self.store.clone(), key: self.key[..end].to_owned() }
+    }
+
+    /// The last segment.
+    pub fn name(&self) -> &str {
+        self.key.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The way here from a folder above, or the whole key if it is not above.
+    pub fn relative_to(&self, folder: &Self) -> &str {
+        self.key.strip_prefix(&folder.key).unwrap_or(&self.key).trim_start_matches('/')
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.store.is_local()
+    }
+
+    /// The file here. A folder is not one.
+    pub fn head(&self) -> Result<Option<Object>> {
+        Ok(self.store.head(&self.key)?.map(|version| self.clone().pinned(version)))
+    }
+
+    pub fn pinned(self, version: Version) -> Object {
+        Object { place: self, version }
+    }
+
+    /// The folders and the files directly below, each in name order. A missing folder is empty.
+    pub fn children(&self) -> Result<(Vec<Self>, Vec<Object>)> {
+        let mut children = self.store.children(&self.key)?;
+        children.folders.sort_unstable();
+        Ok((children.folders.iter().map(|name| self.join(name)).collect(), self.objects(children.files)))
+    }
+
+    /// Every file below, in name order. A missing folder is empty.
+    pub fn list(&self) -> Result<Vec<Object>> {
+        self.list_after("")
+    }
+
+    /// Like [`Self::list`], from just past a relative name.
+    pub fn list_after(&self, after: &str) -> Result<Vec<Object>> {
+        Ok(self.objects(self.store.descendants(&self.key, after)?))
+    }
+
+    fn objects(&self, mut files: Vec<(String, Version)>) -> Vec<Object> {
+        files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        files.into_iter().map(|(name, version)| self.join(&name).pinned(version)).collect()
+    }
+
+    /// The whole of a small file, or `None` if the store says that it is not there.
+    pub fn read(&self) -> Result<Option<Bytes>> {
+        self.store.read_all(&self.key)
+    }
+
+    /// Starts a file under a name that nothing else uses.
+    pub fn create(&self) -> Result<Box<dyn Upload>> {
+        self.store.create(&self.key)
+    }
+
+    /// Writes the whole file atomically and durably, or returns false if one is already here.
+    pub fn put_new(&self, bytes: Bytes) -> Result<bool> {
+        self.store.put_new(&self.key, bytes)
+    }
+
+    pub fn delete(&self) -> Result<()> {
+        self.store.delete(&self.key)
+    }
+
+    /// Makes the names in this folder durable.
+    pub fn sync_folder(&self) -> Result<()> {
+        self.store.sync_folder(&self.key)
+    }
+
+    /// The root of this store, and this folder's URL, as the Delta libraries want them.
+    pub fn for_library(&self) -> Result<(Arc<dyn ObjectStore>, url::Url)> {
+        self.store.for_library(&self.key)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.store.prefix(), self.key)
+    }
+}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// One version of a file. Reading it fails if the file has changed since.
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub place: Place,
+    pub version: Version,
+}
+
+impl Object {
+    pub fn size(&self) -> u64 {
+        self.version.size
+    }
+
+    pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        if range.is_empty() {
+            return Ok(Bytes::new());
+        }
+        self.place.store.read(&self.place.key, &self.version, range)
+    }
+
+    /// Reads from the start, a block at a time. `Error::wrapped_in` recovers a failure from its `io::Error`.
+    pub fn stream(&self) -> impl BufRead + Send + use<> {
+        Stream { object: self.clone(), fetched: 0, block: Bytes::new() }
+    }
+}
+
+struct Stream {
+    object: Object,
+    fetched: u64,
+    block: Bytes,
+}
+
+impl BufRead for Stream {
+    fn fill_buf(&mut self) -> std::io::Result<&[u8]> {
+        if self.block.is_empty() {
+            let block_bytes = if self.object.place.is_local() { 1 << 20 } else { 8 << 20 };
+            let end = self.object.size().min(self.fetched + block_bytes);
+            self.block = self.object.read(self.fetched..end)?;
+            self.fetched = end;
+        }
+        Ok(&self.block)
+    }
+
+    fn consume(&mut self, amount: usize) {
+        self.block.advance(amount);
+    }
+}
+
+impl Read for Stream {
+    fn read(&mut self, out: &mut [u8]) -> std::io::Result<usize> {
+        let count = self.fill_buf()?.read(out)?;
+        self.consume(count);
+        Ok(count)
+    }
+}

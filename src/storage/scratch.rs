@@ -1,0 +1,123 @@
+//! Working data that stays in memory while the budget allows, and goes to a temporary file past it.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use crate::model::{Error, Result};
+
+/// The share of the memory limit that scratch data may hold. The rest is for the tasks at work.
+const SCRATCH_PERCENT: usize = 40;
+
+/// The process's memory limit, and how much of it scratch data holds.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    limit: usize,
+    held: Arc<AtomicUsize>,
+}
+
+impl Budget {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, held: Arc::default() }
+    }
+
+    /// What one task may use at a time, while every thread of the current pool runs one.
+    pub fn per_task(&self) -> usize {
+        self.for_tasks() / rayon::current_num_threads()
+    }
+
+    /// What all running tasks may use together.
+    pub fn for_tasks(&self) -> usize {
+        self.limit / 100 * (85 - SCRATCH_PERCENT)
+    }
+
+    fn try_hold(&self, bytes: usize) -> bool {
+        let within = |held: usize| Some(held + bytes).filter(|total| *total <= self.limit / 100 * SCRATCH_PERCENT);
+        self.held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).is_ok()
+    }
+}
+
+/// Keeps byte strings. Its temporary file goes away when it and all that it kept are dropped.
+#[derive(Clone, Debug)]
+pub struct Scratch {
+    budget: Budget,
+    /// The file and its length.
+    spill: Arc<Mutex<Option<(Arc<File>, u64)>>>,
+}
+
+impl Scratch {
+    pub fn new(budget: &Budget) -> Self {
+        Self { budget: budget.clone(), spill: Arc::default() }
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    /// Only the length is charged, so `bytes` should not be a slice of a much larger buffer.
+    pub fn keep(&self, bytes: Bytes) -> Result<Kept> {
+        let len = bytes.len();
+        if self.budget.try_hold(len) {
+            return Ok(Kept { len, home: Home::Memory(bytes, self.budget.clone()) });
+        }
+        let (file, offset) = {
+            let mut spill = self.spill.lock();
+            let (file, end) = match &mut *spill {
+                Some(open) => open,
+                none => none.insert((Arc::new(tempfile::tempfile().map_err(spill_failed)?), 0)),
+            };
+            *end += len as u64;
+            (file.clone(), *end - len as u64)
+        };
+        file.write_all_at(&bytes, offset).map_err(spill_failed)?;
+        Ok(Kept { len, home: Home::File(file, offset) })
+    }
+}
+
+fn spill_failed(error: std::io::Error) -> Error {
+    Error::storage(format!("cannot use a temporary file in {}: {error}", std::env::temp_dir().display()))
+        .hint("point `TMPDIR` at a disk with room, or raise `--memory-limit`")
+}
+
+/// A byte string in [`Scratch`].
+#[derive(Debug)]
+pub struct Kept {
+    len: usize,
+    home: Home,
+}
+
+#[derive(Debug)]
+enum Home {
+    Memory(Bytes, Budget),
+    File(Arc<File>, u64),
+}
+
+impl Kept {
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    pub fn read(&self, range: Range<usize>) -> Result<Bytes> {
+        match &self.home {
+            Home::Memory(bytes, _) => Ok(bytes.slice(range)),
+            Home::File(file, offset) => {
+                let mut bytes = vec![0; range.len()];
+                file.read_exact_at(&mut bytes, offset + range.start as u64).map_err(spill_failed)?;
+                Ok(bytes.into())
+            }
+        }
+    }
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        if let Home::Memory(_, budget) = &self.home {
+            budget.held.fetch_sub(self.len, Ordering::Relaxed);
+        }
+    }
+}

@@ -1,6 +1,9 @@
 //! `dbt snapshot` for the lakehouse.
 
+mod cli;
 mod columnar;
 mod model;
 mod ops;
 mod storage;
+
+pub use cli::run_command_line;

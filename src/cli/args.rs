@@ -1,0 +1,85 @@
+//! The commands, the flags that all of them take, and the parsers of flag values.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::model::{Micros, time};
+
+const LEAST_MEMORY: ByteSize = ByteSize::mb(128);
+
+/// dbt snapshot for the lakehouse: keeps the history of source extracts in Delta Lake tables
+#[derive(Parser)]
+#[command(name = "lakesnap", version, max_term_width = 120)]
+#[command(after_help = "Example:
+  lakesnap init 'exports/orders/'
+  lakesnap snapshot
+  lakesnap history orders 1042
+
+Exit codes: 0 success, 1 a snapshot or check failed, 2 bad usage or config, 3 storage failed and a retry may help")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  lakesnap completions bash > ~/.local/share/bash-completion/completions/lakesnap")]
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The project file
+    #[arg(long, global = true, value_name = "FILE", default_value = "snapshots.yml", env = "LAKESNAP_CONFIG")]
+    pub config: PathBuf,
+    /// Values for var(), as a YAML or JSON mapping
+    #[arg(long, global = true, value_name = "YAML")]
+    pub vars: Option<String>,
+    /// Print the result as one JSON document
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Print only errors, and the rows or documents that were asked for
+    #[arg(long, short, global = true, conflicts_with = "verbose")]
+    pub quiet: bool,
+    /// Also print each step as it happens
+    #[arg(long, short, global = true)]
+    pub verbose: bool,
+    /// How to write warnings, errors and steps to stderr
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", env = "LAKESNAP_LOG_FORMAT")]
+    pub log_format: LogFormat,
+    /// Memory to stay within, such as 2GB; the rest goes to temporary files [default: half of the machine's]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = memory_limit, env = "LAKESNAP_MEMORY_LIMIT")]
+    pub memory_limit: Option<usize>,
+    /// The most nodes to run at once, and the most cores to use [default: every core]
+    #[arg(long, global = true, value_name = "COUNT", env = "LAKESNAP_THREADS")]
+    pub threads: Option<NonZeroUsize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+fn memory_limit(text: &str) -> Result<usize, String> {
+    match text.parse::<ByteSize>() {
+        Ok(size) if size >= LEAST_MEMORY => Ok(usize::try_from(size.as_u64()).unwrap_or(usize::MAX)),
+        Ok(_) => Err("lakesnap needs at least `128MB`".into()),
+        Err(_) => Err("write a size such as `512MB` or `4GiB`".into()),
+    }
+}
+
+/// Parses the value of a flag such as `--as-of`.
+pub fn instant(text: &str) -> Result<Micros, String> {
+    time::parse(text).ok_or_else(|| "write a date or a time such as `2026-01-31` or `2026-01-31T09:30:00Z`".into())
+}

@@ -1,0 +1,73 @@
+//! Arguments, printing, progress and exit codes. Nothing else prints or reads the clock.
+//!
+//! [`args`] declares the commands. Each has a file that holds its flags and turns the result of its `ops` function
+//! into text or JSON, using the [`Session`] that it is handed.
+
+mod args;
+mod console;
+mod session;
+mod text;
+
+use std::panic::{self, AssertUnwindSafe};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use parking_lot::Mutex;
+
+use self::args::{Cli, Command};
+use self::console::Console;
+use self::session::Session;
+use crate::model::{Error, ErrorKind, Result};
+
+/// How a command ended, as its exit code. Of several, the greatest counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    #[default]
+    Success = 0,
+    /// A snapshot, a test or a check failed.
+    Failed = 1,
+    /// The arguments or the project files are wrong.
+    Usage = 2,
+    /// Trying again may help.
+    Retry = 3,
+}
+
+impl From<&Error> for Status {
+    fn from(error: &Error) -> Self {
+        match error.kind {
+            ErrorKind::Refused | ErrorKind::Internal => Self::Failed,
+            ErrorKind::Config => Self::Usage,
+            ErrorKind::Storage | ErrorKind::Conflict => Self::Retry,
+        }
+    }
+}
+
+/// Does what the process's arguments ask, as the `lakesnap` binary does. It takes over the panic hook.
+pub fn run_command_line() -> ExitCode {
+    let Cli { global, command } = Cli::parse();
+    let console = Console::new(&global);
+    let result = catching_panics(|| dispatch(command, &Session::new(global, console.clone())?));
+    let status = result.and_then(|status| console.finish().map(|()| status)).unwrap_or_else(|error| {
+        console.fatal(&error);
+        Status::from(&error)
+    });
+    ExitCode::from(status as u8)
+}
+
+fn dispatch(command: Command, session: &Session) -> Result<Status> {
+    match command {
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "lakesnap", &mut script);
+            session.console.print(&script);
+            Ok(Status::Success)
+        }
+    }
+}
+
+/// The hook prints nothing, since the Parquet reader turns a decoder's panic on a damaged file into an error.
+fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    static LAST_PANIC: Mutex<String> = Mutex::new(String::new());
+    panic::set_hook(Box::new(|panic| *LAST_PANIC.lock() = panic.to_string().replace('\n', " ")));
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(Error::internal(LAST_PANIC.lock())))
+}

@@ -1,0 +1,32 @@
+//! What every command starts from: the global flags, resolved.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use super::args::Global;
+use super::console::Console;
+use crate::model::{Error, Result};
+use crate::ops::Context;
+
+pub struct Session {
+    pub global: Global,
+    pub console: Console,
+    /// Its observer is the console.
+    pub context: Context,
+}
+
+impl Session {
+    pub fn new(global: Global, console: Console) -> Result<Self> {
+        let cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+        let threads = global.threads.map_or(cores, |threads| threads.min(cores));
+        rayon::ThreadPoolBuilder::new().num_threads(threads.get()).build_global().map_err(Error::internal)?;
+
+        let observer = console.clone();
+        let mut context = Context::new(chrono::Utc::now().timestamp_micros())
+            .with_observer(Arc::new(move |event| observer.observe(event)));
+        if let Some(bytes) = global.memory_limit {
+            context = context.with_memory_limit(bytes);
+        }
+        Ok(Self { global, console, context })
+    }
+}

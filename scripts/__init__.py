@@ -1,0 +1,1 @@
+"""Benchmarks and checks that drive the built binary from outside."""

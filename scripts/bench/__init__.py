@@ -1,0 +1,1 @@
+"""Benchmarks. Each one fails unless all contenders end with the same result."""

@@ -1,0 +1,157 @@
+"""Race lakesnap against its peers on the same extracts, and check that all end with the same table.
+
+    python -m scripts.bench.race --shape uuid --rows 5000000
+
+Prints, per strategy and contender: the first load, the mean daily run, peak memory, the table's size after the load,
+what a daily run adds to it, and how many times faster lakesnap was. lakesnap is timed as a whole process. With
+--repeat, contenders take turns and each figure is the median. A peer that is left out is shown with a `*` from its last
+run on this workload, if there was one, and its table's checksum still has to match.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import statistics
+from contextlib import nullcontext
+from dataclasses import asdict, astuple, dataclass
+
+from scripts.bench.floor import floor_seconds
+from scripts.bench.measure import MB, Cost, arguments, checksum, require_equal, timed, timed_peer, workspace, write_json
+from scripts.bench.peers import PEERS, Job
+from scripts.bench.workload import LAYOUTS, SHAPES, Workload, as_of, day_folder
+from scripts.support.folders import Folder
+from scripts.support.projects import SNAPSHOT, Lakesnap
+from scripts.support.servers import minio
+
+
+@dataclass(frozen=True)
+class Result:
+    load_s: float
+    daily_s: float
+    peak_mb: float
+    table_mb: float
+    written_mb: float
+
+
+@dataclass(frozen=True)
+class Race:
+    args: argparse.Namespace
+    workload: Workload
+    sources: list[Folder]
+    bucket: Folder | None
+    strategy: str
+
+    def run(self) -> dict[str, Result]:
+        args = self.args
+        rounds: dict[str, list[Result]] = {name: [] for name in ["lakesnap"] * args.lakesnap + args.peers}
+        checksums: dict[str, list[int]] = {}
+        for name in [*rounds] * args.repeat:
+            with workspace(args) as folder:
+                warehouse = (self.bucket or Folder.on_disk(folder)) / "warehouse"
+                rounds[name].append(self._run_days(name, Lakesnap(args.bin, folder), warehouse))
+                if name not in checksums:
+                    checksums[name] = checksum(warehouse / SNAPSHOT)
+                if self.bucket:
+                    warehouse.clear()
+        results = {
+            name: Result(*map(statistics.median, zip(*map(astuple, results), strict=True)))
+            for name, results in rounds.items()
+        }
+        return self._with_earlier_peers(results, checksums)
+
+    def _run_days(self, name: str, lakesnap: Lakesnap, warehouse: Folder) -> Result:
+        args, table = self.args, warehouse / SNAPSHOT
+        costs: list[Cost] = []
+        sizes = []
+        for day, source in enumerate(self.sources):
+            job = Job(self.workload, source, table, self.strategy, as_of(day), day == 0, args.hard_deletes)
+            if name == "lakesnap":
+                lakesnap.define(warehouse, f"{source.url}/", deletion_vectors=args.deletion_vectors, **job.config)
+                limit = ["--memory-limit", args.memory_limit] if args.memory_limit else []
+                costs.append(timed(lakesnap, "snapshot", "--as-of", job.as_of.isoformat(), *limit))
+            else:
+                costs.append(timed_peer(name, job))
+            sizes.append(sum(table.files().values()) / MB)
+        daily_s = statistics.mean(cost.seconds for cost in costs[1:])
+        peak_mb = max(cost.peak_mb or 0 for cost in costs)
+        return Result(costs[0].seconds, daily_s, peak_mb, sizes[0], (sizes[-1] - sizes[0]) / len(sizes[1:]))
+
+    def _with_earlier_peers(self, results: dict[str, Result], checksums: dict[str, list[int]]) -> dict[str, Result]:
+        args = self.args
+        record = self.workload.folder / f"{self.strategy}-{args.hard_deletes}-{args.days}-{args.store}.json"
+        earlier = json.loads(record.read_text()) if record.exists() else {}
+        require_equal({name: peer["checksum"] for name, peer in earlier.items()} | checksums)
+        fresh = {name: {"result": asdict(results[name]), "checksum": checksums[name]} for name in args.peers}
+        write_json(record, earlier | fresh)
+        if len(checksums | earlier) < 2:
+            print("(no second contender has checked this table)")
+        return results | {f"{name}*": Result(**peer["result"]) for name, peer in earlier.items() if name not in results}
+
+
+def title_of(args: argparse.Namespace, strategy: str) -> str:
+    unusual = [
+        args.layout != "parquet" and args.layout,
+        args.churn != 0.02 and f"{args.churn:.0%} churn",
+        args.hard_deletes != "invalidate" and args.hard_deletes,
+        args.store != "disk" and args.store,
+        args.deletion_vectors and "deletion vectors",
+        args.memory_limit and f"in {args.memory_limit}",
+    ]
+    return ", ".join([args.shape, f"{args.rows:,} rows", *filter(None, unusual), strategy])
+
+
+def report(title: str, results: dict[str, Result], floor_s: float) -> None:
+    print(f"{title} (floor {floor_s:.2f} s)\n{'':14}  load s  daily s  peak MB table MB  +MB/day")
+    ours = results.get("lakesnap")
+    for name, r in results.items():
+        line = f"  {name:<12}{r.load_s:8.2f}{r.daily_s:9.2f}{r.peak_mb:9.0f}{r.table_mb:9.0f}{r.written_mb:9.1f}"
+        if ours and name != "lakesnap":
+            line += f"   load {r.load_s / ours.load_s:.1f}x, daily {r.daily_s / ours.daily_s:.1f}x"
+        print(line, flush=True)
+
+
+def parse() -> argparse.Namespace:
+    parser = arguments(__doc__, rows=1_000_000)
+    parser.add_argument("--shape", choices=SHAPES, default="customers")
+    parser.add_argument("--layout", choices=LAYOUTS, default="parquet")
+    parser.add_argument("--churn", type=float, default=0.02, help="the share of rows that change daily; 0 for none")
+    parser.add_argument("--strategies", nargs="+", choices=["timestamp", "check"], default=["timestamp", "check"])
+    parser.add_argument("--hard-deletes", choices=["invalidate", "new_record"], default="invalidate")
+    parser.add_argument("--store", choices=["disk", "minio"], default="disk", help="holds the extracts and the table")
+    parser.add_argument("--deletion-vectors", action="store_true")
+    parser.add_argument("--memory-limit", help="passed to lakesnap")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: all that can use the store")
+    parser.add_argument("--no-lakesnap", dest="lakesnap", action="store_false", help="time only the peers")
+    parser.add_argument("--days", type=int, default=3, choices=range(2, 11), metavar="N", help="with the first load")
+    parser.add_argument("--repeat", type=int, default=1)
+    args = parser.parse_args()
+    able = ["delta-merge"] if args.store == "minio" else list(PEERS)
+    args.peers = able if args.peers is None else args.peers
+    if not set(args.peers) <= set(able):
+        parser.error("only delta-merge keeps its table in an object store")
+    return args
+
+
+def main() -> None:
+    args = parse()
+    workload = Workload(args.work, args.rows, args.shape, args.churn, args.seed, args.layout)
+    sources = [Folder.on_disk(workload.extract(day)) for day in range(args.days)]
+    floor_s = floor_seconds(workload.extract(1))
+    races = []
+    with minio() if args.store == "minio" else nullcontext() as bucket:
+        if bucket:
+            uploads = [bucket / day_folder(day) for day in range(args.days)]
+            for source, upload in zip(sources, uploads, strict=True):
+                source.copy_to(upload)
+            sources = uploads
+        for strategy in args.strategies:
+            results, title = Race(args, workload, sources, bucket, strategy).run(), title_of(args, strategy)
+            report(title, results, floor_s)
+            figures = {name: asdict(result) for name, result in results.items()}
+            races.append({"title": title, "floor_s": floor_s, "results": figures})
+            write_json(args.json, races)
+
+
+if __name__ == "__main__":
+    main()

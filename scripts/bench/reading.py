@@ -1,0 +1,107 @@
+"""Time the commands that read and look after a table, beside the same SQL in DuckDB where there is one.
+
+    python -m scripts.bench.reading --rows 10000000
+
+DuckDB is handed the table's live Parquet files, so it pays for neither the Delta log nor its own start-up. Both write
+their rows to a Parquet file.
+"""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+import duckdb
+
+from scripts.bench.measure import SAMPLED_DATA, Cost, Report, arguments, checksum_sql, require_equal, timed, workspace
+from scripts.bench.workload import Workload, as_of
+from scripts.support.folders import Folder
+from scripts.support.projects import SNAPSHOT, Lakesnap, strategy_config
+from scripts.support.tables import open_table
+
+DAYS = 3
+META = "dbt_scd_id, dbt_updated_at, dbt_valid_from, dbt_valid_to"
+GROUPED = f"select status, count(*) as versions from {SNAPSHOT} group by status"
+VIOLATIONS = f"""
+    select id from (
+        select id, dbt_valid_from, dbt_valid_to,
+            lead(dbt_valid_from) over (partition by id order by dbt_valid_from) as next_from
+        from {SNAPSHOT})
+    where dbt_valid_to <= dbt_valid_from or next_from < dbt_valid_to
+        or (dbt_valid_to is null and next_from is not null)"""
+
+
+def valid_at(day: int) -> str:
+    moment = f"timestamptz '{as_of(day)}+00'"
+    return f"(dbt_valid_from <= {moment} and (dbt_valid_to is null or dbt_valid_to > {moment}))"
+
+
+def duckdb_cost(table: Folder, sql: str, output: Path) -> Cost:
+    files = open_table(table).file_uris()
+    with duckdb.connect() as db:
+        start = time.perf_counter()
+        db.execute(f"copy (with {SNAPSHOT} as not materialized (from read_parquet({files})) {sql}) to '{output}'")
+        return Cost(time.perf_counter() - start)
+
+
+def main() -> None:
+    args = arguments(__doc__, rows=10_000_000).parse_args()
+    workload, key = Workload(args.work, args.rows, seed=args.seed), args.rows // 2
+    report = Report(f"a table of {args.rows:,} keys over {DAYS} days", args.json)
+    first, middle, last = (as_of(day).isoformat() for day in range(DAYS))
+    with workspace(args) as folder:
+        lakesnap, ours, theirs = Lakesnap(args.bin, folder), folder / "ours.parquet", folder / "theirs.parquet"
+        config = {"unique_key": "id", "hard_deletes": "invalidate", **strategy_config("timestamp")}
+        for day in range(DAYS):
+            table = lakesnap.define(Folder.on_disk(folder), f"{workload.extract(day)}/", **config)
+            lakesnap.run("snapshot", "--as-of", as_of(day).isoformat())
+
+        diff = f"""
+            select coalesce(a.id, b.id) as id, a as before, b as after
+            from (from {SNAPSHOT} where {valid_at(0)} and not {valid_at(2)}) a
+            full join (from {SNAPSHOT} where {valid_at(2)} and not {valid_at(0)}) b using (id)"""
+        # Each task: lakesnap's arguments, DuckDB's SQL, and a digest that is equal for both outputs.
+        tasks = {
+            "show": (
+                [SNAPSHOT, "--as-of", middle],
+                f"select * exclude ({META}) from {SNAPSHOT} where {valid_at(1)}",
+                checksum_sql("output", SAMPLED_DATA),
+            ),
+            "history": (
+                [SNAPSHOT, str(key)],
+                f"from {SNAPSHOT} where id = {key} order by dbt_valid_from",
+                checksum_sql("output", SAMPLED_DATA),
+            ),
+            "diff": (
+                [SNAPSHOT, "--from", first, "--to", last],
+                diff,
+                checksum_sql("(select distinct id from output)", {"id": "{}"}),
+            ),
+            "query": ([GROUPED], GROUPED, "select status, versions from output order by status"),
+        }
+        for command, (flags, sql, digest) in tasks.items():
+            cost = timed(lakesnap, command, *flags, "--format", "parquet", "--output", ours)
+            report.add(command, {"lakesnap": cost, "duckdb": duckdb_cost(table, sql, theirs)})
+            digests = {f: duckdb.execute(f"with output as (from '{f}') {digest}").fetchall() for f in (ours, theirs)}
+            require_equal({file.name: value for file, value in digests.items()})
+            ours.unlink()
+
+        cost = timed(lakesnap, "verify", SNAPSHOT)
+        report.add("verify", {"lakesnap": cost, "duckdb": duckdb_cost(table, VIOLATIONS, theirs)})
+        require_equal({"lakesnap": [], "duckdb": duckdb.execute(f"from '{theirs}' limit 5").fetchall()})
+
+        alone = [
+            ["log", SNAPSHOT],
+            ["report", "--output", str(folder / "report.html")],
+            ["rollback", SNAPSHOT, "--to", middle],
+            ["erase", SNAPSHOT, str(key)],
+            ["vacuum", SNAPSHOT, "--retain", "0s"],
+        ]
+        for command, *flags in alone:
+            report.add(command, {"lakesnap": timed(lakesnap, command, *flags)})
+        lakesnap.define(Folder.on_disk(folder / "imported"), f"{workload.extract(1)}/", **config)
+        report.add("import", {"lakesnap": timed(lakesnap, "import", SNAPSHOT, "--from", table.url)})
+
+
+if __name__ == "__main__":
+    main()

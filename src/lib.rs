@@ -4,6 +4,7 @@ mod cli;
 mod columnar;
 mod model;
 mod ops;
+mod sql;
 mod storage;
 
 pub use cli::run_command_line;

@@ -29,7 +29,9 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Print a completion script for a shell
-    #[command(after_help = "Example:\n  lakesnap completions bash > ~/.local/share/bash-completion/completions/lakesnap")]
+    #[command(
+        after_help = "Example:\n  lakesnap completions bash > ~/.local/share/bash-completion/completions/lakesnap"
+    )]
     Completions {
         /// The shell to complete for
         shell: clap_complete::Shell,

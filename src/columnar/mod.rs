@@ -1,10 +1,12 @@
 //! Arrow and Parquet with no knowledge of snapshots: reading, splicing, casts and fingerprints.
 
+mod ordered;
 mod ranges;
 mod reader;
 
 use arrow::array::RecordBatch;
 
+pub use ordered::in_order;
 pub use reader::{ParquetFile, Span};
 
 use crate::model::Result;

@@ -1,0 +1,65 @@
+//! Working on parts in parallel while a reader takes their results in order.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, sync_channel};
+
+use crate::model::{Error, Result};
+use crate::storage::Budget;
+
+/// The most that one item, such as a batch, is taken to weigh.
+const ITEM_BYTES: usize = 4 << 20;
+
+/// Hands over one item. It fails once nobody reads on, which ends the work.
+pub type Emit<'a, T> = &'a dyn Fn(T) -> Result<()>;
+
+/// What `work` emits for parts `0..parts`, in that order, up to the first error.
+///
+/// The workers are threads of their own, since they wait for the reader, who may need the rayon pool to make room.
+pub fn in_order<T: Send + 'static>(
+    parts: usize,
+    budget: &Budget,
+    work: impl Fn(usize, Emit<'_, T>) -> Result<()> + Send + Sync + 'static,
+) -> impl Iterator<Item = Result<T>> + Send + 'static {
+    let (workers, work) = (rayon::current_num_threads().min(parts), Arc::new(work));
+    let items_ahead = (budget.per_task() / 4 / ITEM_BYTES).clamp(1, 32);
+    // `None` ends a part.
+    let start = |worker: usize| -> Receiver<Result<Option<T>>> {
+        let ((sender, receiver), work) = (sync_channel(items_ahead), work.clone());
+        std::thread::spawn(move || {
+            let emit = |item| sender.send(Ok(Some(item))).map_err(|_| Error::internal("the reader has gone"));
+            (worker..parts).step_by(workers).try_for_each(|part| sender.send(work(part, &emit).map(|()| None)).ok())
+        });
+        receiver
+    };
+    let (receivers, mut part): (Vec<_>, _) = ((0..workers).map(start).collect(), 0);
+    std::iter::from_fn(move || {
+        while part < parts {
+            match receivers[part % workers].recv().unwrap_or_else(|_| Err(Error::internal("a reading thread panicked")))
+            {
+                Ok(Some(item)) => return Some(Ok(item)),
+                Ok(None) => part += 1,
+                Err(error) => {
+                    part = parts;
+                    return Some(Err(error));
+                }
+            }
+        }
+        None
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn items_keep_their_order_and_stop_at_the_first_error() {
+        let items: Vec<_> = in_order(9, &Budget::new(0), |part, emit| match part {
+            7 => Err(Error::refused("bad part")),
+            _ => (0..part).try_for_each(|item| emit((part, item))),
+        })
+        .collect();
+        let before = (0..7).flat_map(|part| (0..part).map(move |item| Ok((part, item))));
+        assert_eq!(items, before.chain([Err(Error::refused("bad part"))]).collect::<Vec<_>>());
+    }
+}

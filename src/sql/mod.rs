@@ -1,0 +1,10 @@
+//! DataFusion: compiling expressions, and running SELECTs over the tables that it is handed.
+
+mod failure;
+mod micros;
+mod names;
+mod scan;
+mod select;
+
+pub use scan::Scan;
+pub use select::{Select, Table, select};

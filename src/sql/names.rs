@@ -1,0 +1,127 @@
+//! Parsing a query so that its names match without regard to letter case, yet keep their spelling in results.
+//!
+//! DataFusion either folds names to lower case or compares them exactly. So it is told to compare exactly, and each
+//! name is given one spelling, in the SQL and in the tables: that of an alias, else of a column, else the first met.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+
+use arrow::datatypes::{DataType, Fields};
+use datafusion::error::DataFusionError;
+use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, SelectItem, TableFactor, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use itertools::Itertools;
+
+use crate::model::{Error, Result, normal_name, same_name};
+
+/// The table function that gives a snapshot's rows at a moment.
+pub const AS_OF: &str = "as_of";
+
+/// The one spelling of each name.
+#[derive(Debug, Default)]
+pub struct Spellings(HashMap<String, String>);
+
+impl Spellings {
+    /// The spelling of `name`, which it sets if it is new.
+    fn learn(&mut self, name: &str) -> &str {
+        self.0.entry(normal_name(name)).or_insert_with(|| name.to_owned())
+    }
+
+    fn learn_fields(&mut self, fields: &Fields) {
+        fields.iter().for_each(|field| _ = self.learn(field.name()));
+        for field in fields {
+            match field.data_type() {
+                DataType::Struct(children) => self.learn_fields(children),
+                DataType::List(item) => self.learn_fields(&[item.clone()].into()),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn of<'a>(&'a self, name: &'a str) -> &'a str {
+        self.0.get(&normal_name(name)).map_or(name, String::as_str)
+    }
+}
+
+/// Parses one query over `tables`, which together have `columns`. Any other statement is refused.
+pub fn parse(sql: &str, tables: &[&str], columns: &Fields) -> Result<(Statement, Spellings)> {
+    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location();
+    let mut tokens = tokens.map_err(|error| DataFusionError::from(ParserError::from(error)))?;
+    let mut spellings = Spellings::default();
+    _ = one_query(tokens.clone())?.visit(&mut spellings);
+    spellings.learn_fields(columns);
+    tables.iter().for_each(|table| _ = spellings.learn(table));
+    for token in &mut tokens {
+        if let Token::Word(word) = &mut token.token {
+            word.value = spellings.learn(&word.value).to_owned();
+        }
+    }
+    let mut query = one_query(tokens)?;
+    _ = query.visit(&mut TableNames { tables, spellings: &spellings });
+    Ok((Statement::Statement(query), spellings))
+}
+
+fn one_query(tokens: Vec<TokenWithSpan>) -> Result<Box<ast::Statement>> {
+    match DFParserBuilder::new(tokens).build()?.parse_statements()?.into_iter().exactly_one() {
+        Ok(Statement::Statement(statement)) if matches!(*statement, ast::Statement::Query(_)) => Ok(statement),
+        _ => Err(not_a_query()),
+    }
+}
+
+pub fn not_a_query() -> Error {
+    Error::config("the SQL must be one query").hint("write a single `SELECT`; lakesnap's SQL only reads")
+}
+
+/// Learns the aliases of a query.
+impl VisitorMut for Spellings {
+    type Break = Infallible;
+
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Infallible> {
+        for item in &select.projection {
+            if let SelectItem::ExprWithAlias { alias, .. } = item {
+                self.learn(&alias.value);
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// Makes `shop.orders` the one name that its table has, and the table in `as_of(orders, ...)` a text argument.
+/// Either is then known as `orders`, unless it has an alias.
+struct TableNames<'a> {
+    tables: &'a [&'a str],
+    spellings: &'a Spellings,
+}
+
+impl VisitorMut for TableNames<'_> {
+    type Break = Infallible;
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Infallible> {
+        let TableFactor::Table { name, alias, args, .. } = factor else { return ControlFlow::Continue(()) };
+        let parts: Vec<Ident> = name.0.iter().filter_map(|part| part.as_ident().cloned()).collect();
+        let dotted = parts.iter().map(|part| &part.value).join(".");
+        let mut known_as = None;
+        if let Some(args) = args {
+            // Unlike other functions, those in FROM are looked up exactly.
+            *name = ObjectName::from(vec![Ident::new(normal_name(&dotted))]);
+            if let Some(ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(first))) = args.args.first_mut()
+                && let ast::Expr::Identifier(table) = first.clone()
+                && same_name(&dotted, AS_OF)
+            {
+                *first = ast::Expr::value(ast::Value::SingleQuotedString(table.value.clone()));
+                known_as = Some(table);
+            }
+        } else if parts.len() > 1 && self.tables.iter().any(|table| same_name(table, &dotted)) {
+            *name = ObjectName::from(vec![Ident::with_quote('"', self.spellings.of(&dotted))]);
+            known_as = parts.last().cloned();
+        }
+        if let (None, Some(name)) = (&alias, known_as) {
+            *alias = Some(ast::TableAlias { explicit: true, name, columns: Vec::new(), at: None });
+        }
+        ControlFlow::Continue(())
+    }
+}

@@ -1,0 +1,110 @@
+//! The tables that SQL reads, and how DataFusion is given their rows.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchReceiverStream;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+
+use crate::columnar::{Batches, in_order};
+use crate::model::{Micros, Result};
+use crate::storage::Budget;
+
+/// Rows that can be read a part at a time, from any thread, as often as needed.
+pub trait Scan: Send + Sync + 'static {
+    fn schema(&self) -> &SchemaRef;
+
+    fn parts(&self) -> usize;
+
+    /// `columns` may be empty, when only the number of rows counts.
+    fn read(&self, part: usize, columns: &[usize]) -> Result<Batches<'_>>;
+
+    /// The source table as it was at `time`, if these rows are its history.
+    fn as_of(&self, _time: Micros) -> Result<Option<Arc<dyn Scan>>> {
+        Ok(None)
+    }
+}
+
+impl dyn Scan {
+    /// Every part in order, decoded on all cores.
+    pub fn stream(self: Arc<Self>, columns: Vec<usize>, budget: &Budget) -> Batches<'static> {
+        Box::new(in_order(self.parts(), budget, move |part, emit| {
+            self.read(part, &columns)?.try_for_each(|batch| emit(batch?))
+        }))
+    }
+}
+
+/// Some columns of a [`Scan`], as one ordered stream.
+#[derive(Clone)]
+pub struct Provider {
+    scan: Arc<dyn Scan>,
+    columns: Vec<usize>,
+    schema: SchemaRef,
+    budget: Budget,
+}
+
+impl Provider {
+    pub fn new(scan: Arc<dyn Scan>, budget: &Budget) -> Self {
+        let schema = scan.schema().clone();
+        Self { scan, columns: (0..schema.fields().len()).collect(), schema, budget: budget.clone() }
+    }
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Provider").field("schema", &self.schema).finish_non_exhaustive()
+    }
+}
+
+#[async_trait::async_trait]
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        let columns = projection.unwrap_or(&self.columns).clone();
+        let schema = Arc::new(self.schema.project(&columns)?);
+        let stream = Arc::new(Self { columns, schema: schema.clone(), ..self.clone() });
+        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![stream], None, [], false, limit)?))
+    }
+}
+
+impl PartitionStream for Provider {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let mut stream = RecordBatchReceiverStream::builder(self.schema.clone(), 1);
+        let (sender, Self { scan, columns, schema, budget }) = (stream.tx(), self.clone());
+        stream.spawn_blocking(move || {
+            for batch in scan.stream(columns, &budget) {
+                let batch = batch?;
+                let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+                let batch = RecordBatch::try_new_with_options(schema.clone(), batch.into_parts().1, &rows)?;
+                if sender.blocking_send(Ok(batch)).is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        stream.build()
+    }
+}

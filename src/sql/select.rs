@@ -12,13 +12,12 @@ use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::DataFusionError;
 use datafusion::execution::context::SQLOptions;
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::TryStreamExt;
 
+use super::memory::runtime;
 use super::micros::analyzer_rules;
 use super::names::{self, AS_OF, Spellings};
 use super::scan::{Provider, Scan};
@@ -67,14 +66,14 @@ async fn start(
     use LogicalPlan::{Filter, Limit, Projection, SubqueryAlias, TableScan};
     // The rest of the tasks' memory is for reading ahead.
     let memory = budget.for_tasks() / 3 * 2;
-    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory)));
-    let runtime = runtime.with_max_temp_directory_size(u64::MAX).build_arc()?;
-    let mut state = session(now, SessionStateBuilder::new().with_runtime_env(runtime));
+    let mut state = session(now, SessionStateBuilder::new().with_runtime_env(runtime(memory)?));
     let optimized = state.optimize(plan)?;
     let is_heavy = optimized
         .exists(|node| Ok(!matches!(node, Filter(_) | Limit(_) | Projection(_) | SubqueryAlias(_) | TableScan(_))))?;
     let options = state.config_mut().options_mut();
     let partitions = if is_heavy { (memory / PARTITION_BYTES).clamp(1, rayon::current_num_threads()) } else { 1 };
+    // DataFusion plans a sort-merge join only over several partitions.
+    let partitions = partitions.max(if hash_joins { 1 } else { 2 });
     options.execution.target_partitions = partitions;
     options.execution.sort_spill_reservation_bytes = (memory / 16 / partitions).min(10 << 20);
     options.optimizer.prefer_hash_join = hash_joins;
@@ -304,6 +303,6 @@ mod tests {
     #[test]
     fn a_join_past_the_budget_spills() {
         let sql = r#"select count(*) as n from people a join people b on a."full name" = b."full name""#;
-        assert_eq!(run_on(numbered(200, 2000), 64 << 20, sql).unwrap(), "n 400000");
+        assert_eq!(run_on(numbered(100, 8000), 128_000_000, sql).unwrap(), "n 800000");
     }
 }

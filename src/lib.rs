@@ -4,6 +4,7 @@ mod cli;
 mod columnar;
 mod model;
 mod ops;
+mod project;
 mod sql;
 mod storage;
 

@@ -1,0 +1,131 @@
+//! Rendering a node once, to learn its SQL, its config and its parents.
+
+use std::sync::{Arc, LazyLock};
+
+use itertools::Itertools;
+use regex::Regex;
+
+use super::jinja::Scope;
+use super::node::{Body, Compiled};
+use super::yaml::Yaml;
+use super::{Kind, Node, Project};
+use crate::model::Result;
+
+/// Config keys that hold a map, and so are not folders even when they are written without a `+`.
+const MAP_KEYS: [&str; 12] = [
+    "meta",
+    "docs",
+    "grants",
+    "persist_docs",
+    "quoting",
+    "contract",
+    "column_types",
+    "freshness",
+    "pre-hook",
+    "post-hook",
+    "table_properties",
+    "snapshot_meta_column_names",
+];
+
+impl Project {
+    pub(super) fn compiled<'a>(&self, node: &'a Node) -> &'a Compiled {
+        node.compiled.get_or_init(|| {
+            let scope = Scope::new(&self.jinja, Some(node.handle.clone()));
+            *scope.config.lock() = self.declared_config(node);
+            let rendered = self.render(node, &scope);
+            let (mut config, mut parents) = (scope.config.lock().clone(), scope.parents.lock().clone());
+            let checked = node.kind.config_keys().conform(&mut config, &self.jinja);
+            if let (Err(_), Body::Sql(template)) = (&rendered, &node.body) {
+                parents.extend(self.named_in(&template.text));
+            }
+            let sql = rendered.as_deref().map_or("", trimmed).to_owned();
+            Compiled {
+                sql,
+                config,
+                parents: parents.into_iter().unique().collect(),
+                error: rendered.err().or(checked.err()),
+            }
+        })
+    }
+
+    /// Like [`Self::compiled`], for a node that must be sound.
+    pub(super) fn sound<'a>(&self, node: &'a Node) -> Result<&'a Compiled> {
+        let compiled = self.compiled(node);
+        compiled.error.clone().map_or(Ok(compiled), Err)
+    }
+
+    fn render(&self, node: &Node, scope: &Arc<Scope>) -> Result<String> {
+        match &node.body {
+            Body::Sql(template) => scope.render(template),
+            Body::Test(test) => self.render_test(node, test, scope),
+            Body::Table(_) | Body::Files(_) => Ok(String::new()),
+        }
+    }
+
+    /// The nodes that a template which cannot be rendered plainly names, so that selecting them still finds it.
+    fn named_in(&self, template: &str) -> Vec<usize> {
+        static CALL: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#"\b(?:ref|source)\(\s*['"]([^'"]+)['"]\s*(?:,\s*['"]([^'"]+)['"]\s*)?\)"#)
+                .expect("the pattern is valid")
+        });
+        let handles = CALL.captures_iter(template).filter_map(|call| match call.get(2) {
+            Some(table) => self.jinja.sources.get(&format!("{}.{}", &call[1], table.as_str())),
+            None => self.jinja.refs.get(&call[1]),
+        });
+        handles.map(|handle| handle.node).collect()
+    }
+
+    /// A node's config before any `config` call: the defaults of `dbt_project.yml`, under those of its YAML entry.
+    fn declared_config(&self, node: &Node) -> Yaml {
+        let mut config = self.defaults(node);
+        let source = if let Body::Table(source) = &node.body { Some(source) } else { None };
+        for entry in source.into_iter().chain([&node.entry]) {
+            let mut tags = Yaml::default();
+            entry.get("tags").inspect(|value| tags.set("tags", (*value).clone()));
+            config.overlay(&tags);
+            entry.get("config").inspect(|own| config.overlay(own));
+        }
+        config
+    }
+
+    /// What `dbt_project.yml` sets for the folders that hold a node, the innermost on top.
+    pub(super) fn defaults(&self, node: &Node) -> Yaml {
+        let mut config = Yaml::empty(node.at.clone());
+        let older_name = self.dbt.get("tests").filter(|_| node.kind == Kind::Test);
+        let mut level = self.dbt.get(node.kind.plural()).or(older_name);
+        let mut folders = node.fqn.iter();
+        while let Some(settings) = level {
+            let mut own = Yaml::default();
+            for (key, value) in settings.entries() {
+                if key.starts_with('+') || MAP_KEYS.contains(&key) || !(value.is_map() || value.is_null()) {
+                    own.set(key.trim_start_matches('+').trim(), value.clone());
+                }
+            }
+            config.overlay(&own);
+            level = folders.next().and_then(|folder| settings.get(folder)).filter(|inner| inner.is_map());
+        }
+        config
+    }
+
+    /// A test of something disabled is disabled too.
+    pub(super) fn is_enabled(&self, node: &Node) -> bool {
+        let is_on = |node: &Node| self.compiled(node).config.flag("enabled") != Some(false);
+        is_on(node) && (node.kind != Kind::Test || self.parents(node).all(is_on))
+    }
+
+    pub fn tags(&self, node: &Node) -> Vec<String> {
+        self.compiled(node).config.strings("tags").into_iter().unique().collect()
+    }
+
+    /// What a node asks for that lakesnap does not do.
+    pub fn warnings_of(&self, node: &Node) -> Vec<String> {
+        let config = &self.compiled(node).config;
+        let hooks = ["pre_hook", "pre-hook", "post_hook", "post-hook"].into_iter();
+        let set = hooks.filter(|hook| !config.list(hook).is_empty());
+        set.map(|hook| format!("{}: `{hook}` is not run, since there is no warehouse", config.at_key(hook))).collect()
+    }
+}
+
+fn trimmed(sql: &str) -> &str {
+    sql.trim().trim_end_matches(';').trim_end()
+}

@@ -1,0 +1,197 @@
+//! Rendering one node's templates, calling macros, and saying where a failure was.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use minijinja::value::{Kwargs, Object};
+use minijinja::{ErrorKind, Value};
+use parking_lot::Mutex;
+use regex::Regex;
+
+use super::values::{Handle, from_yaml};
+use super::{ENVIRONMENT, Jinja, functions, has_jinja};
+use crate::model::{Error, Result};
+use crate::project::files::{At, Text};
+use crate::project::yaml::Yaml;
+
+/// How deep macros and vars may call one another.
+const MAX_DEPTH: usize = 30;
+
+pub struct Scope {
+    pub(super) jinja: Jinja,
+    /// The node whose SQL is being rendered, if it is SQL.
+    pub(super) this: Option<Handle>,
+    /// The nodes that `ref` and `source` have named.
+    pub parents: Mutex<Vec<usize>>,
+    /// The node's config, with what `config` calls have set.
+    pub config: Mutex<Yaml>,
+    /// The outermost template, in which `config` calls are looked for to learn their lines.
+    pub(super) template: Mutex<Text>,
+    depth: AtomicUsize,
+}
+
+/// The variables of one template: a node's, or one call of a macro.
+#[derive(Clone)]
+pub(super) struct Frame {
+    pub scope: Arc<Scope>,
+    pub package: Arc<str>,
+    arguments: Value,
+}
+
+/// The value of `return(...)`, which leaves its macro as an error does.
+#[derive(Debug, thiserror::Error)]
+#[error("`return` is only for macros")]
+pub(super) struct Returned(pub Value);
+
+/// Carries one of our errors through minijinja.
+pub(super) fn raise(error: impl std::error::Error + Send + Sync + 'static) -> minijinja::Error {
+    minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string()).with_source(error)
+}
+
+impl Scope {
+    pub fn new(jinja: &Jinja, this: Option<Handle>) -> Arc<Self> {
+        let (parents, config, template, depth) = Default::default();
+        Arc::new(Self { jinja: jinja.clone(), this, parents, config, template, depth })
+    }
+
+    fn frame(self: &Arc<Self>, package: &str, arguments: &[Value]) -> Value {
+        Value::from_object(Frame { scope: self.clone(), package: package.into(), arguments: arguments.into() })
+    }
+
+    pub fn render(self: &Arc<Self>, template: &Text) -> Result<String> {
+        *self.template.lock() = template.clone();
+        self.render_text(&template.text, &template.at)
+    }
+
+    fn render_text(self: &Arc<Self>, text: &str, at: &At) -> Result<String> {
+        let text = with_growable_lists(text);
+        let rendered = ENVIRONMENT.render_str(&text, self.frame(&self.jinja.project, &[]));
+        rendered.map_err(|error| self.located(&error, &text, at))
+    }
+
+    /// The value of a piece of YAML text: that of its expression if it is nothing else, or else the rendered text.
+    pub fn evaluate(self: &Arc<Self>, text: &str, at: &At) -> Result<Value> {
+        if !has_jinja(text) {
+            return Ok(Value::from(text));
+        }
+        let inner = text.trim().strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
+        let Some(expression) = inner.filter(|inner| !has_jinja(inner) && inner.trim_matches(['-', '+']) == *inner)
+        else {
+            return self.deeper(|| self.render_text(text, at)).map(Value::from);
+        };
+        let value = self.deeper(|| {
+            let compiled = ENVIRONMENT.compile_expression_owned(expression.to_owned());
+            let value = compiled.and_then(|compiled| compiled.eval(self.frame(&self.jinja.project, &[])));
+            value.map_err(|error| self.located(&error, expression, at))
+        })?;
+        if value.is_undefined() { Err(at.error(format!("`{}` is not defined", expression.trim()))) } else { Ok(value) }
+    }
+
+    /// Calls one of the project's macros with named arguments.
+    pub fn call(self: &Arc<Self>, name: &str, arguments: Vec<(String, Value)>) -> Result<String> {
+        self.call_positional(name, &[Kwargs::from_iter(arguments).into()])
+    }
+
+    pub fn call_positional(self: &Arc<Self>, name: &str, arguments: &[Value]) -> Result<String> {
+        let value = self.call_macro(&self.jinja.project, name, arguments)?;
+        Ok(if value.is_none() { String::new() } else { value.to_string() })
+    }
+
+    /// A test's argument, in which `ref('orders')` and the like need no braces.
+    pub fn argument(self: &Arc<Self>, yaml: &Yaml) -> Result<Value> {
+        from_yaml(yaml, &|text, at| match super::is_call_of(text, &["ref", "source", "var", "env_var"]) {
+            true => self.evaluate(&format!("{{{{ {text} }}}}"), at),
+            false => self.evaluate(text, at),
+        })
+    }
+
+    /// Each call is a template of its own, so that `return` can end it and a broken macro harms only its callers.
+    pub(super) fn call_macro(self: &Arc<Self>, package: &str, name: &str, arguments: &[Value]) -> Result<Value> {
+        let (package, rest) =
+            self.jinja.find_macro(package, name).ok_or_else(|| Error::config(format!("there is no macro `{name}`")))?;
+        let text = format!("{{% macro __macro__{}{{% endmacro %}}{{{{ __macro__(*__arguments__) }}}}", rest.text);
+        let text = with_growable_lists(&text);
+        self.deeper(|| {
+            let error = match ENVIRONMENT.render_str(&text, self.frame(package, arguments)) {
+                Ok(rendered) => return Ok(Value::from(rendered)),
+                Err(error) => error,
+            };
+            let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+            match causes.find_map(|cause| cause.downcast_ref::<Returned>()) {
+                Some(Returned(value)) => Ok(value.clone()),
+                None if error
+                    .range()
+                    .is_some_and(|range| range.start + "__macro__(*__arguments__) }}".len() >= text.len()) =>
+                {
+                    Err(Error::config(format!("the call of `{name}` does not fit it: {}", describe(&error))))
+                }
+                None if package == super::BUILT_IN => Err(self.cause(&error, &text)),
+                None => Err(self.located(&error, &text, &rest.at)),
+            }
+        })
+    }
+
+    fn deeper<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let result = match self.depth.fetch_add(1, Ordering::Relaxed) {
+            MAX_DEPTH.. => Err(Error::config(format!("macros or vars call one another more than {MAX_DEPTH} deep"))),
+            _ => work(),
+        };
+        self.depth.fetch_sub(1, Ordering::Relaxed);
+        result
+    }
+
+    fn located(&self, error: &minijinja::Error, text: &str, start: &At) -> Error {
+        let at = start.on_line(start.line + error.line().unwrap_or(1).saturating_sub(1));
+        let cause = self.cause(error, text);
+        if cause.message.contains(&format!("{at}: ")) { cause } else { cause.within(at) }
+    }
+
+    fn cause(&self, error: &minijinja::Error, text: &str) -> Error {
+        Error::wrapped_in(error).unwrap_or_else(|| {
+            let source = error.range().and_then(|range| text.get(range)).unwrap_or_default();
+            match error.kind() {
+                ErrorKind::UnknownFunction => {
+                    let name = error.detail().and_then(|detail| detail.split(' ').next()).unwrap_or(source);
+                    let names = self.jinja.packages.values().flat_map(|macros| macros.keys().map(String::as_str));
+                    let names = names.chain(["ref", "source", "config", "var", "env_var"]);
+                    let error = Error::config(format!("there is no macro `{name}`"));
+                    crate::project::shape::suggest(error, name, names, "define it under `macros/`")
+                }
+                ErrorKind::UndefinedError | ErrorKind::UnknownMethod if !source.is_empty() => {
+                    Error::config(format!("{}, in `{}`", describe(error), source.lines().next().unwrap_or_default()))
+                        .hint("check the spelling; the macros of a package are read once `dbt deps` has installed it")
+                }
+                _ => Error::config(describe(error)),
+            }
+        })
+    }
+}
+
+fn describe(error: &minijinja::Error) -> String {
+    error.detail().map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
+}
+
+/// Makes the list in `{% set names = [...] %}` one that `names.append(...)` can change.
+fn with_growable_lists(text: &str) -> Cow<'_, str> {
+    static SET_LIST: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(\{%-?\s*set\s+\w+\s*=\s*)(\[(?:[^%]|%[^}])*?\])(\s*-?%\})").expect("the pattern is valid")
+    });
+    if text.contains("set") { SET_LIST.replace_all(text, "${1}__growable__($2)$3") } else { text.into() }
+}
+
+impl fmt::Debug for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.package)
+    }
+}
+
+impl Object for Frame {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        match key.as_str()? {
+            "__arguments__" => Some(self.arguments.clone()),
+            name => functions::lookup(self, name),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Jinja values: relations, lists that grow, and conversions to and from YAML.
+
+use std::fmt;
+use std::sync::Arc;
+
+use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind, from_args};
+use minijinja::{Error, ErrorKind, State, Value};
+use parking_lot::Mutex;
+
+use crate::project::files::At;
+use crate::project::quoted;
+use crate::project::yaml::{Data, Yaml};
+
+/// What `ref`, `source` and `this` give. It prints as the name by which SQL reads the node.
+#[derive(Clone, Debug, Default)]
+pub struct Handle {
+    pub node: usize,
+    /// The two parts of its name in SQL, such as `shop` and `orders`, or `models` and `customers`.
+    pub parts: [String; 2],
+    pub database: Option<String>,
+    pub schema: String,
+    pub identifier: String,
+}
+
+impl Handle {
+    pub fn sql_name(&self) -> String {
+        format!("{}.{}", quoted(&self.parts[0]), quoted(&self.parts[1]))
+    }
+
+    /// Its key among a query's relations.
+    pub fn key(&self) -> String {
+        self.parts.join(".")
+    }
+}
+
+impl Object for Handle {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        match key.as_str()? {
+            "name" | "identifier" | "table" => Some(Value::from(&self.identifier)),
+            "schema" => Some(Value::from(&self.schema)),
+            "database" => Some(Value::from(self.database.clone())),
+            _ => None,
+        }
+    }
+
+    fn call_method(self: &Arc<Self>, _: &mut State<'_, '_>, method: &str, _: &[Value]) -> Result<Value, Error> {
+        if method == "render" { Ok(Value::from(self.sql_name())) } else { Err(ErrorKind::UnknownMethod.into()) }
+    }
+
+    fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.sql_name())
+    }
+}
+
+/// A list that `append` and `extend` change in place, as dbt macros expect. minijinja's own lists are immutable.
+#[derive(Debug)]
+pub struct Growable(Mutex<Vec<Value>>);
+
+impl Growable {
+    pub fn wrap(value: Value) -> Result<Value, Error> {
+        if value.kind() != ValueKind::Seq {
+            return Ok(value);
+        }
+        Ok(Value::from_object(Self(Mutex::new(value.try_iter()?.collect()))))
+    }
+}
+
+impl Object for Growable {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Seq
+    }
+
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        self.0.lock().get(key.as_usize()?).cloned()
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Seq(self.0.lock().len())
+    }
+
+    fn call_method(self: &Arc<Self>, _: &mut State<'_, '_>, method: &str, args: &[Value]) -> Result<Value, Error> {
+        let added = match method {
+            "append" => vec![from_args::<(Value,)>(args)?.0],
+            "extend" => from_args::<(Value,)>(args)?.0.try_iter()?.collect(),
+            _ => return Err(ErrorKind::UnknownMethod.into()),
+        };
+        self.0.lock().extend(added);
+        Ok(Value::from(()))
+    }
+}
+
+/// Converts YAML, passing each piece of text through `render`.
+pub fn from_yaml<E>(yaml: &Yaml, render: &impl Fn(&str, &At) -> Result<Value, E>) -> Result<Value, E> {
+    Ok(match &yaml.data {
+        _ if yaml.is_null() => Value::from(()),
+        Data::Quoted(text) => render(text, &yaml.at)?,
+        // Only a number that prints as it was written is one, so that `007` and `1.10` lose nothing.
+        Data::Plain(text) => match (yaml_rust2::Yaml::from_str(text), text.parse::<f64>()) {
+            (yaml_rust2::Yaml::Boolean(flag), _) => Value::from(flag),
+            (yaml_rust2::Yaml::Integer(number), _) if number.to_string() == *text => Value::from(number),
+            (yaml_rust2::Yaml::Real(_), Ok(number)) if format!("{number:?}") == *text => Value::from(number),
+            _ => render(text, &yaml.at)?,
+        },
+        Data::List(items) => items.iter().map(|item| from_yaml(item, render)).collect::<Result<_, E>>()?,
+        Data::Map(map) => {
+            let pairs = map.iter().map(|(key, value)| Ok((key, from_yaml(value, render)?)));
+            Value::from_pairs(pairs.collect::<Result<Vec<_>, E>>()?)
+        }
+    })
+}
+
+pub fn to_yaml(value: &Value, at: &At) -> Yaml {
+    let items = || value.try_iter().into_iter().flatten();
+    let data = match value.kind() {
+        ValueKind::None | ValueKind::Undefined => Data::Plain(String::new()),
+        ValueKind::Bool => Data::Plain(value.is_true().to_string()),
+        ValueKind::Number => Data::Plain(value.to_string()),
+        ValueKind::Seq | ValueKind::Iterable => Data::List(items().map(|item| to_yaml(&item, at)).collect()),
+        ValueKind::Map => Data::Map(
+            items().map(|key| (key.to_string(), to_yaml(&value.get_item(&key).unwrap_or_default(), at))).collect(),
+        ),
+        _ => Data::Quoted(value.to_string()),
+    };
+    Yaml { at: at.clone(), data }
+}

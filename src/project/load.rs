@@ -1,0 +1,156 @@
+//! Reading a project's files: the project file, `dbt_project.yml`, macros, SQL and properties.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::files::{self, At, Found, Text};
+use super::jinja::{Jinja, blocks};
+use super::node::Body;
+use super::yaml::{Data, Yaml};
+use super::{Kind, Project, keys};
+use crate::model::{Error, Result};
+
+/// A YAML file of sources, snapshots and the like.
+pub(super) struct Properties {
+    pub yaml: Yaml,
+    pub folders: Vec<String>,
+}
+
+impl Project {
+    /// Reads the project file at `config` and the dbt files beside it. `vars` is the YAML map given to `--vars`.
+    pub fn load(config: &Path, vars: Option<&str>) -> Result<Self> {
+        let Some(config) = std::path::absolute(config).ok().filter(|path| path.is_file()) else {
+            return Err(Error::config(format!("there is no project file at `{}`", config.display()))
+                .hint("pass `--config FILE`, or write one with `lakesnap init LOCATION`"));
+        };
+        let root = config.parent().unwrap_or(&config).to_owned();
+        let mut settings = Yaml::parse(&Text::read(&root, &config)?)?;
+        let dbt_file = root.join("dbt_project.yml");
+        let mut dbt = if dbt_file.is_file() { Yaml::parse(&Text::read(&root, &dbt_file)?)? } else { Yaml::default() };
+
+        let mut jinja = Jinja::default();
+        jinja.vars = Arc::new(all_vars(&dbt, &settings, vars)?);
+        if let Some(mut target) = settings.take("target") {
+            keys::TARGET.conform(&mut target, &jinja)?;
+            jinja.target = Arc::new(target);
+        }
+        keys::DBT_PROJECT.conform(&mut dbt, &jinja)?;
+        keys::PROJECT_FILE.conform(&mut settings, &jinja)?;
+        jinja.project = dbt.text("name").or(settings.text("name")).unwrap_or("lakesnap").into();
+
+        let hooks = ["on-run-start", "on-run-end"].into_iter().filter(|hook| !dbt.list(hook).is_empty());
+        let warnings = hooks.map(|hook| format!("{}: `{hook}` is not run", dbt.at_key(hook))).collect();
+        let mut project = Self { root, settings, dbt, jinja, nodes: Vec::new(), warnings, tables: Default::default() };
+        project.read_macros()?;
+        let mut properties = vec![Properties { yaml: project.settings.clone(), folders: Vec::new() }];
+        properties.extend(project.read_files(&config)?);
+        project.add_properties(&properties)?;
+        Ok(project)
+    }
+
+    /// The folders of a `*-paths` key.
+    fn folders(&self, key: &str, default: &str) -> Vec<PathBuf> {
+        let is_dbt_project = self.dbt.entries().next().is_some();
+        let names = match self.dbt.get(key) {
+            Some(_) => self.dbt.strings(key),
+            // Outside a dbt project, folders of these names are most likely something else.
+            None if !is_dbt_project && matches!(default, "seeds" | "tests" | "dbt_packages") => Vec::new(),
+            None => vec![default.to_owned()],
+        };
+        names.iter().map(|name| PathBuf::from(files::resolve(&self.root, name))).unique().collect()
+    }
+
+    fn read_macros(&mut self) -> Result<()> {
+        self.jinja.add_built_in_macros()?;
+        let generic_tests = self.folders("test-paths", "tests").into_iter().map(|folder| folder.join("generic"));
+        let own = self.folders("macro-paths", "macros").into_iter().chain(generic_tests);
+        let mut folders: Vec<_> = own.map(|folder| (self.name().to_owned(), folder)).collect();
+        for installed in self.folders("packages-install-path", "dbt_packages") {
+            let packages = std::fs::read_dir(installed).into_iter().flatten().flatten();
+            folders
+                .extend(packages.map(|at| (at.file_name().to_string_lossy().into_owned(), at.path().join("macros"))));
+        }
+        for (package, folder) in folders {
+            for file in files::below(&folder)?.iter().filter(|file| file.extension == "sql") {
+                self.jinja.add_macros(&package, &Text::read(&self.root, &file.path)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the nodes of SQL files and seeds, and returns the YAML files found among them.
+    fn read_files(&mut self, project_file: &Path) -> Result<Vec<Properties>> {
+        let mut seen = std::collections::HashSet::from([project_file.to_owned(), self.root.join("dbt_project.yml")]);
+        let mut properties = Vec::new();
+        for (kind, key, default) in [
+            (Some(Kind::Snapshot), "snapshot-paths", "snapshots"),
+            (Some(Kind::Model), "model-paths", "models"),
+            (Some(Kind::Analysis), "analysis-paths", "analyses"),
+            (Some(Kind::Seed), "seed-paths", "seeds"),
+            (Some(Kind::Test), "test-paths", "tests"),
+            (None, "macro-paths", "macros"),
+        ] {
+            for folder in self.folders(key, default) {
+                for file in files::below(&folder)? {
+                    match kind {
+                        _ if matches!(file.extension.as_str(), "yml" | "yaml") && seen.insert(file.path.clone()) => {
+                            let mut yaml = Yaml::parse(&Text::read(&self.root, &file.path)?)?;
+                            keys::PROPERTY_FILE.conform(&mut yaml, &self.jinja)?;
+                            properties.push(Properties { yaml, folders: file.folders });
+                        }
+                        Some(kind) => self.read_file(kind, file)?,
+                        None => {}
+                    }
+                }
+            }
+        }
+        Ok(properties)
+    }
+
+    fn read_file(&mut self, kind: Kind, Found { path, mut folders, stem, extension }: Found) -> Result<()> {
+        match (kind, extension.as_str()) {
+            (Kind::Seed, "csv") => {
+                let at = At { file: files::shown(&self.root, &path).into(), line: 0 };
+                self.add(kind, &folders, &stem, at, Body::Files(path.to_string_lossy().into_owned()));
+            }
+            (Kind::Snapshot, "sql") => {
+                let file = Text::read(&self.root, &path)?;
+                let blocks = blocks(&file)?;
+                if blocks.is_empty() && !file.text.contains("snapshot") {
+                    self.warnings.push(format!("{} holds no `{{% snapshot NAME %}}` block", file.at.file));
+                }
+                folders.push(stem);
+                for block in blocks.iter().filter(|block| block.kind == "snapshot") {
+                    self.add(kind, &folders, &block.name, block.rest.at.clone(), Body::Sql(block.content()));
+                }
+            }
+            (Kind::Test, _) if folders.first().is_some_and(|name| name == "generic" || name == "fixtures") => {}
+            (Kind::Model | Kind::Analysis | Kind::Test, "sql") => {
+                let file = Text::read(&self.root, &path)?;
+                if kind == Kind::Analysis {
+                    folders.insert(0, "analysis".to_owned());
+                }
+                self.add(kind, &folders, &stem, file.at.clone(), Body::Sql(file));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Lowest first: `dbt_project.yml`, its vars under the project's name, the project file, and `--vars`.
+fn all_vars(dbt: &Yaml, settings: &Yaml, given: Option<&str>) -> Result<Yaml> {
+    let at = At { file: "--vars".into(), line: 1 };
+    let given = given.map(|text| Yaml::parse(&Text { at, text: text.to_owned() })).transpose()?;
+    let scoped = dbt.get("vars").and_then(|vars| vars.get(dbt.text("name")?)).filter(|vars| vars.is_map());
+    let mut vars = Yaml::default();
+    for level in [dbt.get("vars"), scoped, settings.get("vars"), given.as_ref()].into_iter().flatten() {
+        if !matches!(&level.data, Data::Map(map) if map.keys().all(|name| !name.contains(':'))) {
+            return Err(level.at.error("vars must be a YAML map").hint("write `{name: value}`, with the space"));
+        }
+        level.entries().for_each(|(name, value)| vars.set(name, value.clone()));
+    }
+    Ok(vars)
+}

@@ -1,0 +1,95 @@
+//! From YAML, SQL and Jinja files to definitions.
+//!
+//! Loading a [`Project`] reads its files into [`Node`]s and checks their keys, but renders no SQL. A node is
+//! compiled the first time that a selection or a definition needs it, so a broken one fails only what depends on it.
+
+mod compile;
+mod data_tests;
+mod files;
+mod freshness;
+mod graph;
+mod jinja;
+mod keys;
+mod load;
+mod node;
+mod nodes;
+mod query;
+mod rules;
+mod select;
+mod shape;
+mod snapshots;
+mod sources;
+mod yaml;
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+pub use data_tests::DataTest;
+pub use freshness::{Freshness, LoadedAt, Threshold};
+pub use keys::json_schema;
+pub use node::{Kind, Node};
+pub use select::Selection;
+
+use crate::model::{Error, Location, Result};
+
+/// The name of the project file that is looked for in the working folder.
+pub const PROJECT_FILE: &str = "snapshots.yml";
+pub const RUN_RESULTS_FILE: &str = "run_results.json";
+pub const SOURCES_FILE: &str = "sources.json";
+
+/// A project file, with the dbt files beside it.
+pub struct Project {
+    root: PathBuf,
+    /// The project file's own top-level keys.
+    settings: yaml::Yaml,
+    /// `dbt_project.yml`, which is empty if there is none.
+    dbt: yaml::Yaml,
+    jinja: jinja::Jinja,
+    nodes: Vec<Node>,
+    warnings: Vec<String>,
+    /// Each snapshot whose table is known, with that table.
+    tables: OnceLock<Vec<(usize, Location)>>,
+}
+
+impl Project {
+    pub fn name(&self) -> &str {
+        &self.jinja.project
+    }
+
+    /// What loading found odd.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Where compiled SQL and the results of commands go.
+    pub fn target_folder(&self) -> PathBuf {
+        self.root.join(self.dbt.text("target-path").unwrap_or("target"))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The enabled nodes of one kind, in the order of their definitions.
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(move |node| node.kind == kind && self.is_enabled(node))
+    }
+
+    /// The node of this name among some kinds. A source table's name is `source.table`.
+    pub fn find(&self, kinds: &[Kind], name: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == name && kinds.contains(&node.kind))
+    }
+
+    fn require(&self, kinds: &[Kind], name: &str, noun: &str) -> Result<&Node> {
+        self.find(kinds, name).ok_or_else(|| {
+            let names = self.nodes.iter().filter(|node| kinds.contains(&node.kind)).map(|node| node.name.as_str());
+            let error = Error::config(format!("the project has no {noun} `{name}`"));
+            shape::suggest(error, name, names, "`lakesnap list` shows what it has")
+        })
+    }
+}
+
+/// A name as SQL writes it.
+fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

@@ -1,0 +1,169 @@
+//! Turning the entries of YAML files into nodes, and giving every node its names.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::files::{self, At, Text};
+use super::jinja::{Handle, is_call_of};
+use super::load::Properties;
+use super::node::Body;
+use super::yaml::Yaml;
+use super::{Kind, Node, Project};
+use crate::model::Result;
+
+impl Project {
+    pub(super) fn add(&mut self, kind: Kind, folders: &[String], name: &str, at: At, body: Body) -> &mut Node {
+        let (index, project) = (self.nodes.len(), self.name().to_owned());
+        let handle = Handle {
+            node: index,
+            parts: [kind.plural().to_owned(), name.to_owned()],
+            database: self.jinja.target.string("database"),
+            schema: self.jinja.target.text("schema").unwrap_or("main").to_owned(),
+            identifier: name.to_owned(),
+        };
+        let own_parts = if kind == Kind::Source { name.splitn(2, '.') } else { name.splitn(1, '.') };
+        self.nodes.push(Node {
+            kind,
+            name: name.to_owned(),
+            id: format!("{}.{project}.{name}", kind.name()),
+            fqn: [project].into_iter().chain(folders.to_vec()).chain(own_parts.map(str::to_owned)).collect(),
+            index,
+            entry: Yaml::empty(at.clone()),
+            at,
+            handle,
+            body,
+            compiled: Default::default(),
+        });
+        &mut self.nodes[index]
+    }
+
+    /// `files` starts with the project file.
+    pub(super) fn add_properties(&mut self, files: &[Properties]) -> Result<()> {
+        self.add_sources(files);
+        let entries = |kind: Kind| {
+            files.iter().flat_map(move |file| file.yaml.list(kind.plural()).iter().map(|entry| (entry, &file.folders)))
+        };
+        for (entry, folders) in entries(Kind::Snapshot) {
+            if let Some(relation) = entry.get("relation") {
+                let body = self.relation(relation)?;
+                self.add(Kind::Snapshot, folders, name_of(entry), entry.at.clone(), body);
+            }
+        }
+        self.register_names()?;
+
+        let mut described: HashMap<usize, Vec<String>> = HashMap::new();
+        for kind in &Kind::ALL[1..] {
+            // The project file goes last, so that it can add to what a dbt project says.
+            for (entry, folders) in entries(*kind).collect::<Vec<_>>().into_iter().rev() {
+                match self.find(&[*kind], name_of(entry)).map(|node| node.index) {
+                    Some(index) => {
+                        self.nodes[index].entry.overlay(entry);
+                        described.entry(index).or_insert_with(|| folders.clone());
+                    }
+                    None if *kind == Kind::Snapshot => {
+                        return Err(entry.at.error(format!("snapshot `{}` needs a `relation`", name_of(entry))).hint(
+                            "set it to `source('SOURCE', 'TABLE')` or a location, or write a `{% snapshot %}` block",
+                        ));
+                    }
+                    None => self.warnings.push(format!("{}: no file defines `{}`", entry.at, name_of(entry))),
+                }
+            }
+        }
+        for index in 0..self.nodes.len() {
+            let fqn = &self.nodes[index].fqn;
+            let own_folders = || fqn.get(1..fqn.len().saturating_sub(2)).unwrap_or_default().to_vec();
+            let folders = described.remove(&index).unwrap_or_else(own_folders);
+            self.add_tests_of(index, &folders)?;
+        }
+        Ok(())
+    }
+
+    /// A source in the project file also adds its keys to the one of the same name in a dbt project's files.
+    fn add_sources(&mut self, files: &[Properties]) {
+        let own_sources = files[0].yaml.list("sources");
+        let mut amended = Vec::new();
+        for file in files.iter().skip(1).chain(&files[..1]) {
+            let is_project_file = std::ptr::eq(file, &files[0]);
+            for declared in file.yaml.list("sources") {
+                let own = named(own_sources, name_of(declared)).filter(|_| !is_project_file);
+                let mut source = declared.clone();
+                own.inspect(|own| source.overlay(own));
+                source.take("tables");
+                for table in declared.list("tables") {
+                    let name = format!("{}.{}", name_of(declared), name_of(table));
+                    let mut entry = table.clone();
+                    if let Some(more) = own.and_then(|own| named(own.list("tables"), name_of(table))) {
+                        entry.overlay(more);
+                        amended.push(name.clone());
+                    } else if is_project_file && amended.contains(&name) {
+                        continue;
+                    }
+                    self.add_table(&name, &source, entry, &file.folders);
+                }
+            }
+        }
+    }
+
+    fn add_table(&mut self, name: &str, source: &Yaml, table: Yaml, folders: &[String]) {
+        let node = self.add(Kind::Source, folders, name, table.at.clone(), Body::Table(source.clone()));
+        // SQL names other nodes `"models"."orders"` and so on, which a source's name must not shadow.
+        let is_taken = Kind::ALL.iter().any(|kind| kind.plural().eq_ignore_ascii_case(name_of(source)));
+        let schema = format!("{}{}", name_of(source), if is_taken { "_source" } else { "" });
+        node.handle = Handle {
+            node: node.index,
+            parts: [schema, name_of(&table).to_owned()],
+            database: source.string("database"),
+            schema: source.text("schema").unwrap_or(name_of(source)).to_owned(),
+            identifier: table.text("identifier").unwrap_or(name_of(&table)).to_owned(),
+        };
+        node.entry = table;
+    }
+
+    fn relation(&self, relation: &Yaml) -> Result<Body> {
+        let written = relation.scalar().unwrap_or_default().trim();
+        let call = written.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or(written).trim();
+        if is_call_of(call, &["source", "ref"]) {
+            return Ok(Body::Sql(Text { at: relation.at.clone(), text: format!("select * from {{{{ {call} }}}}") }));
+        }
+        if call.starts_with("source(") || call.starts_with("ref(") {
+            return Err(relation
+                .at
+                .error("`relation` must be one whole `source(...)` or `ref(...)` call")
+                .hint("within `{...}`, put double quotes around it; to filter rows, `ref()` a model that does"));
+        }
+        let mut location = relation.clone();
+        self.jinja.render_value(&mut location)?;
+        match location.scalar().filter(|text| !text.trim().is_empty()) {
+            Some(text) => Ok(Body::Files(files::resolve(&self.root, text))),
+            None => Err(relation.at.error("`relation` is empty")),
+        }
+    }
+
+    /// Makes nodes known to `ref` and `source`.
+    fn register_names(&mut self) -> Result<()> {
+        for node in &self.nodes {
+            let names = match node.kind {
+                Kind::Source => &mut self.jinja.sources,
+                Kind::Seed | Kind::Model | Kind::Snapshot => &mut self.jinja.refs,
+                Kind::Analysis | Kind::Test => continue,
+            };
+            if let Some(first) = Arc::make_mut(names).insert(node.name.clone(), node.handle.clone()) {
+                let first = &self.nodes[first.node];
+                return Err(node.at.error(format!(
+                    "{node} has the same name as the {} at {}",
+                    first.kind.name(),
+                    first.at
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn name_of(entry: &Yaml) -> &str {
+    entry.text("name").unwrap_or_default().trim()
+}
+
+fn named<'a>(entries: &'a [Yaml], name: &str) -> Option<&'a Yaml> {
+    entries.iter().find(|entry| name_of(entry) == name)
+}

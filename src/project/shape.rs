@@ -1,0 +1,201 @@
+//! What a YAML value may hold. One description checks files, renders their Jinja and yields the JSON Schema.
+
+use itertools::Itertools;
+use serde_json::{Value as Json, json};
+
+use super::jinja::Jinja;
+use super::yaml::{Data, Yaml};
+use crate::model::{Error, Result, nearest};
+
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Text,
+    /// Text whose Jinja is rendered later, where `ref` and `this` are known.
+    Template,
+    Flag,
+    Count,
+    /// One of these words, in any letter case.
+    Choice(fn() -> Vec<String>),
+    /// Text, or a list of it.
+    Texts,
+    /// A map of any names to text.
+    Pairs,
+    List(&'static Shape),
+    Map(&'static Keys),
+    /// Checked by whatever reads it.
+    Any,
+}
+
+/// The keys of one kind of map.
+pub struct Keys {
+    /// What the map is, for messages.
+    pub title: &'static str,
+    /// Groups of name, shape and description.
+    pub known: &'static [&'static [Key]],
+    pub required: &'static [&'static str],
+    /// Names that dbt has and that mean nothing for files, separated by spaces. `*` lets any name pass.
+    pub ignored: &'static str,
+}
+
+pub type Key = (&'static str, Shape, &'static str);
+
+/// The names by which serde reads an enum.
+pub fn names_of<T: schemars::JsonSchema>() -> Vec<String> {
+    let schema = schemars::schema_for!(T);
+    let listed = |key| schema.get(key).and_then(Json::as_array).into_iter().flatten();
+    // Variants with doc comments are listed one by one.
+    let documented =
+        listed("oneOf").flat_map(|one| one["enum"].as_array().into_iter().flatten().chain([&one["const"]]));
+    listed("enum").chain(documented).filter_map(Json::as_str).map(str::to_owned).collect()
+}
+
+/// Adds the name that was most likely meant, or else `otherwise`.
+pub fn suggest<'a>(error: Error, name: &str, names: impl IntoIterator<Item = &'a str>, otherwise: &str) -> Error {
+    match nearest(name, names) {
+        Some(meant) => error.hint(format!("did you mean `{meant}`?")),
+        None => error.hint(otherwise),
+    }
+}
+
+impl Keys {
+    fn all(&self) -> impl Iterator<Item = &'static Key> {
+        self.known.iter().copied().flatten()
+    }
+
+    pub fn shape_of(&self, name: &str) -> Option<Shape> {
+        self.all().find(|key| key.0 == name).map(|key| key.1)
+    }
+
+    pub fn ignores(&self, name: &str) -> bool {
+        name.starts_with("x-") || self.ignored.split(' ').any(|key| key == name || key == "*")
+    }
+
+    /// Renders the values of known keys and checks their types, so that reading them afterwards cannot fail.
+    pub fn conform(&self, yaml: &mut Yaml, jinja: &Jinja) -> Result<()> {
+        let Data::Map(map) = &mut yaml.data else {
+            return Err(yaml.at.error(format!("{} must be a map of keys to values", self.title)));
+        };
+        for (name, value) in map {
+            match self.shape_of(name) {
+                Some(shape) => shape.conform(name, value, jinja)?,
+                None if self.ignores(name) => {}
+                None => return Err(self.unknown(name, value)),
+            }
+        }
+        match self.required.iter().find(|key| yaml.text(key).is_none_or(|text| text.trim().is_empty())) {
+            Some(missing) => Err(yaml.at.error(format!("{} needs a `{missing}`", self.title))),
+            None => Ok(()),
+        }
+    }
+
+    fn unknown(&self, name: &str, value: &Yaml) -> Error {
+        // In `{key:value}` the whole pair is one name, and its value may be a secret.
+        if let Some((key, _)) = name.split_once(':') {
+            return value.at.error(format!("`{key}:` needs a space after the colon"));
+        }
+        let error = value.at.error(format!("unknown key `{name}` in {}", self.title));
+        let parent = self.all().find(|key| matches!(key.1, Shape::Map(inner) if inner.shape_of(name).is_some()));
+        if let Some((parent, ..)) = parent {
+            return error.hint(format!("it belongs under `{parent}:`"));
+        }
+        let names = || self.all().map(|key| key.0);
+        let listing = format!("the keys are {}", names().map(|name| format!("`{name}`")).join(", "));
+        match nearest(name, names()) {
+            Some(_) => suggest(error, name, names(), &listing),
+            None => suggest(error, name, self.ignored.split(' '), &listing),
+        }
+    }
+
+    /// This map's schema. Maps below it are added to `definitions`.
+    pub fn json_schema(&self, definitions: &mut serde_json::Map<String, Json>) -> Json {
+        let mut properties = serde_json::Map::new();
+        for (name, shape, description) in self.all() {
+            let mut schema = shape.json_schema(definitions);
+            schema["description"] = json!(description);
+            properties.insert((*name).to_owned(), schema);
+        }
+        let ignored = self.ignored.split(' ').filter(|name| !name.is_empty() && *name != "*");
+        let passing = format!("^({})$", ignored.chain(["x-.*"]).join("|"));
+        json!({
+            "type": ["object", "null"],
+            "properties": properties,
+            "required": self.required,
+            "patternProperties": {passing: {"description": "Accepted and ignored."}},
+            "additionalProperties": self.ignored == "*",
+        })
+    }
+}
+
+impl Shape {
+    /// No message but a choice's repeats the value, since it may be a secret.
+    fn conform(self, key: &str, yaml: &mut Yaml, jinja: &Jinja) -> Result<()> {
+        if yaml.is_null() || matches!(self, Self::Any) {
+            return Ok(());
+        }
+        if !matches!(self, Self::Template) {
+            jinja.render_value(yaml)?;
+        }
+        let expected = match (self, &mut yaml.data) {
+            (Self::Text | Self::Template | Self::Texts, Data::Plain(_) | Data::Quoted(_)) => return Ok(()),
+            (Self::Texts, Data::List(items)) => {
+                return items.iter_mut().try_for_each(|item| Self::Text.conform(key, item, jinja));
+            }
+            (Self::Pairs, Data::Map(map)) => {
+                if map.keys().any(|name| name.contains(':')) {
+                    return Err(yaml.at.error(format!("a name under `{key}` needs a space after its colon")));
+                }
+                return map.iter_mut().try_for_each(|(name, value)| Self::Text.conform(name, value, jinja));
+            }
+            (Self::List(shape), Data::List(items)) => {
+                items.retain(|item| !item.is_null());
+                return items.iter_mut().try_for_each(|item| shape.conform(key, item, jinja));
+            }
+            (Self::Map(keys), Data::Map(_)) => return keys.conform(yaml, jinja),
+            (Self::Count, Data::Plain(text) | Data::Quoted(text)) if text.trim().parse::<u64>().is_ok() => {
+                return Ok(());
+            }
+            (Self::Choice(choices), Data::Plain(text) | Data::Quoted(text)) => {
+                let (choices, written) = (choices(), std::mem::replace(text, text.trim().to_lowercase()));
+                if choices.contains(text) {
+                    return Ok(());
+                }
+                let listing = choices.iter().map(|choice| format!("`{choice}`")).join(", ");
+                return Err(yaml
+                    .at
+                    .error(format!("`{key}` cannot be `{written}`"))
+                    .hint(format!("use one of {listing}")));
+            }
+            (Self::Text | Self::Template | Self::Choice(_), _) => "a single value",
+            (Self::Texts, _) => "a value or a list of values",
+            (Self::Flag, _) => "`true` or `false`",
+            (Self::Count, _) => "a whole number",
+            (Self::List(_), _) => "a list, with `-` before each item",
+            (Self::Pairs | Self::Map(_) | Self::Any, _) => "a map of keys to values",
+        };
+        if yaml.is_null() || matches!(self, Self::Flag) && yaml.boolean().is_some() {
+            return Ok(());
+        }
+        Err(yaml.at.error(format!("`{key}` must be {expected}")))
+    }
+
+    fn json_schema(self, definitions: &mut serde_json::Map<String, Json>) -> Json {
+        let scalar = json!({"type": ["string", "number", "boolean", "null"]});
+        let or_jinja = |schema: Json| json!({"anyOf": [schema, {"type": ["string", "null"], "pattern": r"\{[{%]"}]});
+        match self {
+            Self::Text | Self::Template => scalar,
+            Self::Flag => or_jinja(json!({"type": "boolean"})),
+            Self::Count => or_jinja(json!({"type": "integer", "minimum": 0})),
+            Self::Choice(choices) => or_jinja(json!({"enum": choices()})),
+            Self::Texts => json!({"type": ["string", "number", "array", "null"], "items": scalar}),
+            Self::Pairs => json!({"type": ["object", "null"], "additionalProperties": scalar}),
+            Self::List(item) => json!({"type": ["array", "null"], "items": item.json_schema(definitions)}),
+            Self::Any => json!({}),
+            Self::Map(keys) => {
+                let name = keys.title.replace(['`', '\''], "").split(' ').skip(1).join("-");
+                let schema = keys.json_schema(definitions);
+                definitions.insert(name.clone(), schema);
+                json!({"$ref": format!("#/$defs/{name}")})
+            }
+        }
+    }
+}

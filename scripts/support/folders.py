@@ -1,4 +1,4 @@
-"""A folder on disk or in S3, behind one interface."""
+"""A folder on disk, in S3 or in Azure, behind one interface."""
 
 from __future__ import annotations
 
@@ -29,12 +29,27 @@ class Folder:
     @property
     def path(self) -> str:
         """The name by which `fs` knows it."""
-        return self.url.removeprefix("s3://")
+        return self.url.split("://")[-1]
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The options as environment variables."""
+        return {name.upper(): value for name, value in self.options.items()}
 
     @property
     def fs(self) -> Any:
         if self.is_local:
             return pyarrow.fs.LocalFileSystem()
+        if self.url.startswith("az://"):
+            authority = self.options["azure_storage_endpoint"].split("/")[2]
+            return pyarrow.fs.AzureFileSystem(
+                self.options["azure_storage_account_name"],
+                self.options["azure_storage_account_key"],
+                blob_storage_authority=authority,
+                blob_storage_scheme="http",
+                dfs_storage_authority=authority,
+                dfs_storage_scheme="http",
+            )
         return pyarrow.fs.S3FileSystem(
             access_key=self.options["aws_access_key_id"],
             secret_key=self.options["aws_secret_access_key"],

@@ -1,7 +1,9 @@
-"""Real object stores, started on loopback for the length of a `with` block."""
+"""Real object stores and small stand-ins, started on loopback for the length of a `with` block."""
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import os
 import secrets
 import shutil
@@ -9,10 +11,12 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from scripts.support.folders import Folder
@@ -75,3 +79,43 @@ def minio() -> Iterator[Folder]:
 
     with serving([tool("minio"), "server", "--address", address, "--certs-dir", "certs", "data"], create_bucket, env):
         yield bucket
+
+
+def signed_request(bucket: Folder, service: str, method: str, path: str, body: str) -> bytes:
+    """Calls one of MinIO's APIs that pyarrow lacks, as its owner."""
+    owner = "{aws_access_key_id}:{aws_secret_access_key}".format(**bucket.options)
+    signing = ["--aws-sigv4", f"aws:amz:{bucket.options['aws_region']}:{service}", "--user", owner]
+    digest = f"x-amz-content-sha256: {hashlib.sha256(body.encode()).hexdigest()}"
+    request = ["--request", method, "--header", digest, "--data", body, bucket.options["aws_endpoint_url"] + path]
+    return subprocess.check_output([tool("curl"), "--silent", "--show-error", "--fail", *signing, *request])
+
+
+@contextmanager
+def azurite() -> Iterator[Folder]:
+    """An empty container in Microsoft's emulator of Azure Blob Storage."""
+    port, account, key = free_port(), "lakeaccount", base64.b64encode(secrets.token_bytes(64)).decode()
+    options = {
+        "azure_storage_account_name": account,
+        "azure_storage_account_key": key,
+        "azure_storage_endpoint": f"http://127.0.0.1:{port}/{account}",
+        "azure_allow_http": "true",
+    }
+    container = Folder("az://lake", options)
+    flags = ["--disableTelemetry", "--inMemoryPersistence", "--skipApiVersionCheck", "--silent"]
+    command = [tool("azurite-blob"), "--blobHost", "127.0.0.1", "--blobPort", str(port), *flags]
+    with serving(
+        command, lambda: socket.create_connection(("127.0.0.1", port)).close(), {"AZURITE_ACCOUNTS": f"{account}:{key}"}
+    ):
+        container.fs.create_dir(container.path)
+        yield container
+
+
+@contextmanager
+def http_server(handler: Callable[..., BaseHTTPRequestHandler]) -> Iterator[str]:
+    """Serves requests from this process, and gives the server's URL."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -1,0 +1,7 @@
+{% macro generate_schema_name(custom_schema_name, node) -%}
+    {{ custom_schema_name or target.schema }}
+{%- endmacro %}
+
+{% macro label(column) -%}
+    upper(coalesce(nullif({{ column }}, ''), 'none'))
+{%- endmacro %}

@@ -1,0 +1,1 @@
+select id, email, plan from {{ ref('by_time') }} where dbt_valid_to is null

@@ -1,0 +1,2 @@
+external:
+  location: data/{table}.*

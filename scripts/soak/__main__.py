@@ -1,0 +1,95 @@
+"""Run every writing command under kills, races and failing storage, on disk and on MinIO.
+
+    python -m scripts.soak --bin target/release/lakesnap --kills 500 --races 200
+
+After each fault the table must be wholly old or wholly new and pass `verify`, and running again must give the history
+that a naive model predicts, as read by deltalake. With no counts given, a few trials of every
+kind run. A seed fixes the data, the commands and the delays; where in a process a delay ends still depends on the
+machine.
+"""
+
+from __future__ import annotations
+
+import argparse
+import random
+import sys
+import tempfile
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from scripts.soak import trials
+from scripts.soak.stage import Stage
+from scripts.support.folders import Folder
+from scripts.support.servers import minio
+
+TRIALS_PER_STAGE = 20
+MOST_FAILURES = 5
+
+
+@dataclass(frozen=True)
+class Kind:
+    flag: str
+    trial: Callable[[Stage, random.Random], str | None]
+    default_count: int
+    stores: tuple[str, ...] = ("disk", "minio")
+
+
+KINDS = [
+    Kind("kills", trials.kill, 40),
+    Kind("races", trials.race, 28),
+    Kind("full-disks", trials.full_disk, 10, ("disk",)),
+    Kind("overwrites", trials.overwrite, 6),
+    Kind("passing-faults", trials.passing_faults, 10, ("minio",)),
+    Kind("lasting-faults", trials.lasting_fault, 8, ("minio",)),
+    Kind("unconditional-stores", trials.unconditional_store, 1, ("minio",)),
+]
+
+
+def soak(kind: Kind, count: int, args: argparse.Namespace, stores: dict[str, Folder], projects: Path) -> Counter[str]:
+    """Runs trials until `count` of them have met their fault. The stores take turns."""
+    outcomes: Counter[str] = Counter()
+    per_stage, number = min(TRIALS_PER_STAGE, -(-count // len(kind.stores))), 0
+    while outcomes.total() < count and outcomes["FAILED"] < MOST_FAILURES:
+        assert number < 10 * count + 20, f"the {kind.flag} keep missing"
+        name = f"{kind.flag}-{args.seed}-{number}"
+        rng = random.Random(name)
+        if number % per_stage == 0:
+            store = kind.stores[number // per_stage % len(kind.stores)]
+            stage = Stage.create(args.bin, rng, stores[store] / name, projects / name)
+        try:
+            if outcome := kind.trial(stage, rng):
+                outcomes[f"{outcome} on {store}"] += 1
+        except Exception:
+            outcomes["FAILED"] += 1
+            print(f"{name} failed with {stage}\n{traceback.format_exc()}", file=sys.stderr)
+        number += 1
+    return outcomes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--bin", type=Path, default=Path("target/debug/lakesnap"))
+    parser.add_argument("--seed", type=int, default=0)
+    for kind in KINDS:
+        parser.add_argument(f"--{kind.flag}", dest=kind.flag, type=int, metavar="N")
+    args = parser.parse_args()
+    counts = {kind: getattr(args, kind.flag) for kind in KINDS if getattr(args, kind.flag)}
+
+    failures = 0
+    with tempfile.TemporaryDirectory(prefix="lakesnap-soak-") as folder, minio() as bucket:
+        stores = {"disk": Folder(folder) / "lake", "minio": bucket}
+        for kind, count in (counts or {kind: kind.default_count for kind in KINDS}).items():
+            start = time.perf_counter()
+            outcomes = soak(kind, count, args, stores, Path(folder, "projects"))
+            failures += outcomes["FAILED"]
+            details = ", ".join(f"{times} {outcome}" for outcome, times in sorted(outcomes.items()))
+            print(f"{outcomes.total()} {kind.flag} in {time.perf_counter() - start:.0f} s: {details}", flush=True)
+    sys.exit(1 if failures else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -44,7 +44,7 @@ class Folder:
             authority = self.options["azure_storage_endpoint"].split("/")[2]
             return pyarrow.fs.AzureFileSystem(
                 self.options["azure_storage_account_name"],
-                self.options["azure_storage_account_key"],
+                account_key=self.options["azure_storage_account_key"],
                 blob_storage_authority=authority,
                 blob_storage_scheme="http",
                 dfs_storage_authority=authority,

@@ -28,6 +28,12 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Render the Jinja of snapshots, models, analyses and tests into target/compiled
+    #[command(after_help = "Example:\n  lakesnap compile --select orders_snapshot")]
+    Compile(super::compile::Compile),
+    /// List the project's nodes, or those that a selection picks
+    #[command(alias = "ls", after_help = "Example:\n  lakesnap list --select source:shop+ --resource-type snapshot")]
+    List(super::list::List),
     /// Print a completion script for a shell
     #[command(
         after_help = "Example:\n  lakesnap completions bash > ~/.local/share/bash-completion/completions/lakesnap"
@@ -62,7 +68,7 @@ pub struct Global {
     /// Memory to stay within, such as 2GB; the rest goes to temporary files [default: half of the machine's]
     #[arg(long, global = true, value_name = "SIZE", value_parser = memory_limit, env = "LAKESNAP_MEMORY_LIMIT")]
     pub memory_limit: Option<usize>,
-    /// The most nodes to run at once, and the most cores to use [default: every core]
+    /// The most nodes to run at once, and the most cores to use [default: every core, and up to 4 nodes]
     #[arg(long, global = true, value_name = "COUNT", env = "LAKESNAP_THREADS")]
     pub threads: Option<NonZeroUsize>,
 }

@@ -4,7 +4,10 @@
 //! into text or JSON, using the [`Session`] that it is handed.
 
 mod args;
+mod compile;
 mod console;
+mod list;
+mod nodes;
 mod session;
 mod text;
 
@@ -56,6 +59,8 @@ pub fn run_command_line() -> ExitCode {
 
 fn dispatch(command: Command, session: &Session) -> Result<Status> {
     match command {
+        Command::Compile(command) => command.run(session),
+        Command::List(command) => command.run(session),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "lakesnap", &mut script);

@@ -9,7 +9,7 @@ use super::jinja::Scope;
 use super::node::{Body, Compiled};
 use super::yaml::Yaml;
 use super::{Kind, Node, Project};
-use crate::model::Result;
+use crate::model::{Error, Result};
 
 /// Config keys that hold a map, and so are not folders even when they are written without a `+`.
 const MAP_KEYS: [&str; 12] = [
@@ -52,6 +52,11 @@ impl Project {
     pub(super) fn sound<'a>(&self, node: &'a Node) -> Result<&'a Compiled> {
         let compiled = self.compiled(node);
         compiled.error.clone().map_or(Ok(compiled), Err)
+    }
+
+    /// Why a node's own Jinja or config is not sound, if it is not.
+    pub fn fault<'a>(&self, node: &'a Node) -> Option<&'a Error> {
+        self.compiled(node).error.as_ref()
     }
 
     fn render(&self, node: &Node, scope: &Arc<Scope>) -> Result<String> {

@@ -26,6 +26,13 @@ impl Budget {
         Self { limit, held: Arc::default() }
     }
 
+    /// How many of `jobs` can run at once, each with a workable share, and that share in bytes.
+    pub fn shared_by(&self, jobs: usize) -> (usize, usize) {
+        const LEAST_SHARE: usize = 256 << 20;
+        let jobs = jobs.min(self.limit / LEAST_SHARE).max(1);
+        (jobs, self.limit / jobs)
+    }
+
     /// What one task may use at a time, while every thread of the current pool runs one.
     pub fn per_task(&self) -> usize {
         self.for_tasks() / rayon::current_num_threads()

@@ -1,6 +1,11 @@
 //! Arrow and Parquet with no knowledge of snapshots: reading, splicing, casts and fingerprints.
 
 mod ordered;
+pub mod cast;
+pub mod numbers;
+pub mod spelling;
+pub mod times;
+pub mod types;
 mod ranges;
 mod reader;
 

@@ -2,6 +2,7 @@
 
 mod cli;
 mod columnar;
+mod extract;
 mod model;
 mod ops;
 mod project;

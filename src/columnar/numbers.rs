@@ -97,6 +97,10 @@ impl Number {
         short.unwrap_or_else(|_| self.digits.checked_ilog10()).map_or(0, |log| log as i32 + 1)
     }
 
+    pub fn significant_digits(self) -> i32 {
+        self.reduced().length()
+    }
+
     /// How many digits it has before its point, and how many were written after it.
     pub fn size(&self) -> (u32, u32) {
         ((self.length() + self.exponent).max(0) as u32, (-self.exponent).max(0) as u32)

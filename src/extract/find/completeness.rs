@@ -1,0 +1,190 @@
+//! Which of the files at a location are an extract's data, and whether they are all there.
+
+use std::collections::{BTreeSet, HashMap};
+
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::{Completeness, Listed, Skip, pattern};
+use crate::extract::formats::dms;
+use crate::model::{Error, FileFormat, Micros, Result, Source, counted};
+use crate::storage::{Object, Place};
+
+/// What writers and desktops leave beside data, besides names that start with `_` or `.`.
+const NOT_DATA_ENDINGS: [&str; 9] =
+    [".crc", ".md5", ".sha1", ".sha256", ".sha512", ".done", ".md", ".manifest", "_$folder$"];
+const NOT_DATA_NAMES: [&str; 9] = [
+    "manifest",
+    "manifest.json",
+    "md5sums",
+    "sha256sums",
+    "readme",
+    "readme.txt",
+    "thumbs.db",
+    "desktop.ini",
+    "success",
+];
+
+/// A Hive folder such as `_region=eu` is data all the same.
+pub fn is_hidden(name: &str) -> bool {
+    name.starts_with('.') || (name.starts_with('_') && !name.contains('=')) || name.starts_with("~$")
+}
+
+/// The files that a location matched for one extract.
+pub struct Candidate {
+    pub label: String,
+    pub as_of: Option<Micros>,
+    /// What each `{as_of}` stood for.
+    pub dates: Vec<String>,
+    pub folder: Place,
+    pub not_columns: BTreeSet<String>,
+    /// The file that the location names outright, which is data whatever it is called.
+    pub named: Vec<Object>,
+    pub below: Vec<Object>,
+}
+
+impl Candidate {
+    pub fn new(label: String, folder: Place) -> Self {
+        let (dates, not_columns, named, below) = Default::default();
+        Self { label, as_of: None, dates, folder, not_columns, named, below }
+    }
+
+    /// `None` for an extract of a series whose files are all skipped.
+    pub fn judge(self, source: &Source, skip: &Skip) -> Result<Option<Listed>> {
+        let options = &source.options;
+        let mut listed = Listed {
+            label: self.label.clone(),
+            as_of: self.as_of,
+            files: Vec::new(),
+            completeness: Completeness::Complete,
+            folder: self.folder.clone(),
+            not_columns: self.not_columns.clone(),
+            delta: None,
+        };
+        if let Some((version, commit)) = self.latest_commit() {
+            listed.delta = Some((version, self.below.iter().map(Object::size).sum()));
+            listed.files.push(commit.clone());
+            return Ok(Some(listed));
+        }
+
+        let dates = self.dates.iter().map(String::as_str).collect_vec();
+        let [marker, manifest] = [&options.ready_marker, &options.manifest]
+            .map(|name| name.as_ref().map(|name| pattern::fill(name, &dates)));
+        let is_data = |file: &&Object| {
+            let (path, name) = (self.name_of(file), file.place.name().to_lowercase());
+            let is_sidecar =
+                NOT_DATA_NAMES.contains(&name.as_str()) || NOT_DATA_ENDINGS.iter().any(|end| name.ends_with(end));
+            !path.split('/').any(is_hidden) && !is_sidecar && !marker.iter().chain(&manifest).any(|name| name == path)
+        };
+        listed.files = self.named.iter().chain(self.below.iter().filter(is_data)).cloned().collect();
+
+        let mut awaited = None;
+        if let Some(name) = &marker {
+            awaited = self.beside(name)?.is_none().then(|| format!("its `ready_marker`, `{name}`, is not there"));
+        } else if self.has("_temporary/") && !self.has("_SUCCESS") {
+            awaited = Some("it has a `_temporary` folder and no `_SUCCESS`".to_owned());
+        }
+        let mut missing = Vec::new();
+        if let Some(name) = &manifest {
+            match self.beside(name)? {
+                Some(manifest) => missing = self.keep_listed(&mut listed.files, &manifest, skip)?,
+                None => awaited = Some(format!("its `manifest`, `{name}`, is not there")),
+            }
+        }
+
+        let had_files = !listed.files.is_empty();
+        listed.files.retain(|file| !skip.has_name(&file.place));
+        if had_files && listed.files.is_empty() && self.as_of.is_some() {
+            return Ok(None);
+        }
+        if options.file_format == Some(FileFormat::Dms) {
+            listed.files.sort_by_key(|file| !dms::is_load(file));
+        }
+        let incomplete = |cause: &str, fix: &str| {
+            let skip = if self.as_of.is_some() { ", or add its date to `skip`" } else { "" };
+            Error::refused(format!("{} {cause}", self.label)).hint(format!("nothing was written; {fix}{skip}"))
+        };
+        listed.completeness = if let Some(cause) = awaited {
+            Completeness::Waiting(incomplete(
+                &format!("is not complete: {cause}"),
+                "run again once its writer has finished",
+            ))
+        } else if !missing.is_empty() {
+            let cause = format!("lacks {} of its manifest", counted(missing.len(), "file"));
+            Completeness::Incomplete(incomplete(&cause, "restore what is missing").details(missing.into_iter().take(5)))
+        } else if listed.files.is_empty() {
+            Completeness::Incomplete(incomplete(
+                "holds no data files",
+                "check the location; names that start with `_` or `.` are not data",
+            ))
+        } else if options.file_format == Some(FileFormat::Delta) {
+            Completeness::Incomplete(incomplete(
+                "is not a Delta table: it has no `_delta_log`",
+                "check the location and `file_format`",
+            ))
+        } else {
+            Completeness::Complete
+        };
+        Ok(Some(listed))
+    }
+
+    fn name_of<'a>(&self, file: &'a Object) -> &'a str {
+        file.place.relative_to(&self.folder)
+    }
+
+    fn has(&self, start: &str) -> bool {
+        self.below.iter().any(|file| self.name_of(file).starts_with(start))
+    }
+
+    /// A file in the extract's folder, which the location need not match.
+    fn beside(&self, name: &str) -> Result<Option<Object>> {
+        match self.below.iter().find(|file| self.name_of(file) == name) {
+            Some(file) => Ok(Some(file.clone())),
+            None => self.folder.join(name).head(),
+        }
+    }
+
+    fn latest_commit(&self) -> Option<(u64, &Object)> {
+        let version = |file| self.name_of(file).strip_prefix("_delta_log/")?.strip_suffix(".json")?.parse().ok();
+        self.below.iter().filter_map(|file| Some((version(file)?, file))).max_by_key(|(version, _)| *version)
+    }
+
+    /// Keeps the files that the manifest lists, and describes those that are missing or of another size.
+    fn keep_listed(&self, files: &mut Vec<Object>, manifest: &Object, skip: &Skip) -> Result<Vec<String>> {
+        let entries = entries_of(&manifest.read(0..manifest.size())?).ok_or_else(|| {
+            Error::refused(format!("{} is damaged, cut off or not a manifest", manifest.place))
+                .hint("a manifest is JSON with `entries[].url`, a JSON list of paths, or one path on each line")
+        })?;
+        let by_name: HashMap<_, _> = files.iter().map(|file| (self.name_of(file), file)).collect();
+        let (mut kept, mut missing) = (BTreeSet::new(), Vec::new());
+        for (url, size) in entries.iter().filter(|(url, _)| !skip.has_text(url)) {
+            // The extract may have been copied since, so only the end of each URL counts.
+            let mut tails = std::iter::once(url.as_str()).chain(url.match_indices('/').map(|(at, _)| &url[at + 1..]));
+            match (tails.find_map(|tail| by_name.get_key_value(tail)), size) {
+                (Some((name, file)), Some(size)) if file.size() != *size => {
+                    missing.push(format!("{name} has {} bytes, not {size}", file.size()));
+                }
+                (Some((name, _)), _) => _ = kept.insert((*name).to_owned()),
+                (None, _) => missing.push(crate::model::Location::new(url).to_string()),
+            }
+        }
+        files.retain(|file| kept.contains(self.name_of(file)));
+        Ok(missing)
+    }
+}
+
+/// Each entry's path or URL, and its size if it is given.
+fn entries_of(manifest: &[u8]) -> Option<Vec<(String, Option<u64>)>> {
+    let text = str::from_utf8(manifest).ok()?.trim_start_matches('\u{feff}').trim();
+    if !text.starts_with(['{', '[']) {
+        return Some(
+            text.lines().map(str::trim).filter(|line| !line.is_empty()).map(|line| (line.into(), None)).collect(),
+        );
+    }
+    let json: Value = serde_json::from_str(text).ok()?;
+    let entry = |entry: &Value| {
+        let url = entry.get("url").or(entry.get("path")).unwrap_or(entry).as_str()?;
+        Some((url.to_owned(), entry.pointer("/meta/content_length").or(entry.get("size")).and_then(Value::as_u64)))
+    };
+    json.get("entries").or(json.get("files")).unwrap_or(&json).as_array()?.iter().map(entry).collect()
+}

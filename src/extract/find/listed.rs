@@ -1,0 +1,106 @@
+//! An extract that has been found but not read.
+
+use std::collections::BTreeSet;
+
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::model::time::SECOND;
+use crate::model::{Error, Micros, Result};
+use crate::storage::{Object, Place};
+
+/// An extract's files, each pinned to the version that was listed.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    /// Its path or URL, for messages.
+    pub label: String,
+    /// Its time, if it is one of a series.
+    pub as_of: Option<Micros>,
+    /// In log order. Of a Delta table, only its latest commit.
+    pub files: Vec<Object>,
+    pub completeness: Completeness,
+    pub(super) folder: Place,
+    /// The keys of `key=value` folders that date the extract.
+    pub(super) not_columns: BTreeSet<String>,
+    /// The version of a Delta table, and about how large it is.
+    pub(super) delta: Option<(u64, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Completeness {
+    Complete,
+    /// Its writer has not yet said that it is done.
+    Waiting(Error),
+    Incomplete(Error),
+}
+
+impl Listed {
+    /// Equal for two listings only if their files have the same paths, sizes and ETags.
+    pub fn identity(&self) -> String {
+        self.hash(|file| format!("{}\0{}\0{}\0", file.place, file.size(), file.version.etag))
+    }
+
+    /// Like [`Self::identity`], but the same for a copy that kept its modification times.
+    pub fn outline(&self) -> String {
+        self.hash(|file| format!("{}\0{}\0{}\0", self.name_of(file), file.size(), file.version.modified / SECOND))
+    }
+
+    fn hash(&self, describe: impl Fn(&Object) -> String) -> String {
+        let mut hash = Xxh3::new();
+        self.files.iter().for_each(|file| hash.update(describe(file).as_bytes()));
+        format!("{:032x}", hash.digest128())
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.delta.map_or_else(|| self.files.iter().map(Object::size).sum(), |(_, bytes)| bytes)
+    }
+
+    pub fn modified(&self) -> Option<Micros> {
+        self.files.iter().map(|file| file.version.modified).max()
+    }
+
+    pub fn retain_files(&self, keep: impl Fn(&Object) -> bool) -> Self {
+        let files: Vec<_> = self.files.iter().filter(|file| keep(file)).cloned().collect();
+        Self {
+            label: self.label.clone(),
+            completeness: self.completeness.clone(),
+            folder: self.folder.clone(),
+            not_columns: self.not_columns.clone(),
+            delta: self.delta.filter(|_| !files.is_empty()),
+            files,
+            ..*self
+        }
+    }
+
+    pub fn require_complete(&self) -> Result<()> {
+        match &self.completeness {
+            Completeness::Complete => Ok(()),
+            Completeness::Waiting(error) | Completeness::Incomplete(error) => Err(error.clone()),
+        }
+    }
+
+    /// A file's path within the extract.
+    pub fn name_of<'a>(&self, file: &'a Object) -> &'a str {
+        file.place.relative_to(&self.folder)
+    }
+
+    pub fn folder(&self) -> &Place {
+        &self.folder
+    }
+
+    pub fn delta_version(&self) -> Option<u64> {
+        self.delta.map(|(version, _)| version)
+    }
+
+    /// The names and values of the Hive folders between the extract's own and a file.
+    pub fn partition_of(&self, file: &Object) -> Vec<(String, Option<String>)> {
+        let decode = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let folders = self.name_of(file).rsplit_once('/').map_or("", |(folders, _)| folders);
+        let pairs = folders.split('/').filter_map(|folder| folder.split_once('='));
+        pairs
+            .filter(|(key, _)| !key.is_empty() && !self.not_columns.contains(*key))
+            .map(|(key, value)| {
+                (decode(key), (!["", "__HIVE_DEFAULT_PARTITION__"].contains(&value)).then(|| decode(value)))
+            })
+            .collect()
+    }
+}

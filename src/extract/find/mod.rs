@@ -1,0 +1,127 @@
+//! Listing a source's extracts, without reading any of their data.
+
+mod completeness;
+mod listed;
+mod pattern;
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+
+pub use listed::{Completeness, Listed};
+
+use crate::model::time::{self, DAY};
+use crate::model::{Error, Location, Micros, Result, Source};
+use crate::storage::{Object, Place, Stores};
+use completeness::Candidate;
+use pattern::Pattern;
+
+/// One extract for a plain location; for a series, all that are not skipped, oldest first.
+pub fn discover(source: &Source, stores: &Stores) -> Result<Vec<Listed>> {
+    let place = |url: &str| stores.place(&Location { url: url.to_owned(), ..source.location.clone() });
+    let on_disk = |path: &str| !path.contains("://") && std::path::Path::new(path).exists();
+    let (fixed, pattern) = pattern::split(&source.location.url, on_disk);
+    let root = place(fixed)?;
+    let skip = Skip::new(&source.options.skip);
+    let candidates = match pattern {
+        Some(pattern) => matching(source, &root, &Pattern::new(pattern)?, &skip)?,
+        None => {
+            let label = root.to_string();
+            let file = if fixed.ends_with('/') || root.name().is_empty() { None } else { root.head()? };
+            vec![match file {
+                Some(file) => Candidate { named: vec![file], ..Candidate::new(label, root.parent()) },
+                None => Candidate { below: root.list()?, ..Candidate::new(label, root) },
+            }]
+        }
+    };
+    let listed: Vec<_> = candidates.into_par_iter().map(|candidate| candidate.judge(source, &skip)).collect();
+    itertools::Itertools::flatten_ok(listed.into_iter()).collect()
+}
+
+/// The folders directly below `root` that a pattern may lead into, and every file that it may match.
+fn reach(root: &Place, pattern: &Pattern) -> Result<(Vec<Place>, Vec<Object>)> {
+    let (mut folders, mut files) = root.children()?;
+    let all = folders.len();
+    folders.retain(|folder| pattern.may_start_with(folder.name()));
+    // One listing of everything takes fewer requests than one of each folder, unless most of it is something else.
+    if !root.is_local() && folders.len() > 1 && folders.len() * 2 >= all {
+        return Ok((folders, root.list()?));
+    }
+    let below: Vec<_> = folders.par_iter().map(Place::list).collect::<Result<_>>()?;
+    files.extend(below.into_iter().flatten());
+    files.sort_by(|a, b| a.place.relative_to(root).cmp(b.place.relative_to(root)));
+    Ok((folders, files))
+}
+
+fn matching(source: &Source, root: &Place, pattern: &Pattern, skip: &Skip) -> Result<Vec<Candidate>> {
+    let (folders, files) = reach(root, pattern)?;
+    let mut extracts = BTreeMap::new();
+    if !source.is_series() {
+        extracts.insert(None, Candidate::new(source.location.to_string(), root.clone()));
+    }
+    // A dated folder with nothing in it is an extract too, and an incomplete one.
+    let places = files.iter().map(|file| (&file.place, Some(file))).chain(folders.iter().map(|folder| (folder, None)));
+    for (place, file) in places {
+        let name = place.relative_to(root);
+        let Some(found) = pattern.matches(name) else { continue };
+        let hidden = |segment: &str| completeness::is_hidden(segment) && !pattern.spells(segment);
+        if found.matched.split('/').any(hidden) {
+            continue;
+        }
+        let as_of = pattern.as_of(&found.dates);
+        if source.is_series() && as_of.is_none() {
+            if skip.has_name(place) || found.dates.iter().any(|date| source.options.skip.iter().any(|s| s == date)) {
+                continue;
+            }
+            return Err(Error::refused(format!("`{}` in {place} is not a real date", found.dates.join("` with `")))
+                .hint("rename it, add it to `skip`, or give its layout in the location, as in `{as_of:%d%m%Y}`"));
+        }
+        let candidate = extracts.entry(as_of).or_insert_with(|| {
+            let folders = name.split('/').count() - usize::from(file.is_some());
+            let folder: Vec<_> = name.split('/').take(pattern.shared_depth().min(folders)).collect();
+            let label = root.join(&pattern.filled(&found.dates)).to_string();
+            let dates = found.dates.iter().map(|date| (*date).to_owned()).collect();
+            Candidate { as_of, dates, ..Candidate::new(label, root.join(&folder.join("/"))) }
+        });
+        let dated = found.matched.split('/').filter(|segment| segment.contains('=') && pattern.spells(segment));
+        candidate.not_columns.extend(dated.filter_map(|segment| Some(segment.split_once('=')?.0.to_owned())));
+        candidate.below.extend(file.cloned());
+    }
+    let kept = |c: &Candidate| !(c.as_of.is_some_and(|as_of| skip.has_time(as_of) || skip.has_text(&c.label)));
+    Ok(extracts.into_values().filter(kept).collect())
+}
+
+/// The entries of `skip`: whole days, single moments, and names.
+struct Skip {
+    times: Vec<std::ops::Range<Micros>>,
+    names: Vec<(String, Option<globset::GlobMatcher>)>,
+}
+
+impl Skip {
+    fn new(entries: &[String]) -> Self {
+        let span =
+            |entry: &String| time::parse(entry).map(|at| at..at + if entry.trim().len() <= 10 { DAY } else { 1 });
+        let names = entries.iter().filter(|entry| span(entry).is_none()).map(|entry| {
+            let name = entry.trim_start_matches("./").trim_end_matches('/');
+            let glob = globset::GlobBuilder::new(name).literal_separator(true).build();
+            (name.to_owned(), glob.ok().map(|glob| glob.compile_matcher()))
+        });
+        Self { times: entries.iter().filter_map(span).collect(), names: names.collect() }
+    }
+
+    fn has_time(&self, as_of: Micros) -> bool {
+        self.times.iter().any(|span| span.contains(&as_of))
+    }
+
+    fn has_name(&self, place: &Place) -> bool {
+        !self.names.is_empty() && self.has_text(&place.to_string())
+    }
+
+    /// Whether an entry is, or matches, the whole path or its last few segments.
+    fn has_text(&self, path: &str) -> bool {
+        let mut tails = std::iter::once(path).chain(path.match_indices('/').map(|(slash, _)| &path[slash + 1..]));
+        tails.any(|tail| {
+            self.names.iter().any(|(name, glob)| name == tail || glob.iter().any(|glob| glob.is_match(tail)))
+        })
+    }
+}

@@ -1,0 +1,161 @@
+//! Working out from its first lines what the options leave unsaid about a delimited file.
+
+use std::sync::LazyLock;
+
+use itertools::Itertools;
+use regex::Regex;
+
+use super::split::{Dialect, Splitter};
+use crate::columnar::numbers::Number;
+use crate::columnar::spelling::Spelling;
+use crate::columnar::times::Moment;
+use crate::extract::MAX_COLUMNS;
+use crate::extract::names::Names;
+
+/// How many records are looked at.
+pub const SAMPLE_RECORDS: usize = 200;
+/// How many records may stand above the header.
+const MAX_TITLE_RECORDS: usize = 20;
+
+/// A record that is not blank. NULL is the empty string here.
+pub struct Record {
+    pub fields: Vec<String>,
+    /// How many lines come before it.
+    pub line: u32,
+    pub end: usize,
+}
+
+impl Record {
+    fn filled(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().map(|field| field.trim()).filter(|field| !field.is_empty())
+    }
+
+    /// Whether it holds a number or a date, as few headers do.
+    pub fn looks_like_data(&self) -> bool {
+        let plain = Spelling::default();
+        self.filled()
+            .map(str::as_bytes)
+            .any(|f| Number::parse(f, &plain).is_some() || Moment::parse(f, &plain).is_some())
+    }
+
+    pub fn names_a_column(&self, names: &Names) -> bool {
+        self.filled().any(|field| names.get(field).is_some())
+    }
+}
+
+/// The first records, up to any that cannot be split.
+pub fn sample(text: &[u8], dialect: &Dialect) -> Vec<Record> {
+    let (mut text, mut cells, mut records) = (text.to_vec(), Vec::new(), Vec::new());
+    let mut splitter = Splitter::new(dialect, &mut text);
+    while !splitter.is_done() && records.len() < SAMPLE_RECORDS {
+        let line = splitter.line;
+        if splitter.record(&mut cells, MAX_COLUMNS + 1).is_err() {
+            break;
+        }
+        let field = |cell: &crate::extract::text::Cell| {
+            String::from_utf8_lossy(cell.of(splitter.text).unwrap_or_default()).into()
+        };
+        let record = Record { fields: cells.iter().map(field).collect(), line, end: splitter.at };
+        if record.filled().next().is_some() {
+            records.push(record);
+        }
+    }
+    records
+}
+
+/// The number of fields that most records have, and how many have it.
+fn usual_width(records: &[Record]) -> (usize, usize) {
+    let counts = records.iter().map(|record| record.fields.len()).counts();
+    counts.into_iter().max_by_key(|(width, count)| (*count, *width)).unwrap_or((0, 0))
+}
+
+/// Of some dialects, best first, the one that splits the header and most rows alike, with its sample.
+///
+/// `width` is the number of columns of a file that has no header.
+pub fn best_dialect(
+    text: &[u8],
+    dialects: Vec<Dialect>,
+    width: Option<usize>,
+    names: &Names,
+) -> (Dialect, Vec<Record>) {
+    let mut tried = Vec::new();
+    for (index, dialect) in dialects.into_iter().enumerate() {
+        if index == 0 || memchr::memmem::find(text, &dialect.delimiter).is_some() {
+            let records = sample(text, &dialect);
+            tried.push((dialect, records));
+        }
+    }
+    let score = |records: &[Record]| {
+        let header = records.get(header_position(records, names));
+        let named = header.iter().flat_map(|header| header.filled()).filter(|name| names.get(name).is_some()).count();
+        let wanted = width.or(header.map(|header| header.fields.len())).unwrap_or(0);
+        // A DMS change file has one more field than it has names.
+        let fits =
+            |record: &&Record| record.fields.len() == wanted || width.is_some_and(|w| record.fields.len() == w + 1);
+        let alike = if wanted > 1 || width.is_some() { records.iter().filter(fits).count() } else { 0 };
+        (if width.is_some() { 0 } else { named }, alike, wanted)
+    };
+    let best = tried.iter().rev().position_max_by_key(|(_, records)| score(records)).unwrap_or(0);
+    tried.swap_remove(tried.len() - 1 - best)
+}
+
+/// Which record is the header: the first, unless it is plainly a title above one.
+pub fn header_position(records: &[Record], names: &Names) -> usize {
+    let (width, _) = usual_width(records);
+    let is_title = |record: &Record| {
+        let filled = record.filled().count();
+        let is_short = record.fields.len() < width || record.fields.last().is_some_and(|last| last.trim().is_empty());
+        let is_names = record.filled().all(|field| names.get(field).is_some());
+        is_short && !is_names && (filled * 2 <= width || record.looks_like_data() || record.fields[0].starts_with('#'))
+    };
+    let position = records.iter().take(MAX_TITLE_RECORDS).take_while(|record| is_title(record)).count();
+    let is_header = |record: &Record| record.names_a_column(names) || !record.looks_like_data();
+    if records.get(position).is_some_and(is_header) { position } else { 0 }
+}
+
+/// What a sample's numbers say about their separators.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Separators<'a> {
+    Settled {
+        decimal: u8,
+        grouped: bool,
+    },
+    /// This field could be a fraction or thousands, and no other settles it.
+    InDoubt(u32, &'a str),
+}
+
+/// `may_have_commas` says of a column whether a decimal comma is believable there; `None` if it is not numeric.
+pub fn separators(rows: &[Record], may_have_commas: impl Fn(usize) -> Option<bool>) -> Separators<'_> {
+    static SHAPES: LazyLock<[Regex; 4]> = LazyLock::new(|| {
+        let either = "[1-9][0-9]{0,2}[.,][0-9]{3}";
+        let grouped_point = r"[1-9][0-9]{0,2}(,[0-9]{3})+\.[0-9]+";
+        let comma = r"([1-9][0-9]{0,2}(\.[0-9]{3})+|0|[1-9][0-9]*),[0-9]+";
+        [either, grouped_point, comma, r"[0-9]*\.[0-9]+"]
+            .map(|shape| Regex::new(&format!("^-?{shape}$")).expect("the pattern is valid"))
+    });
+    let (mut doubt, mut grouped, mut commas, mut points) = (None, false, 0, 0);
+    for (row, (column, field)) in
+        rows.iter().flat_map(|row| row.fields.iter().enumerate().map(move |field| (row, field)))
+    {
+        let field = field.trim();
+        let is_numeric =
+            field.contains([',', '.']) && field.bytes().all(|byte| byte.is_ascii_digit() || b"-,.".contains(&byte));
+        let Some(believable) = may_have_commas(column).filter(|_| is_numeric) else { continue };
+        if !believable && !field.contains(',') {
+            points += 1;
+            continue;
+        }
+        match SHAPES.iter().position(|shape| shape.is_match(field)) {
+            Some(0) if believable => doubt = doubt.or(Some(Separators::InDoubt(row.line, field))),
+            Some(1) => (grouped, points) = (true, points + 1),
+            Some(2) if believable => commas += 1,
+            Some(3) => points += 1,
+            _ => {}
+        }
+    }
+    match doubt {
+        _ if commas > points => Separators::Settled { decimal: b',', grouped: true },
+        Some(doubt) if points == 0 => doubt,
+        _ => Separators::Settled { decimal: b'.', grouped },
+    }
+}

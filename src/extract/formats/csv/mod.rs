@@ -1,0 +1,201 @@
+//! Delimited text: CSV, TSV and their dialects.
+
+mod layout;
+mod rows;
+mod split;
+
+use std::sync::Arc;
+
+pub use split::Dialect;
+
+use super::dms;
+use crate::extract::intake::Intake;
+use crate::extract::part::{Origin, Part};
+use crate::extract::text::{Blocks, not_text, quoted};
+use crate::model::{Error, ErrorKind, Event, FileFormat, RaggedRows, ReadOptions, Result, counted};
+use layout::{Record, SAMPLE_RECORDS, Separators};
+use rows::Rows;
+
+/// What the lines of a spreadsheet are called. They end at their last value, so they may be short.
+pub const SHEET_ROW: &str = "row";
+
+/// Reads a file whose likeliest delimiter is `usual`. `open` starts its text from the beginning.
+pub fn read<'a>(name: &str, open: impl Fn() -> Result<Blocks<'a>>, usual: &str, intake: &Intake) -> Result<Vec<Part>> {
+    let options = intake.options;
+    let attempt = |escape: Option<&str>| read_as(name, "line", open()?, dialects(options, usual, escape)?, intake);
+    match attempt(options.escape.as_deref()) {
+        // Spark writes a quote inside a field as `\"`, which never reads as well-formed CSV by the usual rule.
+        Err(error) if error.kind == ErrorKind::Refused && options.escape.is_none() && rows::is_about_quotes(&error) => {
+            attempt(Some("\\")).map_err(|_| error)
+        }
+        parts => parts,
+    }
+}
+
+/// The dialects that the options allow, likeliest first.
+fn dialects(options: &ReadOptions, usual: &str, escape: Option<&str>) -> Result<Vec<Dialect>> {
+    let byte = |option: &str, value: &str| match value.as_bytes() {
+        [] | b"none" => Ok(None),
+        [byte] if !byte.is_ascii_whitespace() => Ok(Some(*byte)),
+        _ => Err(Error::config(format!("`{option}` is one ASCII character, or empty for none, not {}", quoted(value)))),
+    };
+    let quote = byte("quote", options.quote.as_deref().unwrap_or("\""))?;
+    let escape = byte("escape", escape.unwrap_or_default())?.filter(|escape| Some(*escape) != quote);
+    let delimiters = match options.delimiter.as_deref() {
+        Some("\\t" | "tab") => vec!["\t"],
+        Some(given)
+            if given.is_empty()
+                || given.bytes().any(|b| [Some(b'\n'), Some(b'\r'), quote, escape].contains(&Some(b))) =>
+        {
+            return Err(Error::config(format!("{} cannot be a `delimiter`", quoted(given)))
+                .hint("a delimiter is one or more characters other than line ends, the quote and the escape"));
+        }
+        Some(given) => vec![given],
+        None => itertools::Itertools::unique([usual, ",", "\t", ";", "|", "\u{1}"].into_iter()).collect(),
+    };
+    let nulls = options
+        .null_values
+        .as_ref()
+        .map_or(vec![b"\\N".to_vec()], |nulls| nulls.iter().map(|null| null.clone().into()).collect());
+    let dialect =
+        |delimiter: &str| Dialect { delimiter: delimiter.into(), quote, escape, nulls: nulls.clone(), line_end: b'\n' };
+    Ok(delimiters.into_iter().map(dialect).collect())
+}
+
+/// Reads text in the best of `dialects`. `noun` is what its lines are called in messages.
+pub fn read_as(
+    name: &str,
+    noun: &'static str,
+    mut blocks: Blocks,
+    mut dialects: Vec<Dialect>,
+    intake: &Intake,
+) -> Result<Vec<Part>> {
+    let options = intake.options;
+    let is_dms = options.file_format == Some(FileFormat::Dms);
+    let has_header = options.header.unwrap_or(!is_dms);
+    let declared = intake.source.columns.iter().map(|column| column.name.clone());
+    if !has_header && intake.source.columns.is_empty() {
+        return Err(Error::config(format!("{name} has no header, and its source lists no `columns`"))
+            .hint("list every column under the source's `columns`, in the file's order"));
+    }
+    dialects.iter_mut().for_each(|dialect| dialect.line_end = blocks.line_end());
+    skip_lines(&mut blocks, options.skip_rows.unwrap_or(0))?;
+    let (dialect, sample) = look(name, &mut blocks, dialects, (!has_header).then_some(declared.len()), intake)?;
+
+    let first_line = blocks.peek().0.line;
+    let at = |line: u32| format!("{name} {noun} {}", first_line + u64::from(line));
+    let (mut names, mut data) = (declared.collect::<Vec<_>>(), sample.as_slice());
+    if has_header {
+        let position = if options.skip_rows.is_some() { 0 } else { layout::header_position(&sample, &intake.names) };
+        names = sample.get(position).map_or(Vec::new(), |header| header.fields.clone());
+        if let Some(header) = sample.get(position) {
+            check_header(&at(header.line), header, intake)?;
+            if position > 0 {
+                let title = counted(header.line, noun);
+                (intake.reading.observer)(Event::Note(format!("{name}: passed over {title} above the header")));
+            }
+            blocks.skip(header.end);
+            data = &sample[position + 1..];
+        }
+    } else if is_dms {
+        dms::name_the_operation(&mut names, name, sample.first().map(|record| record.fields.len()));
+    }
+
+    let mut origin = Origin::clone(&intake.origin(name));
+    let header = intake.header(&origin, names.iter().map(String::as_str))?;
+    if options.decimal_separator.is_none() {
+        // In other files `1,2` is as likely a list as a number.
+        let may_have_commas = |column: usize| match header.get(column)?.data_type() {
+            Some(data_type) => data_type.is_numeric().then_some(dialect.delimiter == b";" || has_comma(data, column)),
+            None => Some(dialect.delimiter == b";"),
+        };
+        let believable: Vec<_> = (0..header.len()).map(may_have_commas).collect();
+        match layout::separators(data, |column| *believable.get(column)?) {
+            Separators::Settled { decimal, grouped } => {
+                (origin.spelling.decimal_separator, origin.spelling.grouped) = (decimal, grouped)
+            }
+            Separators::InDoubt(line, field) => {
+                return Err(Error::refused(format!("{}: `{field}` could be a fraction or thousands", at(line))).hint(
+                    "nothing was written; set `decimal_separator` to `\",\"` or `\".\"` under the source's `external`",
+                ));
+            }
+        }
+    }
+    let pad = options.ragged_rows == RaggedRows::Pad || noun == SHEET_ROW;
+    let rows =
+        Rows { origin: Arc::new(origin), noun, dialect: &dialect, header, names, has_header, pad, is_dms, intake };
+    blocks.parse(|block, last| Ok(if last { 0 } else { dialect.whole_records(&block.text) }), |block| rows.parse(block))
+}
+
+fn has_comma(rows: &[Record], column: usize) -> bool {
+    rows.iter().any(|row| row.fields.get(column).is_some_and(|field| field.contains(',')))
+}
+
+fn skip_lines(blocks: &mut Blocks, mut lines: usize) -> Result<()> {
+    while lines > 0 {
+        let (block, is_all) = blocks.peek();
+        match memchr::memchr_iter(blocks.line_end(), &block.text).take(lines).enumerate().last() {
+            Some((before, end)) => {
+                lines -= before + 1;
+                blocks.skip(end + 1);
+            }
+            None if is_all => {
+                blocks.skip(block.text.len());
+                break;
+            }
+            None => blocks.read_more()?,
+        }
+    }
+    Ok(())
+}
+
+/// Chooses the dialect, and returns the first records in it.
+fn look(
+    name: &str,
+    blocks: &mut Blocks,
+    dialects: Vec<Dialect>,
+    width: Option<usize>,
+    intake: &Intake,
+) -> Result<(Dialect, Vec<Record>)> {
+    let mut lines = SAMPLE_RECORDS;
+    loop {
+        let (block, is_all) = blocks.peek();
+        let ends = memchr::memchr_iter(blocks.line_end(), &block.text).take(lines).enumerate().last();
+        let (count, end) = ends.map_or((0, 0), |(before, end)| (before + 1, end + 1));
+        let text = if count < lines && is_all { &block.text } else { &block.text[..end] };
+        if let Some(at) = memchr::memchr(0, &text[..text.len().min(4)]) {
+            return Err(not_text(name, "UTF-8", &quoted(&String::from_utf8_lossy(&text[..=at]))));
+        }
+        let (dialect, sample) = layout::best_dialect(text, dialects.clone(), width, &intake.names);
+        if sample.len() > 1 || text.len() == block.text.len() && is_all {
+            return Ok((dialect, sample));
+        } else if count == lines {
+            lines *= 16;
+        } else if !sample.is_empty() && block.text.len() >= intake.block_bytes() / 2 {
+            return Ok((dialect, sample));
+        } else {
+            blocks.read_more()?;
+        }
+    }
+}
+
+fn check_header(place: &str, header: &Record, intake: &Intake) -> Result<()> {
+    if let Some(name) = header.fields.iter().find(|name| name.contains('\u{fffd}')) {
+        return Err(not_text(place, intake.options.encoding.as_deref().unwrap_or("UTF-8"), &quoted(name)));
+    }
+    let expects_names = !intake.reading.known.fields().is_empty() || intake.source.columns.len() == header.fields.len();
+    if intake.options.header.is_none()
+        && expects_names
+        && header.looks_like_data()
+        && !header.names_a_column(&intake.names)
+    {
+        return Err(Error::refused(format!(
+            "{place} looks like data, not like a header: {}",
+            quoted(&header.fields.join(","))
+        ))
+        .hint(
+            "nothing was written; set `header: false` and list the source's `columns` in order, or set `skip_rows`",
+        ));
+    }
+    Ok(())
+}

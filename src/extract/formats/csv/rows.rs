@@ -1,0 +1,116 @@
+//! Turning a block of delimited records into a part, and refusing records that are not rows.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::split::{Dialect, Fault, Splitter};
+use crate::extract::intake::Intake;
+use crate::extract::names::Expected;
+use crate::extract::part::{Column, Origin, Part};
+use crate::extract::text::{Block, Cell, Cells, numbering, quoted};
+use crate::model::{Error, Result, counted};
+
+const QUOTE_HINT: &str = "if quotes in this file are ordinary characters, set `quote: \"\"`";
+
+/// Whether another rule for quotes might have avoided this refusal.
+pub fn is_about_quotes(error: &Error) -> bool {
+    error.hint.as_ref().is_some_and(|hint| hint.ends_with(QUOTE_HINT))
+}
+
+/// Everything that has been settled about a file.
+pub struct Rows<'a> {
+    pub origin: Arc<Origin>,
+    pub noun: &'static str,
+    pub dialect: &'a Dialect,
+    pub header: Vec<Arc<Expected>>,
+    /// As the file writes them.
+    pub names: Vec<String>,
+    pub has_header: bool,
+    pub pad: bool,
+    pub is_dms: bool,
+    pub intake: &'a Intake<'a>,
+}
+
+impl Rows<'_> {
+    pub fn parse(&self, mut block: Block) -> Result<Part> {
+        let width = self.header.len();
+        let likely_rows =
+            memchr::memchr_iter(self.dialect.line_end, &block.text).count().min(block.text.len() / width.max(1)) + 1;
+        let mut columns: Vec<_> = (0..width).map(|_| Vec::with_capacity(likely_rows)).collect();
+        let (mut record, mut lines) = (Vec::new(), Vec::with_capacity(likely_rows));
+        let mut splitter = Splitter::new(self.dialect, &mut block.text);
+        while !splitter.is_done() {
+            let (line, start) = (splitter.line, splitter.at);
+            let place = || format!("{} {} {}", self.origin.name, self.noun, block.line + u64::from(line));
+            let count = splitter.record(&mut record, 2 * width + 8).map_err(|fault| malformed(&place(), fault))?;
+            let text = &*splitter.text;
+            if count != width || record[0].size() == 0 || width == 1 {
+                let is_blank = |cell: &Cell| cell.of(text).is_none_or(|text| text.trim_ascii().is_empty());
+                // In a file of one column, `""` and `\N` are values.
+                let is_row = width == 1 && count == 1 && !text[start..splitter.at].trim_ascii().is_empty();
+                if count == record.len() && record.iter().all(is_blank) && !is_row {
+                    continue;
+                }
+                let is_key_only = self.is_dms && record[0].of(text) == Some(b"D");
+                let only_trailing = count == record.len() && record.iter().skip(width).all(is_blank);
+                if (count < width && !self.pad && !is_key_only) || (count > width && !(self.pad && only_trailing)) {
+                    return Err(self.ragged(&place(), count, &record, text));
+                }
+                record.resize(width, Cell::NULL);
+            }
+            if self.has_header && width > 1 && self.is_header(&record, text) {
+                return Err(Error::refused(format!("{} repeats the header", place())).hint(
+                    "nothing was written; leave the files that were joined into this one side by side in a folder",
+                ));
+            }
+            columns.iter_mut().zip(&record).for_each(|(column, cell)| column.push(*cell));
+            lines.push(line);
+        }
+        let columns = columns.iter().zip(&self.header).zip(&self.names).map(|((cells, expected), name)| {
+            let column = self.intake.cells(expected, Cells { text: &block.text, cells, json: false }, &self.origin)?;
+            Ok::<_, Error>(Column { optional: name.trim().is_empty(), ..column })
+        });
+        let (rows, columns) = (lines.len(), columns.try_collect()?);
+        let numbering = numbering(self.noun, block.line, lines, self.intake.reading.scratch)?;
+        Ok(Part { rows, origin: self.origin.clone(), numbering, parquet: None, columns })
+    }
+
+    #[inline]
+    fn is_header(&self, record: &[Cell], text: &[u8]) -> bool {
+        let same = |(cell, name): (&Cell, &String)| {
+            cell.size() == name.len() && cell.of(text).unwrap_or_default() == name.as_bytes()
+        };
+        record.iter().zip(&self.names).all(same)
+    }
+
+    fn ragged(&self, place: &str, count: usize, record: &[Cell], text: &[u8]) -> Error {
+        let fields = record.iter().map(|cell| String::from_utf8_lossy(cell.of(text).unwrap_or_default()));
+        let shown = fields.collect_vec().join(&String::from_utf8_lossy(&self.dialect.delimiter));
+        let expected = if self.has_header { "the header has" } else { "`columns` gives" };
+        let mut fix = if count < self.header.len() {
+            "if the file is whole and the missing fields are empty, set `ragged_rows: pad`".to_owned()
+        } else {
+            format!(
+                "a value that holds {} must be in quotes; check `delimiter` too",
+                quoted(&String::from_utf8_lossy(&self.dialect.delimiter))
+            )
+        };
+        if shown.contains(['"', '\\']) {
+            fix = format!("{fix}; {QUOTE_HINT}");
+        }
+        Error::refused(format!("{place} has {}, but {expected} {}", counted(count, "field"), self.header.len()))
+            .details([quoted(&shown)])
+            .hint(format!("nothing was written; {fix}"))
+    }
+}
+
+fn malformed(place: &str, fault: Fault) -> Error {
+    let (cause, fix) = match fault {
+        Fault::UnclosedQuote => ("a quote is never closed", "if the file is cut off, replace it with a whole copy"),
+        Fault::TextAfterQuote => {
+            ("text follows a closing quote", "a quote inside a value is written twice, or after the `escape`")
+        }
+    };
+    Error::refused(format!("{place}: {cause}")).hint(format!("nothing was written; {fix}; {QUOTE_HINT}"))
+}

@@ -1,0 +1,48 @@
+//! Parquet, which is read where it lies: opening it reads only its footer.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use parquet::basic::LogicalType;
+
+use crate::columnar::{ParquetFile, Span};
+use crate::extract::intake::Intake;
+use crate::extract::names::Expected;
+use crate::extract::part::{Column, Numbering, Part, Values};
+use crate::model::Result;
+use crate::storage::Object;
+
+/// A row group of up to this many rows stays one part, so that its chunks can be copied as they are.
+const MAX_PART_ROWS: usize = 1_100_000;
+
+pub fn read(name: &str, object: &Object, intake: &Intake) -> Result<Vec<Part>> {
+    let scratch = intake.reading.scratch;
+    let (file, origin) = (ParquetFile::open(object.clone(), scratch)?, intake.origin(name));
+    let fields = file.schema().fields();
+    let mut header = intake.header(&origin, fields.iter().map(|field| field.name().as_str()))?;
+    for (expected, stored) in header.iter_mut().zip(file.footer().file_metadata().schema().get_fields()) {
+        // Delta has no UUID, and the same value from any other format is text.
+        if stored.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid) && expected.data_type().is_none() {
+            let (name, key) = (expected.name.clone(), expected.key.clone());
+            *expected = Arc::new(Expected { name, key, known: Some(DataType::Utf8View), declared: None });
+        }
+    }
+    let mut spans = file.spans(MAX_PART_ROWS, (scratch.budget().per_task() / 3).max(1));
+    if spans.is_empty() {
+        spans.push(Span { row_group: 0, rows: 0..0, first_row: 0 });
+    }
+    let part = |span: Span| {
+        let columns = header.iter().zip(fields).enumerate();
+        let columns = columns.map(|(index, (expected, field))| {
+            Column::new(expected.clone(), Values::Parquet(index, field.data_type().clone()))
+        });
+        Part {
+            rows: span.rows.len(),
+            origin: origin.clone(),
+            numbering: Numbering::Consecutive("row", span.first_row + 1),
+            columns: columns.collect(),
+            parquet: Some((file.clone(), span)),
+        }
+    };
+    Ok(spans.into_iter().map(part).collect())
+}

@@ -1,0 +1,168 @@
+//! What the readers of all formats share: expected columns, and the staging of cells and of typed batches.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::compute::{cast, concat};
+use arrow::datatypes::{DataType, SchemaRef};
+use itertools::Itertools;
+
+use super::evidence::Evidence;
+use super::names::{Expected, Names};
+use super::part::{Column, Numbering, Origin, Part, Values};
+use super::staged::Staged;
+use super::text::Cells;
+use super::{MAX_COLUMNS, Reading};
+use crate::columnar::BATCH_ROWS;
+use crate::columnar::spelling::{self, Spelling};
+use crate::columnar::types::is_text;
+use crate::model::{Error, ReadOptions, Result, Source};
+
+/// The most rows in a part that is made of batches.
+const PART_ROWS: usize = 8 * BATCH_ROWS;
+
+/// One opening of one extract.
+pub struct Intake<'a> {
+    pub source: &'a Source,
+    pub options: &'a ReadOptions,
+    pub reading: &'a Reading<'a>,
+    pub names: Names,
+    spelling: Spelling,
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(source: &'a Source, reading: &'a Reading<'a>) -> Result<Self> {
+        let options = &source.options;
+        for format in options.date_format.iter().chain(&options.timestamp_format) {
+            if !format.contains('%') || chrono::format::StrftimeItems::new(format).parse().is_err() {
+                return Err(Error::config(format!("`{format}` is not a layout of dates or times"))
+                    .hint("write it as `strftime` does, such as `%d/%m/%Y` or `%m/%d/%Y %H:%M:%S`"));
+            }
+        }
+        let spelling = Spelling {
+            date_format: options.date_format.clone(),
+            // Python's `.%f` is a fraction of a second; chrono's would be a count of nanoseconds.
+            timestamp_format: options.timestamp_format.as_ref().map(|format| format.replace(".%f", "%.f")),
+            decimal_separator: match options.decimal_separator {
+                None | Some('.') => b'.',
+                Some(',') => b',',
+                Some(other) => return Err(Error::config(format!("`decimal_separator` is `.` or `,`, not `{other}`"))),
+            },
+            grouped: options.decimal_separator.is_some(),
+            ..Spelling::in_zone(options.timezone.unwrap_or(chrono_tz::UTC))
+        };
+        Ok(Self { source, options, reading, names: Names::new(source, reading.known)?, spelling })
+    }
+
+    pub fn origin(&self, name: &str) -> Arc<Origin> {
+        Arc::new(Origin { name: name.to_owned(), spelling: self.spelling.clone() })
+    }
+
+    /// How much input a task takes at a time. Its cells and arrays take a few times as much.
+    pub fn block_bytes(&self) -> usize {
+        (self.reading.scratch.budget().per_task() / 8).clamp(256 << 10, 4 << 20)
+    }
+
+    /// The columns that a file names, which must all differ.
+    pub fn header<'n>(&self, origin: &Origin, names: impl IntoIterator<Item = &'n str>) -> Result<Vec<Arc<Expected>>> {
+        let names: Vec<_> = names.into_iter().take(MAX_COLUMNS + 1).collect();
+        if names.len() > MAX_COLUMNS {
+            return Err(too_many_columns().within(&origin.name));
+        }
+        let columns: Vec<_> = names.iter().enumerate().map(|(at, name)| self.names.expected(name, at)).collect();
+        if let Some(key) = columns.iter().map(|column| &column.key).duplicates().next() {
+            let twins = names.iter().zip(&columns).filter(|(_, column)| column.key == *key).map(|(name, _)| name);
+            return Err(Error::refused(format!("{} has one column twice: `{}`", origin.name, twins.format("` and `")))
+                .hint(
+                    "names match in any letter case and through `aliases`; rename one in the export, or drop the alias",
+                ));
+        }
+        Ok(columns)
+    }
+
+    /// Stages cells in the expected type if they all fit it, and otherwise as text, with what they could be.
+    pub fn cells(&self, expected: &Arc<Expected>, cells: Cells, origin: &Origin) -> Result<Column> {
+        let staged = |array: &dyn Array| Staged::new(array, self.reading.scratch).map(Values::Staged);
+        let spelling = Spelling { declared: expected.declared.is_some(), ..origin.spelling.clone() };
+        let evidence = match expected.data_type() {
+            Some(to) if is_text(to) => None,
+            Some(to) if let Ok(typed) = spelling::parse(cells.iter(), to, &spelling) => {
+                return Ok(Column::new(expected.clone(), staged(&typed)?));
+            }
+            to => Some(Evidence::of(cells.iter(), cells.json || to.is_some_and(DataType::is_nested), &spelling)),
+        };
+        Ok(Column { evidence, ..Column::new(expected.clone(), staged(&cells.to_array()?)?) })
+    }
+
+    /// Gives every part that lacks the column `name` this one cell in all its rows, at `position` or at the end.
+    pub fn fill(&self, parts: &mut [Part], name: &str, cell: Option<&str>, position: usize) {
+        let expected = self.names.expected(name, 0);
+        for part in parts.iter_mut().filter(|part| part.columns.iter().all(|c| c.expected.key != expected.key)) {
+            let evidence = Some(Evidence::of([cell.map(str::as_bytes)].into_iter(), false, &self.spelling));
+            let values = Values::Constant(Arc::new(StringArray::from(vec![cell])));
+            let column = Column { evidence, ..Column::new(expected.clone(), values) };
+            part.columns.insert(position.min(part.columns.len()), column);
+        }
+    }
+
+    /// Stages typed rows. The last part may be empty, so that the columns are known even if there are no rows.
+    pub fn batches(
+        &self,
+        origin: &Arc<Origin>,
+        schema: SchemaRef,
+        batches: impl Iterator<Item = Result<RecordBatch>>,
+    ) -> Result<Vec<Part>> {
+        let header = self.header(origin, schema.fields().iter().map(|field| field.name().as_str()))?;
+        let (mut parts, mut first_row) = (Vec::new(), 1);
+        let mut flush = |pieces: Vec<RecordBatch>| -> Result<()> {
+            let mut columns = Vec::new();
+            for (index, expected) in header.iter().enumerate() {
+                let array = compact(pieces.iter().map(|piece| piece.column(index)))?;
+                columns.push(Column::new(expected.clone(), Values::Staged(Staged::new(&array, self.reading.scratch)?)));
+            }
+            let rows = pieces.iter().map(RecordBatch::num_rows).sum();
+            let numbering = Numbering::Consecutive("row", first_row);
+            parts.push(Part { rows, origin: origin.clone(), numbering, parquet: None, columns });
+            first_row += rows as u64;
+            Ok(())
+        };
+        let (mut pieces, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        for batch in batches {
+            let batch = batch?;
+            let row_bytes = batch.get_array_memory_size() / batch.num_rows().max(1);
+            for start in (0..batch.num_rows()).step_by(BATCH_ROWS) {
+                if rows >= PART_ROWS || bytes >= 2 * self.block_bytes() {
+                    flush(std::mem::take(&mut pieces))?;
+                    (rows, bytes) = (0, 0);
+                }
+                let count = BATCH_ROWS.min(batch.num_rows() - start);
+                pieces.push(batch.slice(start, count));
+                (rows, bytes) = (rows + count, bytes + count * row_bytes);
+            }
+        }
+        flush(if pieces.is_empty() { vec![RecordBatch::new_empty(schema)] } else { pieces })?;
+        Ok(parts)
+    }
+}
+
+pub fn too_many_columns() -> Error {
+    Error::refused(format!("it has more than {MAX_COLUMNS} columns, which is the limit"))
+        .hint("if that is not so, check `delimiter` or `records_path`")
+}
+
+/// Joins arrays into one whose buffers hold nothing else.
+fn compact<'a>(pieces: impl Iterator<Item = &'a ArrayRef>) -> Result<ArrayRef> {
+    let plain = pieces.map(|piece| match piece.data_type() {
+        DataType::Dictionary(_, values) => cast(piece, values),
+        _ => Ok(piece.clone()),
+    });
+    let mut pieces: Vec<_> = plain.try_collect()?;
+    // Given one array, `concat` would hand it back uncopied.
+    pieces.push(pieces[0].slice(0, 0));
+    let joined = concat(&pieces.iter().map(AsRef::as_ref).collect_vec())?;
+    Ok(match joined.data_type() {
+        DataType::Utf8View => Arc::new(joined.as_string_view().gc()),
+        DataType::BinaryView => Arc::new(joined.as_binary_view().gc()),
+        _ => joined,
+    })
+}

@@ -1,0 +1,108 @@
+//! Finding extracts, and reading them as Arrow batches in the table's names and types.
+//!
+//! [`discover`] lists a source as [`Listed`] extracts without reading any data. [`open`] hands each file to its
+//! reader in `formats`, which makes [`Part`]s of it: Parquet stays where it is, and everything else is parsed once
+//! and staged in scratch space. `resolve` then settles one type for each column over all the parts, and checks that
+//! every value fits it. The resulting [`Extract`] converts only the rows and columns that are asked for.
+
+mod evidence;
+mod find;
+mod formats;
+mod intake;
+mod names;
+mod part;
+mod resolve;
+mod staged;
+mod text;
+
+#[cfg(test)]
+mod tests;
+
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use rayon::prelude::*;
+
+pub use find::{Completeness, Listed, discover};
+pub use part::Part;
+
+use crate::columnar::{Batches, ParquetFile};
+use crate::model::{Observer, Result, Source};
+use crate::storage::Scratch;
+use intake::Intake;
+use resolve::Target;
+
+/// The most columns that an extract may have.
+const MAX_COLUMNS: usize = 10_000;
+
+/// What reading an extract needs besides its source.
+pub struct Reading<'a> {
+    /// The table's data columns so far; empty at first.
+    pub known: &'a Schema,
+    pub scratch: &'a Scratch,
+    pub observer: &'a Observer,
+}
+
+/// An open extract, every value of which is known to fit [`Self::schema`].
+pub struct Extract {
+    schema: SchemaRef,
+    targets: Vec<Target>,
+    parts: Vec<Part>,
+}
+
+pub fn open(source: &Source, listed: &Listed, reading: &Reading) -> Result<Extract> {
+    listed.require_complete()?;
+    let intake = Intake::new(source, reading)?;
+    let parts = match listed.delta_version() {
+        Some(version) => formats::delta::read(listed.folder(), version, &intake)?,
+        None => {
+            let files: Vec<_> = listed.files.par_iter().map(|file| formats::read(file, listed, &intake)).collect();
+            itertools::Itertools::flatten_ok(files.into_iter()).collect::<Result<_>>()?
+        }
+    };
+    resolve::extract(parts, &intake).map_err(|error| error.within(&listed.label))
+}
+
+/// Makes an extract of rows that come from SQL.
+pub fn stage(label: &str, schema: SchemaRef, batches: Batches, reading: &Reading) -> Result<Extract> {
+    let source = Source::default();
+    let intake = Intake::new(&source, reading)?;
+    resolve::extract(intake.batches(&intake.origin(label), schema, batches)?, &intake)
+}
+
+impl Extract {
+    /// The extract's own columns. One that the table has takes its name, and its type or a widening of it.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// The units of parallel work, in file and row order. None is empty.
+    pub fn parts(&self) -> &[Part] {
+        &self.parts
+    }
+
+    /// Reads `columns` of a whole part, or of its ascending `rows`.
+    pub fn read(&self, part: usize, columns: &[usize], rows: Option<&[u32]>) -> Result<Batches<'_>> {
+        let targets = columns.iter().map(|column| &self.targets[*column]).collect();
+        self.parts[part].read(self.schema.project(columns)?.into(), targets, rows)
+    }
+
+    /// `part-0.parquet row 17`, `a.csv line 5`.
+    pub fn locate(&self, part: usize, row: u32) -> String {
+        self.parts[part].locate(row as usize)
+    }
+
+    /// The file, row group and file column whose chunk decodes to exactly what [`Self::read`] gives for a part.
+    pub fn verbatim(&self, part: usize, column: usize) -> Option<(&ParquetFile, usize, usize)> {
+        let (part, target) = (&self.parts[part], &self.targets[column]);
+        let (file, span) = part.parquet.as_ref()?;
+        let part::Values::Parquet(index, found) = &part.column(&target.key)?.values else { return None };
+        let same = match (found, &target.data_type) {
+            (DataType::Timestamp(unit, None), DataType::Timestamp(wanted, Some(_))) => {
+                unit == wanted && part.origin.spelling.zone == chrono_tz::UTC
+            }
+            (found, wanted) => found == wanted,
+        };
+        let whole = span.rows.len() as i64 == file.footer().row_group(span.row_group).num_rows();
+        let int96 = file.chunks(span.row_group, *index).any(|c| c.column_type() == parquet::basic::Type::INT96);
+        (same && whole && !int96).then_some((file, span.row_group, *index))
+    }
+}

@@ -1,0 +1,157 @@
+//! A run of rows from one file: where its values are, how they become batches, and how to point at one.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, SchemaRef, UInt32Type};
+use itertools::Itertools;
+
+use super::evidence::Evidence;
+use super::names::Expected;
+use super::resolve::Target;
+use super::staged::Staged;
+use crate::columnar::cast;
+use crate::columnar::spelling::Spelling;
+use crate::columnar::{BATCH_ROWS, Batches, ParquetFile, Span};
+use crate::model::{Error, Result};
+
+/// A unit of parallel work.
+pub struct Part {
+    pub rows: usize,
+    pub(super) origin: Arc<Origin>,
+    pub(super) numbering: Numbering,
+    pub(super) parquet: Option<(ParquetFile, Span)>,
+    /// In the file's order until the extract is resolved, and from then on by key.
+    pub(super) columns: Vec<Column>,
+}
+
+/// The file or query that parts come from.
+#[derive(Clone)]
+pub(super) struct Origin {
+    pub name: String,
+    pub spelling: Spelling,
+}
+
+pub(super) enum Numbering {
+    /// What a row is called, and the number of the first, from 1.
+    Consecutive(&'static str, u64),
+    /// What a row is called, a base, and each row's distance from it.
+    Listed(&'static str, u64, Staged),
+}
+
+pub(super) struct Column {
+    pub expected: Arc<Expected>,
+    pub values: Values,
+    /// For cells of a text format that are still text: what they could be read as.
+    pub evidence: Option<Evidence>,
+    /// Whether it is there only if it holds a value somewhere, as after a trailing delimiter.
+    pub optional: bool,
+}
+
+pub(super) enum Values {
+    Staged(Staged),
+    /// One value for every row.
+    Constant(ArrayRef),
+    /// A column of the part's Parquet file.
+    Parquet(usize, DataType),
+}
+
+impl Column {
+    pub fn new(expected: Arc<Expected>, values: Values) -> Self {
+        Self { expected, values, evidence: None, optional: false }
+    }
+
+    pub fn data_type(&self) -> &DataType {
+        match &self.values {
+            Values::Staged(staged) => staged.data_type(),
+            Values::Constant(value) => value.data_type(),
+            Values::Parquet(_, data_type) => data_type,
+        }
+    }
+}
+
+/// Where one requested column's batches come from.
+enum Feed<'a> {
+    Absent,
+    Whole(ArrayRef),
+    Constant(&'a ArrayRef),
+    Decoded(usize),
+}
+
+impl Part {
+    pub(super) fn column(&self, key: &str) -> Option<&Column> {
+        self.columns.binary_search_by(|column| column.expected.key.as_str().cmp(key)).ok().map(|at| &self.columns[at])
+    }
+
+    pub(super) fn locate(&self, row: usize) -> String {
+        let name = &self.origin.name;
+        match &self.numbering {
+            Numbering::Consecutive(noun, first) => format!("{name} {noun} {}", first + row as u64),
+            Numbering::Listed(noun, base, distances) => distances.load().map_or(name.clone(), |distances| {
+                format!("{name} {noun} {}", base + u64::from(distances.as_primitive::<UInt32Type>().value(row)))
+            }),
+        }
+    }
+
+    pub(super) fn read<'a>(
+        &'a self,
+        schema: SchemaRef,
+        targets: Vec<&'a Target>,
+        rows: Option<&[u32]>,
+    ) -> Result<Batches<'a>> {
+        let (mut feeds, mut in_file) = (Vec::new(), Vec::new());
+        for target in &targets {
+            feeds.push(match self.column(&target.key).map(|column| &column.values) {
+                None => Feed::Absent,
+                Some(Values::Staged(staged)) => Feed::Whole(staged.load()?),
+                Some(Values::Constant(value)) => Feed::Constant(value),
+                Some(Values::Parquet(index, _)) => {
+                    in_file.push(*index);
+                    Feed::Decoded(in_file.len() - 1)
+                }
+            });
+        }
+        let total = rows.map_or(self.rows, <[u32]>::len);
+        let decoded: Batches = match &self.parquet {
+            Some((file, span)) if !in_file.is_empty() && total > 0 => file.read(span, &in_file, rows)?,
+            _ => Box::new((0..total).step_by(BATCH_ROWS).map(move |start| {
+                batch_of(Arc::new(arrow::datatypes::Schema::empty()), Vec::new(), BATCH_ROWS.min(total - start))
+            })),
+        };
+        let chosen = rows.filter(|_| total < self.rows).map(|rows| UInt32Array::from(rows.to_vec()));
+        let mut done = 0;
+        Ok(Box::new(decoded.map(move |decoded| {
+            let decoded = decoded?;
+            let (start, count) = (done, decoded.num_rows());
+            done += count;
+            let row_of = |at: usize| chosen.as_ref().map_or(start + at, |rows| rows.value(start + at) as usize);
+            let columns = feeds.iter().zip(&targets).map(|(feed, target)| {
+                let convert = |array: &ArrayRef| self.convert(array, target, row_of);
+                match (feed, &chosen) {
+                    (Feed::Absent, _) => Ok(new_null_array(&target.data_type, count)),
+                    (Feed::Whole(array), None) => convert(&array.slice(start, count)),
+                    (Feed::Whole(array), Some(rows)) => convert(&take(array, &rows.slice(start, count), None)?),
+                    (Feed::Constant(value), _) => Ok(take(&convert(value)?, &UInt32Array::from(vec![0; count]), None)?),
+                    (Feed::Decoded(index), _) => convert(decoded.column(*index)),
+                }
+            });
+            batch_of(schema.clone(), columns.try_collect::<_, _, Error>()?, count)
+        })))
+    }
+
+    fn convert(&self, array: &ArrayRef, target: &Target, row_of: impl Fn(usize) -> usize) -> Result<ArrayRef> {
+        let mut spelling = Cow::Borrowed(&self.origin.spelling);
+        if target.declared || target.date_order.is_some() {
+            let spelling = spelling.to_mut();
+            (spelling.declared, spelling.date_order) = (target.declared, target.date_order);
+        }
+        cast::spelled(array, &target.data_type, &spelling)
+            .map_err(|misfit| target.refusal(&misfit.value, &self.locate(row_of(misfit.row)), &spelling))
+    }
+}
+
+fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
+}

@@ -1,0 +1,193 @@
+//! Settling one type for each column over all the parts of an extract, and checking that every value fits it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::evidence::{Evidence, in_both_orders};
+use super::intake::{Intake, too_many_columns};
+use super::names::Expected;
+use super::part::{Column, Part};
+use super::text::quoted;
+use super::{Extract, MAX_COLUMNS};
+use crate::columnar::cast::always_fits;
+use crate::columnar::numbers::Number;
+use crate::columnar::spelling::Spelling;
+use crate::columnar::times::DateOrder;
+use crate::columnar::types::{UNTYPED, is_text, storable, type_name, widen};
+use crate::model::{Error, ErrorKind, Result};
+
+/// One column of the extract as it is read.
+pub struct Target {
+    pub name: String,
+    pub key: String,
+    pub data_type: DataType,
+    pub declared: bool,
+    pub date_order: Option<DateOrder>,
+}
+
+/// What the parts hold of one column.
+struct Found {
+    expected: Arc<Expected>,
+    /// The types of the parts in which it has one.
+    types: IndexSet<DataType>,
+    /// Of the parts in which it is cells.
+    evidence: Evidence,
+    required: bool,
+}
+
+pub fn extract(mut parts: Vec<Part>, intake: &Intake) -> Result<Extract> {
+    let found = gather(&parts)?;
+    if parts.iter().all(|part| part.rows == 0) && found.iter().all(|found| !found.required) {
+        // A file with no bytes names no columns, which is not the same as dropping them all.
+        let schema = Arc::new(intake.reading.known.clone());
+        return Ok(Extract { schema, targets: Vec::new(), parts: Vec::new() });
+    }
+    parts.retain(|part| part.rows > 0);
+    parts.iter_mut().for_each(|part| part.columns.sort_unstable_by(|a, b| a.expected.key.cmp(&b.expected.key)));
+
+    let shared_order = found.iter().filter_map(|found| found.evidence.date_order()).all_equal_value().ok();
+    let (mut fields, mut targets) = (Vec::new(), Vec::new());
+    for found in found.iter().filter(|found| found.required || !found.is_blank()) {
+        let target = found.settle(&parts, shared_order)?;
+        let untyped = found.is_blank() && found.expected.data_type().is_none();
+        let metadata: HashMap<_, _> = untyped.then(|| (UNTYPED.to_owned(), "true".to_owned())).into_iter().collect();
+        fields.push(Field::new(&target.name, target.data_type.clone(), true).with_metadata(metadata));
+        targets.push(target);
+    }
+    Ok(Extract { schema: Arc::new(Schema::new(fields)), targets, parts })
+}
+
+/// The columns in the order of their first appearance.
+fn gather(parts: &[Part]) -> Result<Vec<Found>> {
+    let mut columns: IndexMap<&str, Found> = IndexMap::new();
+    // Writers give the columns of an empty shard any type at all, so it counts only if there is nothing else.
+    let any_rows = parts.iter().any(|part| part.rows > 0);
+    for column in parts.iter().filter(|part| part.rows > 0 || !any_rows).flat_map(|part| &part.columns) {
+        let found = columns.entry(&column.expected.key).or_insert_with(|| Found {
+            expected: column.expected.clone(),
+            types: IndexSet::new(),
+            evidence: Evidence::Blank,
+            required: false,
+        });
+        found.required |= !column.optional;
+        match &column.evidence {
+            Some(evidence) => found.evidence = std::mem::take(&mut found.evidence).merge(evidence),
+            None if column.data_type().is_null() || found.types.contains(column.data_type()) => {}
+            None => _ = found.types.insert(column.data_type().clone()),
+        }
+        if columns.len() > MAX_COLUMNS {
+            return Err(too_many_columns());
+        }
+    }
+    Ok(columns.into_values().collect())
+}
+
+impl Found {
+    fn is_blank(&self) -> bool {
+        self.types.is_empty() && self.evidence.is_blank()
+    }
+
+    /// The types to try, best first.
+    fn candidates(&self) -> Result<Vec<DataType>> {
+        if let Some(declared) = &self.expected.declared {
+            return Ok(vec![declared.clone()]);
+        }
+        let known = self.expected.known.as_ref();
+        let mut types: Vec<_> = self.types.iter().filter(|found| Some(*found) != known).map(storable).try_collect()?;
+        if let Some(known) = known {
+            let wider = types.iter().fold(known.clone(), |wider, found| widen(&wider, found).unwrap_or(wider));
+            // Floats are often integers with a NULL among them, and cells may only spell the known type longer.
+            let may_fit = wider.is_floating() || wider == *known;
+            let wider = self.evidence.widened(&wider);
+            return Ok(may_fit.then(|| known.clone()).into_iter().chain([wider]).dedup().collect());
+        }
+        types.extend((!self.evidence.is_blank()).then(|| self.evidence.data_type()));
+        let widest = types.iter().cloned().map(Some).reduce(|a, b| widen(&a?, &b?)).flatten();
+        let others = types.into_iter().filter(|found| !is_text(found));
+        Ok(widest.into_iter().chain(others).chain([DataType::Utf8View]).unique().collect())
+    }
+
+    fn settle(&self, parts: &[Part], shared_order: Option<DateOrder>) -> Result<Target> {
+        let name = &self.expected.name;
+        let either = self.evidence.suits_any_date_order().then_some(DateOrder::DayFirst);
+        let is_dates = matches!(self.evidence.data_type(), DataType::Date32 | DataType::Timestamp(..));
+        let date_order = self.evidence.date_order().or(either).or(shared_order).filter(|_| is_dates);
+        let mut refusal = Error::internal(format!("no type was tried for column `{name}`"));
+        for data_type in self.candidates().map_err(|error| error.within(format_args!("column `{name}`")))? {
+            let (key, declared) = (self.expected.key.clone(), self.expected.declared.is_some());
+            let target = Target { name: name.clone(), key, data_type, declared, date_order };
+            // Dates in doubt are refused, where other values would fall back to text.
+            let in_doubt = is_dates && date_order.is_none();
+            let inferred = !in_doubt && self.evidence.data_type() == target.data_type;
+            let proven = |column: &Column| match &column.evidence {
+                Some(evidence) if inferred || evidence.is_blank() => true,
+                _ => always_fits(column.data_type(), &target.data_type),
+            };
+            let unproven: Vec<_> = parts.iter().filter(|p| p.column(&target.key).is_some_and(|c| !proven(c))).collect();
+            match unproven.par_iter().find_map_first(|part| target.check(part).err()) {
+                None => return Ok(target),
+                Some(error) if error.kind != ErrorKind::Refused || in_doubt => return Err(error),
+                Some(error) => refusal = error,
+            }
+        }
+        Err(refusal)
+    }
+}
+
+impl Target {
+    fn check(&self, part: &Part) -> Result<()> {
+        let schema = Arc::new(Schema::new([Arc::new(Field::new(&self.name, self.data_type.clone(), true))]));
+        part.read(schema, vec![self], None)?.try_for_each(|batch| batch.map(drop))
+    }
+
+    /// Says why `value` cannot be read, and which option would let it be.
+    pub fn refusal(&self, value: &str, place: &str, spelling: &Spelling) -> Error {
+        let (name, text, shown) = (&self.name, value.trim().as_bytes(), quoted(value));
+        let is_time = matches!(self.data_type, DataType::Date32 | DataType::Timestamp(..));
+        let orders = in_both_orders(text);
+        if is_time && spelling.date_order.is_none() && matches!(orders, [Some(a), Some(b)] if a != b) {
+            let mark = if value.contains('/') { '/' } else { '-' };
+            return Error::refused(format!("{place}: {shown} in column `{name}` could have its day or its month first"))
+                .hint(format!(
+                    "nothing was written; set `date_format: \"%d{mark}%m{mark}%Y\"` or `date_format: \"%m{mark}%d{mark}%Y\"` \
+                     under the source's `external`"
+                ));
+        }
+        let is_number = |decimal_separator| {
+            Number::parse(text, &Spelling { decimal_separator, grouped: true, ..Spelling::default() }).is_some()
+        };
+        let retype =
+            |to: &str| format!("give `{name}` another `data_type`, such as `{to}`, under the source's `columns`");
+        let fix = match &self.data_type {
+            _ if ["null", "na", "n/a", "#n/a", "none", "nan", "-", "0000-00-00"]
+                .contains(&value.trim().to_lowercase().as_str()) =>
+            {
+                format!(
+                    "if it means no value, add it to `null_values` under the source's `external`; or {}",
+                    retype("string")
+                )
+            }
+            numeric if numeric.is_numeric() && value.contains(',') && (is_number(b',') || is_number(b'.')) => {
+                "set `decimal_separator` to `\",\"` or `\".\"` under the source's `external`".to_owned()
+            }
+            numeric if numeric.is_numeric() && is_number(b'.') => {
+                retype(if numeric.is_floating() || value.len() < 16 { "decimal(38,18)" } else { "double" })
+            }
+            _ if is_time => format!(
+                "set `date_format` or `timestamp_format` under the source's `external`; or {}",
+                retype("string")
+            ),
+            _ => retype("string"),
+        };
+        Error::refused(format!(
+            "{place}: {shown} does not fit column `{name}`, which is `{}`",
+            type_name(&self.data_type)
+        ))
+        .hint(format!("nothing was written; {fix}"))
+    }
+}

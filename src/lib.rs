@@ -7,6 +7,8 @@ mod model;
 mod ops;
 mod project;
 mod sql;
+mod scd;
 mod storage;
+mod table;
 
 pub use cli::run_command_line;

@@ -6,12 +6,17 @@ pub mod numbers;
 pub mod spelling;
 pub mod times;
 pub mod types;
+mod chunk;
+pub mod fingerprint;
 mod ranges;
+mod writer;
 mod reader;
 
 use arrow::array::RecordBatch;
 
 pub use ordered::in_order;
+pub use chunk::{Adopted, Chunk, Encoder};
+pub use writer::{FileWriter, Fingerprints, RowGroup, Seals};
 pub use reader::{ParquetFile, Span};
 
 use crate::model::Result;

@@ -120,6 +120,24 @@ impl ParquetFile {
         self.ranges.read(range)
     }
 
+    pub fn chunk_bytes(&self, chunk: &ColumnChunkMetaData) -> Result<Bytes> {
+        self.bytes(decode(&self.ranges, || Ok::<_, Error>(chunk_range(chunk)))?)
+    }
+
+    /// Announces that a whole row group will be read, so that a remote one takes few requests.
+    pub fn expect_row_group(&self, row_group: usize) {
+        // Offsets that make no sense are reported when they are read.
+        _ = decode(&self.ranges, || {
+            self.expect(self.footer().row_group(row_group).columns().iter());
+            Ok::<_, Error>(())
+        });
+    }
+
+    fn expect<'a>(&self, chunks: impl Iterator<Item = &'a ColumnChunkMetaData>) {
+        let join = |a: Range<u64>, b: Range<u64>| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) };
+        itertools::Itertools::coalesce(chunks.map(chunk_range), join).for_each(|range| self.ranges.expect(range));
+    }
+
     /// Decodes `columns`, in that order, for the whole span or for `rows`: ascending offsets within it.
     pub fn read(&self, span: &Span, columns: &[usize], rows: Option<&[u32]>) -> Result<Batches<'static>> {
         let group = self.footer().row_group(span.row_group);
@@ -128,14 +146,7 @@ impl ParquetFile {
             || group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf)).map(|(_, chunk)| chunk);
         let total = group.num_rows() as usize;
         let reader = decode(&self.ranges, || {
-            let ranges = chunks().map(|chunk| chunk.byte_range()).map(|(start, length)| start..start + length);
-            let joined =
-                itertools::Itertools::coalesce(
-                    ranges,
-                    |a, b| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) },
-                );
-            joined.for_each(|range| self.ranges.expect(range));
-
+            self.expect(chunks());
             let row_bytes =
                 chunks().map(|chunk| chunk.uncompressed_size().max(0) as u64).sum::<u64>() / total.max(1) as u64;
             let mut builder =
@@ -174,6 +185,12 @@ impl ParquetFile {
             }
         })))
     }
+}
+
+/// Panics on negative offsets, so it belongs inside [`decode`].
+fn chunk_range(chunk: &ColumnChunkMetaData) -> Range<u64> {
+    let (start, length) = chunk.byte_range();
+    start..start + length
 }
 
 /// Views spare a copy of every string. INT96 read as nanoseconds, the default, would wrap after the year 2262.

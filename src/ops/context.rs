@@ -1,7 +1,7 @@
 //! What every command is handed: stores, memory, the clock and an observer.
 
-use crate::model::{Event, Micros, Observer};
-use crate::storage::{Budget, Scratch, Stores};
+use crate::model::{Error, Event, Location, Micros, Observer, Result};
+use crate::storage::{Budget, Place, Scratch, Stores};
 
 /// The surroundings of one command.
 #[derive(Clone)]
@@ -35,6 +35,13 @@ impl Context {
 
     pub(crate) fn scratch(&self) -> Scratch {
         Scratch::new(&self.budget)
+    }
+
+    /// A folder that is deleted when its guard is dropped.
+    pub(crate) fn temporary_folder(&self) -> Result<(tempfile::TempDir, Place)> {
+        let guard = tempfile::tempdir().map_err(|error| Error::storage(format!("cannot make a temporary folder: {error}")))?;
+        let place = self.stores.place(&Location::new(guard.path().to_string_lossy()))?;
+        Ok((guard, place))
     }
 
     pub(crate) fn warn(&self, message: impl Into<String>) {

@@ -94,7 +94,7 @@ fn hard_deletes(config: &Yaml) -> Result<HardDeletes> {
 fn valid_to_current(config: &Yaml) -> Result<Option<Micros>> {
     let key = "dbt_valid_to_current";
     let Some(text) = config.text(key).filter(|text| !text.trim().eq_ignore_ascii_case("null")) else { return Ok(None) };
-    let time = time::parse(text).ok_or_else(|| crate::model::Error::config("is not a date"));
+    let time = crate::sql::constant_time(text);
     time.map(Some).map_err(|error| error.within(format!("{}: `{key}`", config.at_key(key))))
 }
 

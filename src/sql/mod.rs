@@ -1,5 +1,6 @@
 //! DataFusion: compiling expressions, and running SELECTs over the tables that it is handed.
 
+mod expression;
 mod failure;
 mod memory;
 mod micros;
@@ -7,5 +8,6 @@ mod names;
 mod scan;
 mod select;
 
+pub use expression::{Expression, constant_time, no_column};
 pub use scan::Scan;
 pub use select::{Select, Table, select};

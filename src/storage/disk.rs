@@ -166,8 +166,9 @@ impl Write for DiskUpload {
 }
 
 impl Upload for DiskUpload {
-    fn finish(self: Box<Self>) -> Result<Pending> {
-        let sync = std::thread::spawn(move || self.file.sync_all().map_err(failed("write", &self.key)));
+    fn finish(&mut self) -> Result<Pending> {
+        let (file, key) = (self.file.try_clone().map_err(failed("write", &self.key))?, self.key.clone());
+        let sync = std::thread::spawn(move || file.sync_all().map_err(failed("write", &key)));
         Ok(Box::new(|| sync.join().unwrap_or_else(|_| Err(Error::internal("a sync panicked")))))
     }
 }

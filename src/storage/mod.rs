@@ -49,7 +49,7 @@ struct Children {
 /// A file being written, which readers must not be told about until its [`Pending`] is done.
 pub trait Upload: Write + Send {
     /// Ends the file. Making it durable goes on in the background.
-    fn finish(self: Box<Self>) -> Result<Pending>;
+    fn finish(&mut self) -> Result<Pending>;
 }
 
 /// Waits until a finished file is durable.

@@ -1,0 +1,177 @@
+//! Parquet column chunks on their way into a file: freshly encoded, or copied as they are.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::{max, max_string_view, min, min_string_view};
+use arrow::datatypes::{DataType, FieldRef, Int32Type, Int64Type, Schema, TimeUnit};
+use bytes::Bytes;
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::basic::{Compression, Encoding, Type as PhysicalType};
+use parquet::data_type::ByteArray;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::statistics::Statistics;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::SchemaDescriptor;
+
+use super::{ParquetFile, fingerprint};
+use crate::model::Result;
+
+/// How many values show whether a column repeats itself enough for a dictionary.
+const SAMPLE_ROWS: usize = 2048;
+/// Longer bounds are left out.
+const MAX_BOUND_BYTES: usize = 64;
+
+pub enum Chunk {
+    Encoded(Box<ArrowColumnChunk>),
+    /// Stored bytes, and the metadata that they had in their own file.
+    Copied(Bytes, Box<ColumnChunkMetaData>),
+}
+
+impl Chunk {
+    pub fn copy(file: &ParquetFile, metadata: ColumnChunkMetaData) -> Result<Self> {
+        Ok(Self::Copied(file.chunk_bytes(&metadata)?, Box::new(metadata)))
+    }
+}
+
+pub(super) fn parquet_schema(schema: &Schema) -> Result<SchemaDescriptor> {
+    Ok(ArrowSchemaConverter::new().convert(schema)?)
+}
+
+/// Encodes one column of one row group.
+pub struct Encoder {
+    field: FieldRef,
+    compression: Compression,
+    /// One for each leaf, made when the first values show what suits them.
+    writers: Vec<ArrowColumnWriter>,
+}
+
+impl Encoder {
+    pub fn new(field: &FieldRef, compression: Compression) -> Self {
+        Self { field: field.clone(), compression, writers: Vec::new() }
+    }
+
+    pub fn push(&mut self, values: &ArrayRef) -> Result<()> {
+        if self.writers.is_empty() {
+            let properties = WriterProperties::builder()
+                .set_compression(self.compression)
+                .set_dictionary_enabled(repeats(values)?)
+                .set_statistics_enabled(EnabledStatistics::Chunk)
+                .set_offset_index_disabled(true);
+            let schema = Arc::new(Schema::new([self.field.clone()]));
+            let root = parquet_schema(&schema)?.root_schema_ptr();
+            let file = SerializedFileWriter::new(std::io::sink(), root, Arc::new(properties.build()))?;
+            self.writers = ArrowRowGroupWriterFactory::new(&file, schema).create_column_writers(0)?;
+        }
+        for (writer, leaf) in self.writers.iter_mut().zip(compute_leaves(&self.field, values)?) {
+            writer.write(&leaf)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Vec<Chunk>> {
+        self.writers.into_iter().map(|writer| Ok(Chunk::Encoded(Box::new(writer.close()?)))).collect()
+    }
+}
+
+/// Building a dictionary of values that hardly repeat costs more than all the rest of encoding them.
+fn repeats(values: &ArrayRef) -> Result<bool> {
+    if values.data_type().is_nested() {
+        return Ok(true);
+    }
+    let mut hashes = vec![0; values.len().min(SAMPLE_ROWS)];
+    fingerprint::add(&mut hashes, &values.slice(0, values.len().min(SAMPLE_ROWS)), 0)?;
+    Ok(hashes.iter().collect::<HashSet<_>>().len() * 100 <= hashes.len() * 95)
+}
+
+/// Another writer's chunk, kept as it is stored. Its statistics are not believed, but taken from its decoded values.
+pub struct Adopted {
+    metadata: ColumnChunkMetaData,
+    nulls: u64,
+    bounds: Bounds,
+}
+
+enum Bounds {
+    NotKept,
+    Integers(Option<(i64, i64)>),
+    Text(Option<(String, String)>),
+}
+
+impl Adopted {
+    /// `None` unless every Delta reader would take the chunk's pages for the values of `field`.
+    pub fn new(chunk: &ColumnChunkMetaData, field: &FieldRef, with_text_bounds: bool) -> Result<Option<Self>> {
+        let ours = parquet_schema(&Schema::new([field.clone()]))?.column(0);
+        let theirs = chunk.column_descr();
+        let shape = |c: &parquet::schema::types::ColumnDescriptor| {
+            let length = (c.physical_type() == PhysicalType::FIXED_LEN_BYTE_ARRAY).then(|| c.type_length());
+            (c.physical_type(), length, c.max_def_level(), c.max_rep_level())
+        };
+        let is_plain = |encoding| {
+            matches!(encoding, Encoding::PLAIN | Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY | Encoding::RLE)
+                || encoding.to_string() == "BIT_PACKED"
+        };
+        let fits = !field.data_type().is_nested()
+            && shape(&ours) == shape(theirs)
+            && chunk.encodings().all(is_plain)
+            && chunk.dictionary_page_offset().is_none_or(|offset| offset > 0 && offset < chunk.data_page_offset())
+            && matches!(chunk.compression(), Compression::SNAPPY | Compression::ZSTD(_) | Compression::GZIP(_));
+        let bounds = match field.data_type() {
+            DataType::Int32 | DataType::Int64 | DataType::Date32 => Bounds::Integers(None),
+            DataType::Timestamp(TimeUnit::Microsecond, _) => Bounds::Integers(None),
+            DataType::Utf8View if with_text_bounds => Bounds::Text(None),
+            _ => Bounds::NotKept,
+        };
+        Ok(fits.then(|| Self { metadata: chunk.clone(), nulls: 0, bounds }))
+    }
+
+    pub fn observe(&mut self, values: &ArrayRef) -> Result<()> {
+        self.nulls += values.null_count() as u64;
+        match &mut self.bounds {
+            Bounds::NotKept => {}
+            Bounds::Integers(bounds) if self.metadata.column_type() == PhysicalType::INT32 => {
+                let values = arrow::compute::cast(values, &DataType::Int32)?;
+                let values = values.as_primitive::<Int32Type>();
+                extend(bounds, min(values).map(i64::from).zip(max(values).map(i64::from)));
+            }
+            Bounds::Integers(bounds) => {
+                let values = arrow::compute::cast(values, &DataType::Int64)?;
+                let values = values.as_primitive::<Int64Type>();
+                extend(bounds, min(values).zip(max(values)));
+            }
+            Bounds::Text(bounds) => {
+                let values = values.as_string_view();
+                extend(bounds, min_string_view(values).map(str::to_owned).zip(max_string_view(values).map(str::to_owned)));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, file: &ParquetFile) -> Result<Chunk> {
+        let nulls = Some(self.nulls);
+        let (numbers, texts) = match self.bounds {
+            Bounds::Integers(bounds) => (bounds, None),
+            Bounds::Text(bounds) => (None, bounds.filter(|(low, high)| low.len().max(high.len()) <= MAX_BOUND_BYTES)),
+            Bounds::NotKept => (None, None),
+        };
+        let (low, high) = numbers.unzip();
+        let (first, last) = texts.map(|(low, high)| (ByteArray::from(low.as_str()), ByteArray::from(high.as_str()))).unzip();
+        let statistics = match self.metadata.column_type() {
+            PhysicalType::INT32 => Statistics::int32(low.map(|v| v as i32), high.map(|v| v as i32), None, nulls, false),
+            PhysicalType::INT64 => Statistics::int64(low, high, None, nulls, false),
+            PhysicalType::BYTE_ARRAY => Statistics::byte_array(first, last, None, nulls, false),
+            PhysicalType::BOOLEAN => Statistics::boolean(None, None, None, nulls, false),
+            PhysicalType::FLOAT => Statistics::float(None, None, None, nulls, false),
+            PhysicalType::DOUBLE => Statistics::double(None, None, None, nulls, false),
+            PhysicalType::INT96 => Statistics::int96(None, None, None, nulls, false),
+            PhysicalType::FIXED_LEN_BYTE_ARRAY => Statistics::fixed_len_byte_array(None, None, None, nulls, false),
+        };
+        Chunk::copy(file, self.metadata.into_builder().set_statistics(statistics).build()?)
+    }
+}
+
+fn extend<T: Ord>(bounds: &mut Option<(T, T)>, more: Option<(T, T)>) {
+    *bounds = bounds.take().into_iter().chain(more).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+}

@@ -1,0 +1,136 @@
+//! The rules of a key's history, with no I/O and no clock.
+//!
+//! A history is a fold: [`Policy::step`] takes a key's [`Head`] and one [`Observation`], and gives the [`Edit`]
+//! to make. One extract is one step. A change log and a backfill are many.
+
+#[cfg(test)]
+mod tests;
+
+use crate::model::time::DAY;
+use crate::model::{HardDeletes, Micros};
+
+/// How far past its extract a time may lie and still be believed.
+pub const CLOCK_TOLERANCE: Micros = 2 * DAY;
+
+/// A key's latest version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Head {
+    None,
+    Live { updated_at: Micros, start: Micros, fingerprint: u64 },
+    Tombstone { start: Micros },
+    Ended { end: Micros },
+}
+
+/// What an extract says about a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Observation {
+    Row { updated_at: Option<Micros>, fingerprint: u64 },
+    Delete { updated_at: Option<Micros> },
+    Absence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edit {
+    Nothing,
+    /// Nothing, because the row is older than what is already known.
+    Stale,
+    /// Opens a version. An open one ends where it starts.
+    Open { updated_at: Micros, start: Micros },
+    /// Ends the live version.
+    Close { end: Micros },
+    /// Ends the live version and opens a tombstone.
+    Bury { end: Micros },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Policy {
+    /// Whether a change is a different fingerprint, rather than a later `updated_at`.
+    pub compares_values: bool,
+    pub hard_deletes: HardDeletes,
+    /// In a change log, times come from the events alone, so that it does not matter when they were read.
+    pub is_log: bool,
+}
+
+impl Head {
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Live { .. })
+    }
+
+    /// The time of the key's latest event, as far as its versions show it.
+    pub fn shown_event(self) -> Micros {
+        match self {
+            Self::None => Micros::MIN,
+            Self::Live { updated_at, start, .. } => updated_at.min(start),
+            Self::Tombstone { start: time } | Self::Ended { end: time } => time,
+        }
+    }
+
+    /// The earliest time at which the next version may start.
+    fn floor(self) -> Micros {
+        match self {
+            Self::None => Micros::MIN,
+            Self::Live { start, .. } | Self::Tombstone { start } => start.saturating_add(1),
+            Self::Ended { end } => end,
+        }
+    }
+
+    fn is_from_the_future(self) -> bool {
+        matches!(self, Self::Live { updated_at, start, .. } if updated_at > start)
+    }
+}
+
+impl Observation {
+    /// When it took effect, in an extract that describes the moment `now`.
+    fn time(self, now: Micros) -> Micros {
+        match self {
+            Self::Row { updated_at: Some(time), .. } | Self::Delete { updated_at: Some(time) }
+                if time <= now.saturating_add(CLOCK_TOLERANCE) =>
+            {
+                time
+            }
+            _ => now,
+        }
+    }
+}
+
+impl Policy {
+    /// Applies one observation from an extract that describes the moment `now`.
+    #[inline]
+    pub fn step(&self, head: Head, seen: Observation, now: Micros) -> (Head, Edit) {
+        let when = || match seen.time(now) {
+            time if time >= head.floor() => time,
+            _ if self.is_log => head.floor(),
+            _ => now.max(head.floor()),
+        };
+        let Observation::Row { updated_at, fingerprint } = seen else {
+            return match self.hard_deletes {
+                HardDeletes::Invalidate if head.is_live() => (Head::Ended { end: when() }, Edit::Close { end: when() }),
+                HardDeletes::NewRecord if head.is_live() => (Head::Tombstone { start: when() }, Edit::Bury { end: when() }),
+                _ => (head, Edit::Nothing),
+            };
+        };
+        let updated_at = updated_at.unwrap_or(now);
+        if let Head::Live { updated_at: known, fingerprint: stored, .. } = head {
+            if self.compares_values || (self.is_log && updated_at == known) {
+                if fingerprint == stored {
+                    return (head, Edit::Nothing);
+                }
+            } else if updated_at == known {
+                return (head, Edit::Nothing);
+            } else if updated_at < known && !head.is_from_the_future() {
+                return (head, Edit::Stale);
+            }
+        }
+        let start = when();
+        (Head::Live { updated_at, start, fingerprint }, Edit::Open { updated_at, start })
+    }
+
+    /// Applies one event of a change log. `latest` is the time of the key's latest event, which may have left no version.
+    pub fn step_log(&self, head: Head, latest: &mut Micros, seen: Observation, now: Micros) -> (Head, Edit) {
+        if seen.time(now) < *latest && !head.is_from_the_future() {
+            return (head, Edit::Stale);
+        }
+        *latest = seen.time(now);
+        self.step(head, seen, now)
+    }
+}

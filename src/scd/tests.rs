@@ -1,0 +1,36 @@
+use super::*;
+
+const NOW: Micros = 100 * DAY;
+const TIMESTAMP: Policy = Policy { compares_values: false, hard_deletes: HardDeletes::Invalidate, is_log: false };
+
+fn row(updated_at: Micros, fingerprint: u64) -> Observation {
+    Observation::Row { updated_at: Some(updated_at), fingerprint }
+}
+
+#[test]
+fn a_returning_key_never_starts_before_it_ended() {
+    let ended = Head::Ended { end: 50 };
+    assert_eq!(TIMESTAMP.step(ended, row(50, 0), NOW).1, Edit::Open { updated_at: 50, start: 50 });
+    assert_eq!(TIMESTAMP.step(ended, row(49, 0), NOW).1, Edit::Open { updated_at: 49, start: NOW });
+    let ended_later = Head::Ended { end: NOW + 5 };
+    assert_eq!(TIMESTAMP.step(ended_later, row(49, 0), NOW).1, Edit::Open { updated_at: 49, start: NOW + 5 });
+}
+
+#[test]
+fn two_days_ahead_is_believed_and_more_is_not() {
+    let edge = NOW + CLOCK_TOLERANCE;
+    assert_eq!(TIMESTAMP.step(Head::None, row(edge, 0), NOW).1, Edit::Open { updated_at: edge, start: edge });
+    let (head, edit) = TIMESTAMP.step(Head::None, row(edge + 1, 0), NOW);
+    assert_eq!(edit, Edit::Open { updated_at: edge + 1, start: NOW });
+    assert_eq!(TIMESTAMP.step(head, row(7, 0), NOW + DAY).1, Edit::Open { updated_at: 7, start: NOW + DAY });
+}
+
+#[test]
+fn a_delete_that_did_nothing_still_outranks_an_older_row() {
+    let log = Policy { is_log: true, ..TIMESTAMP };
+    let mut latest = Head::None.shown_event();
+    let delete = Observation::Delete { updated_at: Some(9) };
+    assert_eq!(log.step_log(Head::None, &mut latest, delete, NOW), (Head::None, Edit::Nothing));
+    assert_eq!(log.step_log(Head::None, &mut latest, row(8, 1), NOW), (Head::None, Edit::Stale));
+    assert_eq!(log.step_log(Head::None, &mut latest, row(9, 1), NOW).1, Edit::Open { updated_at: 9, start: 9 });
+}

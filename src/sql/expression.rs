@@ -1,0 +1,213 @@
+//! A config value that is a column's name or a SQL expression, compiled to run on batches.
+
+use std::ops::ControlFlow;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimestampMicrosecondType};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, Volatility};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::sql::sqlparser::ast::{self, Ident, visit_expressions_mut};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use crate::columnar::{cast, types};
+use crate::model::{Error, Micros, Result, nearest, same_name, time};
+
+#[derive(Clone, Debug)]
+pub struct Expression {
+    /// A column's own spelling, or the SQL as it was written.
+    pub name: String,
+    pub data_type: DataType,
+    /// The columns that it reads.
+    pub inputs: SchemaRef,
+    /// Whether its value depends on when it runs, as that of `now()` does.
+    pub reads_clock: bool,
+    /// `None` for a plain column.
+    program: Option<Arc<dyn PhysicalExpr>>,
+}
+
+impl Expression {
+    /// A text that is exactly a column's name is that column, and is never parsed. `now()` is `now`.
+    pub fn compile(text: &str, schema: &Schema, now: Micros) -> Result<Self> {
+        match find(schema, text) {
+            Some(column) => Self::column(schema, column),
+            None => Self::from_ast(text, parse(text, schema, |parser| parser.parse_expr())?, schema, now),
+        }
+    }
+
+    /// Compiles an `ORDER BY` list. NULLs come last unless it says otherwise, so `desc` prefers rows that have a value.
+    pub fn compile_order(text: &str, schema: &Schema, now: Micros) -> Result<Vec<(Self, SortOptions)>> {
+        let order = |descending, nulls_first| SortOptions { descending, nulls_first };
+        let (name, direction) = text.trim().rsplit_once(' ').unwrap_or_default();
+        let directed = ["asc", "desc"].iter().position(|word| same_name(word, direction)).zip(find(schema, name));
+        if let Some((direction, column)) = find(schema, text).map(|column| (0, column)).or(directed) {
+            return Ok(vec![(Self::column(schema, column)?, order(direction == 1, false))]);
+        }
+        let terms = parse(text, schema, |parser| parser.parse_comma_separated(Parser::parse_order_by_expr))?;
+        let compile = |term: ast::OrderByExpr| {
+            let options = order(term.options.asc == Some(false), term.options.nulls_first == Some(true));
+            Ok((Self::from_ast(&term.expr.to_string(), term.expr, schema, now)?, options))
+        };
+        terms.into_iter().map(compile).collect()
+    }
+
+    pub fn column(schema: &Schema, column: usize) -> Result<Self> {
+        let (field, inputs) = (schema.field(column), Arc::new(schema.project(&[column])?));
+        Ok(Self { name: field.name().clone(), data_type: field.data_type().clone(), inputs, reads_clock: false, program: None })
+    }
+
+    fn from_ast(text: &str, mut ast: ast::Expr, schema: &Schema, now: Micros) -> Result<Self> {
+        static SESSION: LazyLock<SessionState> = LazyLock::new(|| SessionStateBuilder::new().with_default_features().build());
+        let mut columns = Vec::new();
+        let unknown = visit_expressions_mut(&mut ast, |node| {
+            let name = match node {
+                ast::Expr::Identifier(name) => name,
+                ast::Expr::CompoundIdentifier(path) => &mut path[0],
+                _ => return ControlFlow::Continue(()),
+            };
+            let Some(column) = find(schema, &name.value) else { return ControlFlow::Break(no_column(&name.value, schema)) };
+            *name = Ident::with_quote('"', schema.field(column).name());
+            columns.push(column);
+            ControlFlow::Continue(())
+        });
+        if let ControlFlow::Break(error) = unknown {
+            return Err(error);
+        }
+        columns.sort_unstable();
+        columns.dedup();
+        if let (ast::Expr::Identifier(_), [column]) = (&ast, columns.as_slice()) {
+            return Self::column(schema, *column);
+        }
+        let inputs = Arc::new(schema.project(&columns)?);
+        let plan = || -> datafusion::error::Result<_> {
+            let schema = Arc::new(DFSchema::try_from(inputs.clone())?);
+            let logical = SESSION.create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr: ast, alias: None }, &schema)?;
+            let reads_clock = logical.exists(|node| {
+                let is_clock = |call: &datafusion::logical_expr::expr::ScalarFunction| {
+                    call.args.is_empty() && call.func.signature().volatility != Volatility::Immutable
+                };
+                Ok(matches!(node, Expr::ScalarFunction(call) if is_clock(call)))
+            })?;
+            let context = SimplifyContext::builder()
+                .with_schema(schema.clone())
+                .with_query_execution_start_time(chrono::DateTime::from_timestamp_micros(now));
+            let simplifier = ExprSimplifier::new(context.build());
+            let program = SESSION.create_physical_expr(simplifier.simplify(simplifier.coerce(logical, &schema)?)?, &schema)?;
+            Ok((program.data_type(&inputs)?, reads_clock, program))
+        };
+        let (data_type, reads_clock, program) =
+            plan().map_err(|error| Error::config(format!("the SQL `{text}` is not valid: {}", error.strip_backtrace())))?;
+        Ok(Self { name: text.to_owned(), data_type: types::storable(&data_type)?, inputs, reads_clock, program: Some(program) })
+    }
+
+    pub fn is_column(&self) -> bool {
+        self.program.is_none()
+    }
+
+    /// Finds its inputs in `batch` by name. A time without a zone in the result is left without one.
+    pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        let input = |name: &str| {
+            batch.column_by_name(name).cloned().ok_or_else(|| Error::internal(format!("the column `{name}` was not read")))
+        };
+        let Some(program) = &self.program else { return input(&self.name) };
+        let columns = self.inputs.fields().iter().map(|field| input(field.name())).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        let inputs = RecordBatch::try_new_with_options(self.inputs.clone(), columns, &options)?;
+        let failed = |cause: String| {
+            Error::refused(format!("the SQL `{}` failed: {cause}", self.name))
+                .hint("nothing was written; change the expression so that it holds for every row")
+        };
+        let values = program.evaluate(&inputs).and_then(|values| values.into_array(batch.num_rows()));
+        let values = values.map_err(|error| failed(error.strip_backtrace()))?;
+        cast::lossless(&values, &self.data_type, chrono_tz::UTC).map_err(|misfit| failed(format!("`{}` cannot be stored", misfit.value)))
+    }
+}
+
+fn find(schema: &Schema, name: &str) -> Option<usize> {
+    schema.fields().iter().position(|field| same_name(field.name(), name))
+}
+
+/// The refusal of an extract that lacks a column which the config names.
+pub fn no_column(name: &str, schema: &Schema) -> Error {
+    let names = || schema.fields().iter().map(|field| field.name().as_str());
+    let fix = match nearest(name, names()) {
+        Some(nearest) => format!("did you mean `{nearest}`? If the column was renamed, list its other name under `aliases`"),
+        None => "correct the config or, if the column was renamed, list its other name under `aliases`".to_owned(),
+    };
+    Error::refused(format!("there is no column `{name}`"))
+        .details([format!("the columns are: {}", itertools::join(names().take(40), ", "))])
+        .hint(format_args!("nothing was written; {fix}"))
+}
+
+fn parse<T>(text: &str, schema: &Schema, part: impl Fn(&mut Parser<'static>) -> Result<T, ParserError>) -> Result<T> {
+    let parsed = Parser::new(&GenericDialect).try_with_sql(text).and_then(|mut parser| {
+        let parsed = part(&mut parser)?;
+        parser.expect_token(&Token::EOF).map(|_| parsed)
+    });
+    parsed.map_err(|error| match text.chars().all(|c| c.is_alphanumeric() || " _".contains(c)) {
+        true => no_column(text, schema),
+        false => Error::config(format!("`{text}` is neither a column nor valid SQL: {error}")),
+    })
+}
+
+/// The value of a date, a time, or SQL that gives one, such as `to_date('9999-12-31')`.
+pub fn constant_time(sql: &str) -> Result<Micros> {
+    if let Some(time) = time::parse(sql) {
+        return Ok(time);
+    }
+    let invalid = || Error::config(format!("`{sql}` is not a fixed date or time")).hint("write one such as `9999-12-31`");
+    let nothing = Schema::empty();
+    let mut ast = parse(sql, &nothing, |parser| parser.parse_expr()).map_err(|_| invalid())?;
+    // DataFusion's timestamps are nanoseconds, which end in the year 2262.
+    _ = visit_expressions_mut(&mut ast, |node| {
+        match node {
+            ast::Expr::Cast { data_type, .. } | ast::Expr::TypedString(ast::TypedString { data_type, .. })
+                if ["TIMESTAMP", "DATETIME"].iter().any(|name| data_type.to_string().to_uppercase().starts_with(name)) =>
+            {
+                *data_type = ast::DataType::Timestamp(Some(6), ast::TimezoneInfo::None);
+            }
+            ast::Expr::Function(call) if ["to_timestamp", "timestamp", "datetime"].iter().any(|name| same_name(name, &call.name.to_string())) => {
+                call.name = vec![Ident::new("to_timestamp_micros")].into();
+            }
+            ast::Expr::Function(call) if same_name("date", &call.name.to_string()) => call.name = vec![Ident::new("to_date")].into(),
+            _ => {}
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    let expression = Expression::from_ast(sql, ast, &nothing, 0).ok().filter(|found| !found.reads_clock).ok_or_else(invalid)?;
+    let one_row = RecordBatch::try_new_with_options(Arc::new(nothing), vec![], &RecordBatchOptions::new().with_row_count(Some(1)))?;
+    
+    let values = expression.evaluate(&one_row).map_err(|_| invalid())?;
+    let values = cast::lossless(&values, &types::instant(), chrono_tz::UTC).map_err(|_| invalid())?;
+    values.as_primitive::<TimestampMicrosecondType>().iter().next().flatten().ok_or_else(invalid)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_usual_spellings_of_the_last_day_agree() {
+        let spellings = [
+            "'9999-12-31'",
+            "to_date('9999-12-31')",
+            "date('9999-12-31')",
+            "cast('9999-12-31' as timestamp)",
+            "'9999-12-31 00:00:00'::timestamp",
+            "timestamp '9999-12-31'",
+            "to_timestamp('9999-12-31')",
+        ];
+        for sql in spellings {
+            assert_eq!(constant_time(sql).ok(), time::parse("9999-12-31"), "{sql}");
+        }
+        assert!(constant_time("now()").is_err() && constant_time("tomorrow").is_err());
+    }
+}

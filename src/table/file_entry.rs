@@ -1,0 +1,82 @@
+//! One data file, as the log lists it.
+
+use deltalake::kernel::Add;
+
+use super::{FileStatistics, Layout};
+use crate::model::Micros;
+use crate::storage::{Object, Place, Version};
+
+const OWN_PREFIX: &str = "lakesnap-";
+
+#[derive(Clone, Debug)]
+pub struct FileEntry {
+    /// The table's folder, or a dry run's temporary one.
+    pub folder: Place,
+    pub add: Add,
+    /// Present only for files that lakesnap wrote: another writer's are not believed.
+    statistics: Option<FileStatistics>,
+}
+
+impl FileEntry {
+    pub fn new(folder: &Place, add: Add) -> Self {
+        let statistics = add.stats.as_deref().filter(|_| Self::is_own_name(&add.path)).and_then(FileStatistics::parse);
+        Self { folder: folder.clone(), add, statistics }
+    }
+
+    /// A file that no log lists.
+    pub fn stray(folder: &Place, object: &Object) -> Self {
+        let path = object.place.relative_to(folder).to_owned();
+        Self::new(folder, Add { path, size: object.size() as i64, ..Add::default() })
+    }
+
+    pub fn new_name() -> String {
+        format!("{OWN_PREFIX}{}.parquet", uuid::Uuid::new_v4())
+    }
+
+    pub fn is_own_name(path: &str) -> bool {
+        path.starts_with(OWN_PREFIX)
+    }
+
+    pub fn is_own(&self) -> bool {
+        Self::is_own_name(&self.add.path)
+    }
+
+    pub fn place(&self) -> Place {
+        self.folder.join(&self.add.path)
+    }
+
+    /// Data files are never overwritten, so their size pins them.
+    pub fn object(&self) -> Object {
+        self.place().pinned(Version { size: self.size(), etag: String::new(), modified: 0 })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.add.size as u64
+    }
+
+    pub fn statistics(&self) -> Option<&FileStatistics> {
+        self.statistics.as_ref()
+    }
+
+    /// No version in the file has a later `dbt_valid_to`, if that is known.
+    pub fn latest_end(&self, layout: &Layout) -> Option<Micros> {
+        Some(self.statistics()?.time_bounds(layout.schema.field(layout.valid_to).name())?.1)
+    }
+
+    /// False only when the statistics show that every version in the file is closed.
+    pub fn may_hold_open(&self, layout: &Layout) -> bool {
+        let nulls = self.statistics().and_then(|statistics| statistics.nulls(layout.schema.field(layout.valid_to).name()));
+        let ends_early = |end| layout.valid_to_current.is_none_or(|current| end < current);
+        !(nulls == Some(0) && self.latest_end(layout).is_some_and(ends_early))
+    }
+
+    /// The data file and the file of its deletion vector, relative to the table.
+    pub fn paths(&self) -> impl Iterator<Item = String> {
+        std::iter::once(self.add.path.clone()).chain(self.add.deletion_vector.as_ref().and_then(super::mask::path_of))
+    }
+
+    /// Delta knows a file by its path and its deletion vector together.
+    pub(super) fn id(&self) -> (&str, Option<(&str, Option<i32>)>) {
+        (&self.add.path, self.add.deletion_vector.as_ref().map(|mask| (mask.path_or_inline_dv.as_str(), mask.offset)))
+    }
+}

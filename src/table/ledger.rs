@@ -1,0 +1,53 @@
+//! The record of one applied extract.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Micros;
+
+/// What one extract did. In a change log the first four count events; elsewhere, keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    /// Keys that were not live before.
+    pub new: u64,
+    /// Live keys that got a new version.
+    pub changed: u64,
+    /// Live keys that were deleted.
+    pub deleted: u64,
+    /// Rows that changed nothing.
+    pub unchanged: u64,
+    /// Those of the unchanged rows that were older than the stored version.
+    pub stale: u64,
+    /// The keys that were live afterwards.
+    pub live: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.new += other.new;
+        self.changed += other.changed;
+        self.deleted += other.deleted;
+        self.unchanged += other.unchanged;
+        self.stale += other.stale;
+        self.live += other.live;
+    }
+}
+
+/// One extract that a table has taken in.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Applied {
+    /// The moment that the extract describes, in microseconds since 1970.
+    pub as_of: Micros,
+    /// Where it was read.
+    pub extract: String,
+    /// A hash of its files' names, sizes and modification times.
+    pub outline: String,
+    /// The table version that committed it.
+    pub version: u64,
+    /// The clock when it was applied, in microseconds since 1970.
+    pub applied_at: Micros,
+    /// What it did.
+    pub counts: Counts,
+    /// Columns that it added, dropped or widened, in words.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub schema_changes: Vec<String>,
+}

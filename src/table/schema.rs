@@ -1,0 +1,93 @@
+//! A table's columns: which are the extract's and which are ours, and their Delta form.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryFromKernel};
+use delta_kernel::schema::StructType;
+
+use crate::columnar::types;
+use crate::model::{Error, HardDeletes, Micros, Result, Rules, same_name};
+
+
+/// Where each kind of column is in a table's schema.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub schema: SchemaRef,
+    /// The columns that came from extracts.
+    pub data: Vec<usize>,
+    pub scd_id: usize,
+    pub updated_at: usize,
+    pub valid_from: usize,
+    pub valid_to: usize,
+    pub is_deleted: Option<usize>,
+    /// The end time of open versions, where it is not NULL.
+    pub valid_to_current: Option<Micros>,
+}
+
+impl Layout {
+    pub fn of(schema: &SchemaRef, rules: &Rules) -> Result<Self> {
+        let find = |name: &str| schema.fields().iter().position(|field| same_name(field.name(), name));
+        let meta = &rules.meta;
+        let require = |name: &str, data_type: DataType| {
+            find(name).filter(|column| *schema.field(*column).data_type() == data_type).ok_or_else(|| {
+                Error::refused(format!("the table has no {} column `{name}`", types::type_name(&data_type)))
+                    .hint("nothing was written; `snapshot_meta_column_names` must give the names that the table was created with")
+            })
+        };
+        let is_data = |column: &usize| !meta.all().iter().any(|name| same_name(name, schema.field(*column).name()));
+        Ok(Self {
+            schema: schema.clone(),
+            data: (0..schema.fields().len()).filter(is_data).collect(),
+            scd_id: require(&meta.scd_id, DataType::Utf8View)?,
+            updated_at: require(&meta.updated_at, types::instant())?,
+            valid_from: require(&meta.valid_from, types::instant())?,
+            valid_to: require(&meta.valid_to, types::instant())?,
+            is_deleted: find(&meta.is_deleted).map(|_| require(&meta.is_deleted, DataType::Utf8View)).transpose()?,
+            valid_to_current: rules.valid_to_current,
+        })
+    }
+
+    /// The layout of a table of these data columns. `dbt_is_deleted` stays once it is there.
+    pub fn around(data: &[FieldRef], rules: &Rules, has_is_deleted: bool) -> Result<Self> {
+        let meta = &rules.meta;
+        if let Some(field) = data.iter().find(|field| meta.all().iter().any(|name| same_name(name, field.name()))) {
+            return Err(Error::refused(format!("the extract's column `{}` has the name of a meta column", field.name()))
+                .hint("nothing was written; give the meta column another name with `snapshot_meta_column_names`"));
+        }
+        let types = [DataType::Utf8View, types::instant(), types::instant(), types::instant(), DataType::Utf8View];
+        let count = if has_is_deleted || rules.hard_deletes == HardDeletes::NewRecord { 5 } else { 4 };
+        let ours = meta.all().into_iter().zip(types).take(count).map(|(name, kind)| Arc::new(Field::new(name, kind, true)));
+        Self::of(&Arc::new(Schema::new(data.iter().cloned().chain(ours).collect::<Vec<_>>())), rules)
+    }
+
+    pub fn data_schema(&self) -> Schema {
+        Schema::new(self.data.iter().map(|column| self.schema.fields()[*column].clone()).collect::<Vec<_>>())
+    }
+
+    pub fn all_columns(&self) -> Vec<usize> {
+        (0..self.schema.fields().len()).collect()
+    }
+
+    /// When a version ended, given its stored `dbt_valid_to`; `None` while it is open.
+    #[inline]
+    pub fn end(&self, valid_to: Option<Micros>) -> Option<Micros> {
+        valid_to.filter(|end| Some(*end) != self.valid_to_current)
+    }
+}
+
+pub(super) fn to_delta(schema: &Schema) -> Result<String> {
+    let delta = StructType::try_from_arrow(schema)
+        .map_err(|error| Error::refused(format!("Delta Lake cannot hold these columns: {error}")))?;
+    serde_json::to_string(&delta).map_err(Error::internal)
+}
+
+pub(super) fn from_delta(text: &str) -> Result<SchemaRef> {
+    let unreadable = |error: &dyn std::fmt::Display| Error::refused(format!("the table's schema cannot be read: {error}"));
+    let delta: StructType = serde_json::from_str(text).map_err(|error| unreadable(&error))?;
+    let schema = Schema::try_from_kernel(&delta).map_err(|error| unreadable(&error))?;
+    let fields = schema.fields().iter().map(|field| {
+        Ok(field.as_ref().clone().with_nullable(true).with_data_type(types::storable(field.data_type())?))
+    });
+    Ok(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)))
+}

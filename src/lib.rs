@@ -2,12 +2,13 @@
 
 mod cli;
 mod columnar;
+mod engine;
 mod extract;
 mod model;
 mod ops;
 mod project;
-mod sql;
 mod scd;
+mod sql;
 mod storage;
 mod table;
 

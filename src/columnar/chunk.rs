@@ -143,7 +143,10 @@ impl Adopted {
             }
             Bounds::Text(bounds) => {
                 let values = values.as_string_view();
-                extend(bounds, min_string_view(values).map(str::to_owned).zip(max_string_view(values).map(str::to_owned)));
+                extend(
+                    bounds,
+                    min_string_view(values).map(str::to_owned).zip(max_string_view(values).map(str::to_owned)),
+                );
             }
         }
         Ok(())
@@ -157,7 +160,8 @@ impl Adopted {
             Bounds::NotKept => (None, None),
         };
         let (low, high) = numbers.unzip();
-        let (first, last) = texts.map(|(low, high)| (ByteArray::from(low.as_str()), ByteArray::from(high.as_str()))).unzip();
+        let (first, last) =
+            texts.map(|(low, high)| (ByteArray::from(low.as_str()), ByteArray::from(high.as_str()))).unzip();
         let statistics = match self.metadata.column_type() {
             PhysicalType::INT32 => Statistics::int32(low.map(|v| v as i32), high.map(|v| v as i32), None, nulls, false),
             PhysicalType::INT64 => Statistics::int64(low, high, None, nulls, false),

@@ -70,7 +70,9 @@ pub fn add(sums: &mut [u64], array: &dyn Array, salt: u64) -> Result<()> {
         DataType::BinaryView => add_views(sums, array.as_binary_view(), salt),
         DataType::Utf8 => add(sums, &arrow::compute::cast(array, &DataType::Utf8View)?, salt)?,
         DataType::Binary => add(sums, &arrow::compute::cast(array, &DataType::BinaryView)?, salt)?,
-        DataType::Boolean => add_each(sums, array, array.as_boolean().values().iter().map(|v| mix(u64::from(v) ^ salt))),
+        DataType::Boolean => {
+            add_each(sums, array, array.as_boolean().values().iter().map(|v| mix(u64::from(v) ^ salt)))
+        }
         DataType::Float32 => {
             let values = array.as_primitive::<Float32Type>().values();
             add_each(sums, array, values.iter().map(|v| mix(float_bits(f64::from(*v)) ^ salt)));
@@ -147,7 +149,8 @@ mod tests {
 
     #[test]
     fn lookalikes_differ() {
-        let texts = StringViewArray::from(vec![None, Some(""), Some("\0"), Some("twelve bytes"), Some("twelve bytes ")]);
+        let texts =
+            StringViewArray::from(vec![None, Some(""), Some("\0"), Some("twelve bytes"), Some("twelve bytes ")]);
         assert!(hashes(&texts).iter().all_unique());
         let lists = [None, Some(vec![]), Some(vec![None]), Some(vec![Some(1), None]), Some(vec![None, Some(1)])];
         assert!(hashes(&ListArray::from_iter_primitive::<Int64Type, _, _>(lists)).iter().all_unique());

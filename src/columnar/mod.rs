@@ -1,23 +1,23 @@
 //! Arrow and Parquet with no knowledge of snapshots: reading, splicing, casts and fingerprints.
 
-mod ordered;
 pub mod cast;
+mod chunk;
+pub mod fingerprint;
 pub mod numbers;
+mod ordered;
+mod ranges;
+mod reader;
 pub mod spelling;
 pub mod times;
 pub mod types;
-mod chunk;
-pub mod fingerprint;
-mod ranges;
 mod writer;
-mod reader;
 
 use arrow::array::RecordBatch;
 
-pub use ordered::in_order;
 pub use chunk::{Adopted, Chunk, Encoder};
-pub use writer::{FileWriter, Fingerprints, RowGroup, Seals};
+pub use ordered::in_order;
 pub use reader::{ParquetFile, Span};
+pub use writer::{FileWriter, Fingerprints, RowGroup, Seals};
 
 use crate::model::Result;
 

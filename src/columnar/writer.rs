@@ -79,8 +79,10 @@ pub struct WrittenFile {
 
 impl FileWriter {
     pub fn create(place: &Place, schema: &Schema) -> Result<Self> {
-        let output = Checksummed { upload: BufWriter::with_capacity(WRITE_BYTES, place.create()?), hasher: Xxh3Default::new() };
-        let properties = WriterProperties::builder().set_statistics_enabled(parquet::file::properties::EnabledStatistics::Chunk);
+        let output =
+            Checksummed { upload: BufWriter::with_capacity(WRITE_BYTES, place.create()?), hasher: Xxh3Default::new() };
+        let properties =
+            WriterProperties::builder().set_statistics_enabled(parquet::file::properties::EnabledStatistics::Chunk);
         let properties = Arc::new(properties.set_offset_index_disabled(true).build());
         let writer = SerializedFileWriter::new(output, parquet_schema(schema)?.root_schema_ptr(), properties)?;
         Ok(Self { writer, seals: Vec::new() })
@@ -107,7 +109,9 @@ impl FileWriter {
         for (chunk, column) in group.chunks.into_iter().zip(columns) {
             match chunk {
                 Chunk::Encoded(chunk) => chunk.append_to_row_group(&mut writer)?,
-                Chunk::Copied(bytes, metadata) => writer.append_column(&bytes, relabel(&metadata, column, group.rows)?)?,
+                Chunk::Copied(bytes, metadata) => {
+                    writer.append_column(&bytes, relabel(&metadata, column, group.rows)?)?
+                }
             }
         }
         writer.close()?;
@@ -188,7 +192,8 @@ impl Seals {
     /// `None` if the block is missing, damaged, or of another definition.
     pub fn fingerprints(&self, file: &ParquetFile, row_group: usize, definition: u64) -> Result<Option<Vec<u64>>> {
         let (seal, rows) = (self.0[row_group], file.footer().row_group(row_group).num_rows() as u64);
-        let range = seal.block.map(|start| start..start.saturating_add(BLOCK_HEADER_BYTES as u64 + rows.saturating_mul(8)));
+        let range =
+            seal.block.map(|start| start..start.saturating_add(BLOCK_HEADER_BYTES as u64 + rows.saturating_mul(8)));
         let Some(range) = range.filter(|range| range.end <= file.object().size()) else { return Ok(None) };
         let block = file.bytes(range)?;
         let (header, values) = block.split_at(BLOCK_HEADER_BYTES);

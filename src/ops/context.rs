@@ -39,7 +39,8 @@ impl Context {
 
     /// A folder that is deleted when its guard is dropped.
     pub(crate) fn temporary_folder(&self) -> Result<(tempfile::TempDir, Place)> {
-        let guard = tempfile::tempdir().map_err(|error| Error::storage(format!("cannot make a temporary folder: {error}")))?;
+        let guard =
+            tempfile::tempdir().map_err(|error| Error::storage(format!("cannot make a temporary folder: {error}")))?;
         let place = self.stores.place(&Location::new(guard.path().to_string_lossy()))?;
         Ok((guard, place))
     }

@@ -35,11 +35,18 @@ pub enum Edit {
     /// Nothing, because the row is older than what is already known.
     Stale,
     /// Opens a version. An open one ends where it starts.
-    Open { updated_at: Micros, start: Micros },
+    Open {
+        updated_at: Micros,
+        start: Micros,
+    },
     /// Ends the live version.
-    Close { end: Micros },
+    Close {
+        end: Micros,
+    },
     /// Ends the live version and opens a tombstone.
-    Bury { end: Micros },
+    Bury {
+        end: Micros,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -105,7 +112,9 @@ impl Policy {
         let Observation::Row { updated_at, fingerprint } = seen else {
             return match self.hard_deletes {
                 HardDeletes::Invalidate if head.is_live() => (Head::Ended { end: when() }, Edit::Close { end: when() }),
-                HardDeletes::NewRecord if head.is_live() => (Head::Tombstone { start: when() }, Edit::Bury { end: when() }),
+                HardDeletes::NewRecord if head.is_live() => {
+                    (Head::Tombstone { start: when() }, Edit::Bury { end: when() })
+                }
                 _ => (head, Edit::Nothing),
             };
         };

@@ -61,11 +61,18 @@ impl Expression {
 
     pub fn column(schema: &Schema, column: usize) -> Result<Self> {
         let (field, inputs) = (schema.field(column), Arc::new(schema.project(&[column])?));
-        Ok(Self { name: field.name().clone(), data_type: field.data_type().clone(), inputs, reads_clock: false, program: None })
+        Ok(Self {
+            name: field.name().clone(),
+            data_type: field.data_type().clone(),
+            inputs,
+            reads_clock: false,
+            program: None,
+        })
     }
 
     fn from_ast(text: &str, mut ast: ast::Expr, schema: &Schema, now: Micros) -> Result<Self> {
-        static SESSION: LazyLock<SessionState> = LazyLock::new(|| SessionStateBuilder::new().with_default_features().build());
+        static SESSION: LazyLock<SessionState> =
+            LazyLock::new(|| SessionStateBuilder::new().with_default_features().build());
         let mut columns = Vec::new();
         let unknown = visit_expressions_mut(&mut ast, |node| {
             let name = match node {
@@ -73,7 +80,9 @@ impl Expression {
                 ast::Expr::CompoundIdentifier(path) => &mut path[0],
                 _ => return ControlFlow::Continue(()),
             };
-            let Some(column) = find(schema, &name.value) else { return ControlFlow::Break(no_column(&name.value, schema)) };
+            let Some(column) = find(schema, &name.value) else {
+                return ControlFlow::Break(no_column(&name.value, schema));
+            };
             *name = Ident::with_quote('"', schema.field(column).name());
             columns.push(column);
             ControlFlow::Continue(())
@@ -89,7 +98,8 @@ impl Expression {
         let inputs = Arc::new(schema.project(&columns)?);
         let plan = || -> datafusion::error::Result<_> {
             let schema = Arc::new(DFSchema::try_from(inputs.clone())?);
-            let logical = SESSION.create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr: ast, alias: None }, &schema)?;
+            let logical =
+                SESSION.create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr: ast, alias: None }, &schema)?;
             let reads_clock = logical.exists(|node| {
                 let is_clock = |call: &datafusion::logical_expr::expr::ScalarFunction| {
                     call.args.is_empty() && call.func.signature().volatility != Volatility::Immutable
@@ -100,12 +110,19 @@ impl Expression {
                 .with_schema(schema.clone())
                 .with_query_execution_start_time(chrono::DateTime::from_timestamp_micros(now));
             let simplifier = ExprSimplifier::new(context.build());
-            let program = SESSION.create_physical_expr(simplifier.simplify(simplifier.coerce(logical, &schema)?)?, &schema)?;
+            let program =
+                SESSION.create_physical_expr(simplifier.simplify(simplifier.coerce(logical, &schema)?)?, &schema)?;
             Ok((program.data_type(&inputs)?, reads_clock, program))
         };
-        let (data_type, reads_clock, program) =
-            plan().map_err(|error| Error::config(format!("the SQL `{text}` is not valid: {}", error.strip_backtrace())))?;
-        Ok(Self { name: text.to_owned(), data_type: types::storable(&data_type)?, inputs, reads_clock, program: Some(program) })
+        let (data_type, reads_clock, program) = plan()
+            .map_err(|error| Error::config(format!("the SQL `{text}` is not valid: {}", error.strip_backtrace())))?;
+        Ok(Self {
+            name: text.to_owned(),
+            data_type: types::storable(&data_type)?,
+            inputs,
+            reads_clock,
+            program: Some(program),
+        })
     }
 
     pub fn is_column(&self) -> bool {
@@ -115,7 +132,10 @@ impl Expression {
     /// Finds its inputs in `batch` by name. A time without a zone in the result is left without one.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         let input = |name: &str| {
-            batch.column_by_name(name).cloned().ok_or_else(|| Error::internal(format!("the column `{name}` was not read")))
+            batch
+                .column_by_name(name)
+                .cloned()
+                .ok_or_else(|| Error::internal(format!("the column `{name}` was not read")))
         };
         let Some(program) = &self.program else { return input(&self.name) };
         let columns = self.inputs.fields().iter().map(|field| input(field.name())).collect::<Result<_>>()?;
@@ -127,7 +147,8 @@ impl Expression {
         };
         let values = program.evaluate(&inputs).and_then(|values| values.into_array(batch.num_rows()));
         let values = values.map_err(|error| failed(error.strip_backtrace()))?;
-        cast::lossless(&values, &self.data_type, chrono_tz::UTC).map_err(|misfit| failed(format!("`{}` cannot be stored", misfit.value)))
+        cast::lossless(&values, &self.data_type, chrono_tz::UTC)
+            .map_err(|misfit| failed(format!("`{}` cannot be stored", misfit.value)))
     }
 }
 
@@ -139,7 +160,9 @@ fn find(schema: &Schema, name: &str) -> Option<usize> {
 pub fn no_column(name: &str, schema: &Schema) -> Error {
     let names = || schema.fields().iter().map(|field| field.name().as_str());
     let fix = match nearest(name, names()) {
-        Some(nearest) => format!("did you mean `{nearest}`? If the column was renamed, list its other name under `aliases`"),
+        Some(nearest) => {
+            format!("did you mean `{nearest}`? If the column was renamed, list its other name under `aliases`")
+        }
         None => "correct the config or, if the column was renamed, list its other name under `aliases`".to_owned(),
     };
     Error::refused(format!("there is no column `{name}`"))
@@ -163,28 +186,42 @@ pub fn constant_time(sql: &str) -> Result<Micros> {
     if let Some(time) = time::parse(sql) {
         return Ok(time);
     }
-    let invalid = || Error::config(format!("`{sql}` is not a fixed date or time")).hint("write one such as `9999-12-31`");
+    let invalid =
+        || Error::config(format!("`{sql}` is not a fixed date or time")).hint("write one such as `9999-12-31`");
     let nothing = Schema::empty();
     let mut ast = parse(sql, &nothing, |parser| parser.parse_expr()).map_err(|_| invalid())?;
     // DataFusion's timestamps are nanoseconds, which end in the year 2262.
     _ = visit_expressions_mut(&mut ast, |node| {
         match node {
             ast::Expr::Cast { data_type, .. } | ast::Expr::TypedString(ast::TypedString { data_type, .. })
-                if ["TIMESTAMP", "DATETIME"].iter().any(|name| data_type.to_string().to_uppercase().starts_with(name)) =>
+                if ["TIMESTAMP", "DATETIME"]
+                    .iter()
+                    .any(|name| data_type.to_string().to_uppercase().starts_with(name)) =>
             {
                 *data_type = ast::DataType::Timestamp(Some(6), ast::TimezoneInfo::None);
             }
-            ast::Expr::Function(call) if ["to_timestamp", "timestamp", "datetime"].iter().any(|name| same_name(name, &call.name.to_string())) => {
+            ast::Expr::Function(call)
+                if ["to_timestamp", "timestamp", "datetime"]
+                    .iter()
+                    .any(|name| same_name(name, &call.name.to_string())) =>
+            {
                 call.name = vec![Ident::new("to_timestamp_micros")].into();
             }
-            ast::Expr::Function(call) if same_name("date", &call.name.to_string()) => call.name = vec![Ident::new("to_date")].into(),
+            ast::Expr::Function(call) if same_name("date", &call.name.to_string()) => {
+                call.name = vec![Ident::new("to_date")].into()
+            }
             _ => {}
         }
         ControlFlow::<()>::Continue(())
     });
-    let expression = Expression::from_ast(sql, ast, &nothing, 0).ok().filter(|found| !found.reads_clock).ok_or_else(invalid)?;
-    let one_row = RecordBatch::try_new_with_options(Arc::new(nothing), vec![], &RecordBatchOptions::new().with_row_count(Some(1)))?;
-    
+    let expression =
+        Expression::from_ast(sql, ast, &nothing, 0).ok().filter(|found| !found.reads_clock).ok_or_else(invalid)?;
+    let one_row = RecordBatch::try_new_with_options(
+        Arc::new(nothing),
+        vec![],
+        &RecordBatchOptions::new().with_row_count(Some(1)),
+    )?;
+
     let values = expression.evaluate(&one_row).map_err(|_| invalid())?;
     let values = cast::lossless(&values, &types::instant(), chrono_tz::UTC).map_err(|_| invalid())?;
     values.as_primitive::<TimestampMicrosecondType>().iter().next().flatten().ok_or_else(invalid)

@@ -18,14 +18,21 @@ const CHECKPOINT_INTERVAL: u64 = 10;
 /// Commits `contents` on top of `base`, or as a new table. Their new files must already be durable.
 ///
 /// After a [`ErrorKind::Conflict`] the commit has certainly not landed. After any other error it may have.
-pub fn commit(place: &Place, base: Option<&Table>, mut contents: Contents, operation: &str, now: Micros) -> Result<Table> {
+pub fn commit(
+    place: &Place,
+    base: Option<&Table>,
+    mut contents: Contents,
+    operation: &str,
+    now: Micros,
+) -> Result<Table> {
     check_conditional_writes(place)?;
     let version = base.map_or(0, |base| base.version + 1);
     let millis = now / 1000;
     let before = base.map_or(&[][..], |base| &base.contents.files);
     let (removed, added) = (only_in(before, &contents.files), only_in(&contents.files, before));
     let kept_paths: HashSet<_> = contents.files.iter().map(|file| &file.add.path).collect();
-    contents.state.dead_bytes += removed.iter().filter(|f| !kept_paths.contains(&f.add.path)).map(|f| f.size()).sum::<u64>();
+    contents.state.dead_bytes +=
+        removed.iter().filter(|f| !kept_paths.contains(&f.add.path)).map(|f| f.size()).sum::<u64>();
     contents.state.journals().into_iter().try_for_each(|journal| journal.save(place))?;
 
     let new_table = || {
@@ -53,7 +60,8 @@ pub fn commit(place: &Place, base: Option<&Table>, mut contents: Contents, opera
     }
     actions.push(json!({"metaData": metadata}));
     actions.extend(removed.iter().map(|file| {
-        let changes = json!({"deletionTimestamp": millis, "extendedFileMetadata": true, "stats": null, "modificationTime": null});
+        let changes =
+            json!({"deletionTimestamp": millis, "extendedFileMetadata": true, "stats": null, "modificationTime": null});
         json!({"remove": file_action(file, changes)})
     }));
     actions.extend(added.iter().map(|file| json!({"add": file_action(file, json!({}))})));
@@ -93,7 +101,10 @@ fn put_once(file: &Place, bytes: Bytes) -> Result<()> {
         Ok(Some(_)) => Err(Error::new(ErrorKind::Conflict, format!("another writer made the commit {file} first"))
             .hint("nothing was written; run again")),
         unknown => {
-            let cause = put.err().or(unknown.err()).unwrap_or_else(|| Error::storage(format!("the store would not take {file}")));
+            let cause = put
+                .err()
+                .or(unknown.err())
+                .unwrap_or_else(|| Error::storage(format!("the store would not take {file}")));
             Err(cause.hint("the commit may or may not have landed; running again is safe either way"))
         }
     }
@@ -104,8 +115,10 @@ fn check_conditional_writes(table: &Place) -> Result<()> {
     let probe = table.join(&format!("{STATE_FOLDER}/conditional-put"));
     let overwrites = || probe.put_new(Bytes::from_static(b"lakesnap"));
     if !table.is_local() && overwrites()? && overwrites()? {
-        return Err(Error::refused(format!("the store of {table} ignores conditional PUT, so commits could overwrite each other"))
-            .hint("nothing was committed; keep the table on a store that honours `If-None-Match`, such as S3 or MinIO"));
+        return Err(Error::refused(format!(
+            "the store of {table} ignores conditional PUT, so commits could overwrite each other"
+        ))
+        .hint("nothing was committed; keep the table on a store that honours `If-None-Match`, such as S3 or MinIO"));
     }
     Ok(())
 }

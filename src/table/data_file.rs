@@ -32,7 +32,8 @@ pub struct DataFile {
 impl DataFile {
     pub fn open(entry: &FileEntry, schema: &SchemaRef, scratch: &Scratch) -> Result<Self> {
         let parquet = ParquetFile::open(entry.object(), scratch).map_err(|error| unreadable(entry, error))?;
-        let seals = entry.is_own().then(|| Seals::of(&parquet)).transpose().map_err(|error| unreadable(entry, error))?;
+        let seals =
+            entry.is_own().then(|| Seals::of(&parquet)).transpose().map_err(|error| unreadable(entry, error))?;
         let spans = parquet.spans(if entry.is_own() { usize::MAX } else { FOREIGN_SPAN_ROWS }, usize::MAX);
         let stored = parquet.schema().fields();
         let position = |name: &str| {
@@ -79,9 +80,12 @@ impl DataFile {
                 match position.and_then(|_| stored.next()) {
                     Some(values) => cast::lossless(values, field.data_type(), chrono_tz::UTC).map_err(|misfit| {
                         let (name, kind) = (field.name(), types::type_name(field.data_type()));
-                        Error::refused(format!("the stored value `{}` of column `{name}` is not a {kind}", misfit.value))
-                            .details([entry.place().to_string()])
-                            .hint("nothing was written; choose a `data_type` that holds every stored value")
+                        Error::refused(format!(
+                            "the stored value `{}` of column `{name}` is not a {kind}",
+                            misfit.value
+                        ))
+                        .details([entry.place().to_string()])
+                        .hint("nothing was written; choose a `data_type` that holds every stored value")
                     }),
                     None => Ok(new_null_array(field.data_type(), batch.num_rows())),
                 }

@@ -49,7 +49,8 @@ impl Protocol {
     pub fn covering(mut self, metadata: &Metadata) -> Self {
         let has_ntz = metadata.schema_string.contains(r#"ype":"timestamp_ntz""#);
         let has_masks = metadata.configuration.get(DELETION_VECTORS_PROPERTY).is_some_and(|value| value == "true");
-        for (feature, _) in [("timestampNtz", has_ntz), ("deletionVectors", has_masks)].iter().filter(|(_, used)| *used) {
+        for (feature, _) in [("timestampNtz", has_ntz), ("deletionVectors", has_masks)].iter().filter(|(_, used)| *used)
+        {
             self.reader_features.get_or_insert_default().insert((*feature).to_owned());
             let implied = || ["appendOnly", "invariants"].map(str::to_owned).into();
             self.writer_features.get_or_insert_with(implied).insert((*feature).to_owned());
@@ -60,8 +61,9 @@ impl Protocol {
 }
 
 fn unsupported(what: impl std::fmt::Display) -> Error {
-    Error::refused(format!("lakesnap cannot honour {what}"))
-        .hint("nothing was written; turn it off with the engine that turned it on, or take it out of `table_properties`")
+    Error::refused(format!("lakesnap cannot honour {what}")).hint(
+        "nothing was written; turn it off with the engine that turned it on, or take it out of `table_properties`",
+    )
 }
 
 /// Refuses properties that oblige a writer to do something that lakesnap does not.

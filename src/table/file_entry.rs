@@ -65,7 +65,8 @@ impl FileEntry {
 
     /// False only when the statistics show that every version in the file is closed.
     pub fn may_hold_open(&self, layout: &Layout) -> bool {
-        let nulls = self.statistics().and_then(|statistics| statistics.nulls(layout.schema.field(layout.valid_to).name()));
+        let nulls =
+            self.statistics().and_then(|statistics| statistics.nulls(layout.schema.field(layout.valid_to).name()));
         let ends_early = |end| layout.valid_to_current.is_none_or(|current| end < current);
         !(nulls == Some(0) && self.latest_end(layout).is_some_and(ends_early))
     }

@@ -38,8 +38,9 @@ impl Segment {
     fn read(&self, table: &Place) -> Result<bytes::Bytes> {
         let place = table.join(&self.path());
         place.read()?.filter(|bytes| checksum(bytes) == self.checksum).ok_or_else(|| {
-            Error::refused(format!("{place}, a part of the table's ledger, is missing or damaged"))
-                .hint("nothing was written; restore the file from a backup, or `lakesnap rollback` to a version before it")
+            Error::refused(format!("{place}, a part of the table's ledger, is missing or damaged")).hint(
+                "nothing was written; restore the file from a backup, or `lakesnap rollback` to a version before it",
+            )
         })
     }
 }

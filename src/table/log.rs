@@ -82,7 +82,8 @@ pub fn references_since(table: &Table, first: u64) -> Result<HashSet<String>> {
     }
     for version in first + 1..table.version {
         for Action { meta_data, add } in read_commit(&table.place, version)? {
-            needed.extend(add.into_iter().flat_map(|add| FileEntry::new(&table.place, add).paths().collect::<Vec<_>>()));
+            needed
+                .extend(add.into_iter().flat_map(|add| FileEntry::new(&table.place, add).paths().collect::<Vec<_>>()));
             let state = meta_data.and_then(|metadata| State::from_properties(&metadata.configuration).ok());
             needed.extend(state.into_iter().flat_map(|(state, _)| state.journal_files()));
         }
@@ -103,7 +104,12 @@ pub(super) fn failed(place: &Place, what: &str, error: &(dyn std::error::Error +
     // The kernel flattens some of its causes into text.
     let is_storage = std::iter::successors(Some(error), |error| error.source()).any(|error| {
         let text = error.to_string();
-        error.is::<object_store::Error>() || text.contains("object store") || text.contains("Generic ") && text.contains(" error: ") && !text.contains("delta kernel") && !text.contains("DeltaTable")
+        error.is::<object_store::Error>()
+            || text.contains("object store")
+            || text.contains("Generic ")
+                && text.contains(" error: ")
+                && !text.contains("delta kernel")
+                && !text.contains("DeltaTable")
     });
     let message = format!("cannot read the {what} of {place}: {cause}");
     if is_storage { Error::storage(message) } else { Error::refused(message) }

@@ -62,7 +62,10 @@ impl Contents {
     pub fn is_same_as(&self, other: &Self) -> Result<bool> {
         let files = |contents: &Self| contents.files.iter().flat_map(FileEntry::paths).collect::<BTreeSet<_>>();
         let is_same_state = self.state.to_properties()? == other.state.to_properties()?;
-        Ok(is_same_state && self.schema == other.schema && self.properties == other.properties && files(self) == files(other))
+        Ok(is_same_state
+            && self.schema == other.schema
+            && self.properties == other.properties
+            && files(self) == files(other))
     }
 
     pub fn layout(&self) -> Result<Layout> {

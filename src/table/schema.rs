@@ -9,7 +9,6 @@ use delta_kernel::schema::StructType;
 use crate::columnar::types;
 use crate::model::{Error, HardDeletes, Micros, Result, Rules, same_name};
 
-
 /// Where each kind of column is in a table's schema.
 #[derive(Clone, Debug)]
 pub struct Layout {
@@ -52,12 +51,16 @@ impl Layout {
     pub fn around(data: &[FieldRef], rules: &Rules, has_is_deleted: bool) -> Result<Self> {
         let meta = &rules.meta;
         if let Some(field) = data.iter().find(|field| meta.all().iter().any(|name| same_name(name, field.name()))) {
-            return Err(Error::refused(format!("the extract's column `{}` has the name of a meta column", field.name()))
-                .hint("nothing was written; give the meta column another name with `snapshot_meta_column_names`"));
+            return Err(Error::refused(format!(
+                "the extract's column `{}` has the name of a meta column",
+                field.name()
+            ))
+            .hint("nothing was written; give the meta column another name with `snapshot_meta_column_names`"));
         }
         let types = [DataType::Utf8View, types::instant(), types::instant(), types::instant(), DataType::Utf8View];
         let count = if has_is_deleted || rules.hard_deletes == HardDeletes::NewRecord { 5 } else { 4 };
-        let ours = meta.all().into_iter().zip(types).take(count).map(|(name, kind)| Arc::new(Field::new(name, kind, true)));
+        let ours =
+            meta.all().into_iter().zip(types).take(count).map(|(name, kind)| Arc::new(Field::new(name, kind, true)));
         Self::of(&Arc::new(Schema::new(data.iter().cloned().chain(ours).collect::<Vec<_>>())), rules)
     }
 
@@ -83,7 +86,8 @@ pub(super) fn to_delta(schema: &Schema) -> Result<String> {
 }
 
 pub(super) fn from_delta(text: &str) -> Result<SchemaRef> {
-    let unreadable = |error: &dyn std::fmt::Display| Error::refused(format!("the table's schema cannot be read: {error}"));
+    let unreadable =
+        |error: &dyn std::fmt::Display| Error::refused(format!("the table's schema cannot be read: {error}"));
     let delta: StructType = serde_json::from_str(text).map_err(|error| unreadable(&error))?;
     let schema = Schema::try_from_kernel(&delta).map_err(|error| unreadable(&error))?;
     let fields = schema.fields().iter().map(|field| {

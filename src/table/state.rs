@@ -86,8 +86,10 @@ impl State {
                 .hint("nothing was written; choose another location, or take its history over into one with `lakesnap import`"));
         };
         if format.parse() != Ok(FORMAT) {
-            return Err(Error::refused(format!("the table has `{FORMAT_KEY}` {format}, and this release reads {FORMAT}"))
-                .hint("upgrade lakesnap"));
+            return Err(Error::refused(format!(
+                "the table has `{FORMAT_KEY}` {format}, and this release reads {FORMAT}"
+            ))
+            .hint("upgrade lakesnap"));
         }
         let damaged = |error| Error::refused(format!("the table's `{PREFIX}*` properties are damaged: {error}"));
         let (mut fields, mut others) = (serde_json::Map::new(), BTreeMap::new());

@@ -48,7 +48,8 @@ impl FileStatistics {
             statistics.null_count.insert(name.clone(), total.into());
 
             let groups = footer.row_groups().iter().zip(nulls.values());
-            let with_values: Vec<_> = groups.filter(|(group, nulls)| group.num_rows() as u64 > **nulls).map(|(g, _)| g).collect();
+            let with_values: Vec<_> =
+                groups.filter(|(group, nulls)| group.num_rows() as u64 > **nulls).map(|(g, _)| g).collect();
             let lows = column.row_group_mins(with_values.iter().copied())?;
             let highs = column.row_group_maxes(with_values.iter().copied())?;
             if let (Some(low), Some(high)) = (bound(&lows, false), bound(&highs, true)) {
@@ -77,7 +78,8 @@ fn bound(bounds: &ArrayRef, is_upper: bool) -> Option<Value> {
         let values = values.collect::<Option<Vec<T>>>()?.into_iter();
         if is_upper { values.max() } else { values.min() }
     }
-    let number = || pick(arrow::compute::cast(bounds, &DataType::Int64).ok()?.as_primitive::<Int64Type>().iter(), is_upper);
+    let number =
+        || pick(arrow::compute::cast(bounds, &DataType::Int64).ok()?.as_primitive::<Int64Type>().iter(), is_upper);
     let text = |time: Micros, layout: &str| {
         let time = chrono::DateTime::from_timestamp_micros(time).filter(|_| WRITABLE_TIMES.contains(&time))?;
         Some(time.format(layout).to_string().into())

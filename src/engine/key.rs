@@ -1,0 +1,117 @@
+//! Keys as bytes: the text of each part, so that equal values are equal bytes and ids can be made from them.
+//!
+//! The two marker bytes never occur in UTF-8.
+
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
+use arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use crate::model::{Result, time};
+
+const SEPARATOR: u8 = 0xFF;
+const NULL: u8 = 0xFE;
+
+/// The keys of one batch.
+#[derive(Default)]
+pub struct Keys {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+enum Part<'a> {
+    Integer(&'a [i64]),
+    Text(&'a StringViewArray),
+    Time(&'a [i64]),
+    Date(&'a [i32]),
+    Other(ArrayFormatter<'a>),
+}
+
+impl Keys {
+    /// Replaces the keys with those that these columns spell.
+    pub fn fill(&mut self, columns: &[ArrayRef]) -> Result<()> {
+        let plain = columns.iter().map(|column| match column.data_type() {
+            DataType::Int8 | DataType::Int16 | DataType::Int32 | DataType::Timestamp(TimeUnit::Microsecond, _) => {
+                arrow::compute::cast(column, &DataType::Int64)
+            }
+            // Adding zero makes the two zeros one.
+            float if float.is_floating() => {
+                let zero = arrow::compute::cast(&arrow::array::Int8Array::from(vec![0]), float)?;
+                arrow::compute::kernels::numeric::add(column, &arrow::array::Scalar::new(zero))
+            }
+            _ => Ok(column.clone()),
+        });
+        let plain = plain.collect::<Result<Vec<_>, _>>()?;
+        let options = FormatOptions::new();
+        let parts = plain.iter().zip(columns).map(|(values, column)| {
+            let part = match (column.data_type(), values.data_type()) {
+                (DataType::Timestamp(..), DataType::Int64) => Part::Time(values.as_primitive::<Int64Type>().values()),
+                (_, DataType::Int64) => Part::Integer(values.as_primitive::<Int64Type>().values()),
+                (_, DataType::Utf8View) => Part::Text(values.as_string_view()),
+                (_, DataType::Date32) => Part::Date(values.as_primitive::<Date32Type>().values()),
+                _ => Part::Other(ArrayFormatter::try_new(values, &options)?),
+            };
+            Ok((part, values.nulls().filter(|nulls| nulls.null_count() > 0)))
+        });
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+
+        let (out, mut digits) = (&mut self.bytes, itoa::Buffer::new());
+        out.clear();
+        self.ends.clear();
+        for row in 0..columns.first().map_or(0, |column| column.len()) {
+            for (index, (part, nulls)) in parts.iter().enumerate() {
+                if index > 0 {
+                    out.push(SEPARATOR);
+                }
+                match part {
+                    _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => out.push(NULL),
+                    Part::Integer(values) => out.extend_from_slice(digits.format(values[row]).as_bytes()),
+                    Part::Text(values) => out.extend_from_slice(values.value(row).as_bytes()),
+                    Part::Time(values) => time::write(out, values[row]),
+                    Part::Date(values) => time::write_date(out, values[row].into()),
+                    Part::Other(values) => out.extend_from_slice(values.value(row).try_to_string()?.as_bytes()),
+                }
+            }
+            self.ends.push(out.len());
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize) -> &[u8] {
+        &self.bytes[row.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[row]]
+    }
+}
+
+#[inline]
+pub fn hash(key: &[u8]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(key)
+}
+
+/// Stands for a key in the table's journals, which must not hold the key itself.
+pub fn digest(key: &[u8]) -> u128 {
+    xxhash_rust::xxh3::xxh3_128(key)
+}
+
+/// Whether every part is NULL.
+#[inline]
+pub fn is_null(key: &[u8]) -> bool {
+    key.first() == Some(&NULL) && key.split(|byte| *byte == SEPARATOR).all(|part| part == [NULL])
+}
+
+/// Appends the parts as ids spell them: joined by `|`, with NULL as empty.
+#[inline]
+pub fn write_for_id(out: &mut Vec<u8>, key: &[u8]) {
+    if key.is_ascii() {
+        return out.extend_from_slice(key);
+    }
+    out.extend(key.iter().filter(|byte| **byte != NULL).map(|&byte| if byte == SEPARATOR { b'|' } else { byte }));
+}
+
+/// `region=eu, id=7`.
+pub fn describe(key: &[u8], names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    let parts = key.split(|byte| *byte == SEPARATOR).zip(names).map(|(part, name)| match part {
+        [NULL] => format!("{name}=NULL"),
+        _ => format!("{name}={}", String::from_utf8_lossy(part).chars().take(200).collect::<String>()),
+    });
+    itertools::join(parts, ", ")
+}

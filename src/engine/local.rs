@@ -1,0 +1,168 @@
+//! Running a job's three stages in this process.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use itertools::Itertools;
+
+use super::matching::{self, Findings, Partition};
+use super::record::Change;
+use super::scan::{self, ExtractNotes, StoredNotes, Wanted};
+use super::shuffle::{Sealed, in_parallel};
+use super::write::{self, Output, Stored};
+use super::{Job, Outcome, refusal};
+use crate::model::{Event, Micros, Result};
+use crate::storage::Budget;
+use crate::table::{DataFile, FileEntry};
+
+/// A partition of this many keys is matched within a core's cache.
+const PARTITION_KEYS: usize = 1 << 14;
+/// With more partitions than this, sorting records into them costs more than the cache saves.
+const MOST_CACHED_PARTITIONS: usize = 512;
+/// What the match holds for one record, with room for long keys.
+const MATCH_BYTES_PER_RECORD: usize = 300;
+
+pub(super) fn partition_count(keys: usize, records: usize, budget: &Budget) -> usize {
+    let for_cache = keys.div_ceil(PARTITION_KEYS).clamp(1, MOST_CACHED_PARTITIONS);
+    for_cache.max((records * MATCH_BYTES_PER_RECORD).div_ceil(budget.per_task()))
+}
+
+/// What the scan has produced so far.
+struct Scanned<'a> {
+    job: &'a Job<'a>,
+    partitions: usize,
+    expected_keys: usize,
+    /// One for each part.
+    records: Vec<Sealed>,
+    /// For each step.
+    scopes: Vec<HashSet<u64>>,
+    stored: Vec<Stored>,
+}
+
+/// Without an `output`, only counts what would change.
+pub fn run(job: &Job, output: Option<&Output>) -> Result<Outcome> {
+    let (current, history): (Vec<_>, Vec<_>) = job.files.iter().partition(|file| file.may_hold_open(job.stored_layout));
+    let current = open(job, current)?;
+    let step_rows =
+        job.steps.iter().map(|step| step.extract.parts().iter().map(|part| part.rows).sum::<usize>()).collect_vec();
+    let stored_rows = current.iter().map(|file| file.rows() as usize).sum::<usize>();
+    let (keys, records) =
+        (step_rows.iter().fold(stored_rows, |a, b| a.max(*b)), stored_rows + step_rows.iter().sum::<usize>());
+    let task = job.steps.iter().map(|step| step.label).next_back().unwrap_or_default().to_owned();
+    (job.observer)(Event::Started { task, total: 2 * records as u64 });
+
+    let partitions = partition_count(keys, records, job.scratch.budget());
+    let expected_keys = keys / partitions * 9 / 8;
+    let mut scanned =
+        Scanned { job, partitions, expected_keys, records: Vec::new(), scopes: Vec::new(), stored: Vec::new() };
+    scanned.add_extracts()?;
+    scanned.add_stored(current, Micros::MIN)?;
+    let (mut changes, mut findings) = scanned.match_all()?;
+
+    // Files of closed versions matter only to a key that would start before one of them ended.
+    if let Some(earliest) = findings.earliest_return {
+        let may_forbid = |file: &&FileEntry| file.latest_end(job.stored_layout).is_none_or(|end| end > earliest);
+        let relevant = open(job, history.into_iter().filter(may_forbid).collect())?;
+        if !relevant.is_empty() {
+            changes.clear();
+            scanned.add_stored(relevant, earliest)?;
+            (changes, findings) = scanned.match_all()?;
+        }
+    }
+    refusal::check_keys(job, &findings)?;
+
+    let Scanned { stored, records, .. } = scanned;
+    drop(records);
+    let counts = findings.tallies.iter().map(|tally| tally.counts).collect_vec();
+    let files = match output {
+        Some(output) => write::all(job, &stored, &Changes(changes), keys, output)?,
+        None => job.files.to_vec(),
+    };
+    Ok(Outcome { counts, files, hidden_events: findings.hidden_events })
+}
+
+fn open(job: &Job, files: Vec<&FileEntry>) -> Result<Vec<DataFile>> {
+    in_parallel(files, |file| DataFile::open(file, &job.plan.layout.schema, job.scratch))
+}
+
+impl Scanned<'_> {
+    fn add_extracts(&mut self) -> Result<()> {
+        let job = self.job;
+        let parts = job.steps.iter().flat_map(|step| (0..step.extract.parts().len()).map(move |part| (step, part)));
+        let scanned = in_parallel(parts, |(step, part)| {
+            let (buckets, notes) = scan::extract_part(job, step, part, self.partitions)?;
+            (job.observer)(Event::Advanced(step.extract.parts()[part].rows as u64));
+            Ok((buckets.seal(job.scratch)?, notes))
+        })?;
+        let mut scanned = scanned.into_iter();
+        for step in job.steps {
+            let (records, notes): (Vec<_>, Vec<ExtractNotes>) =
+                scanned.by_ref().take(step.extract.parts().len()).unzip();
+            refusal::check_rows(job, step, &notes)?;
+            self.records.extend(records);
+            self.scopes.push(notes.into_iter().flat_map(|notes| notes.scopes).collect());
+        }
+        Ok(())
+    }
+
+    fn add_stored(&mut self, files: Vec<DataFile>, ended_after: Micros) -> Result<()> {
+        let job = self.job;
+        let wanted = Wanted {
+            fingerprints: job.needs_fingerprints() && ended_after == Micros::MIN,
+            updated_at: !job.policy.compares_values || job.policy.is_log,
+            closed_starts: false,
+            ended_after,
+        };
+        let parts = files.iter().flat_map(|file| file.spans.iter().map(move |span| (file, span)));
+        let scanned = in_parallel(parts, |part| {
+            let (buckets, notes) = scan::stored_part(job.plan, job.stored_layout, part, wanted, self.partitions)?;
+            (job.observer)(Event::Advanced(part.1.rows.len() as u64));
+            Ok((buckets.seal(job.scratch)?, notes))
+        })?;
+        let mut scanned = scanned.into_iter();
+        for file in files {
+            let (records, notes): (Vec<_>, Vec<StoredNotes>) = scanned.by_ref().take(file.spans.len()).unzip();
+            self.stored.push(Stored::new(file, self.records.len(), &notes));
+            self.records.extend(records);
+        }
+        Ok(())
+    }
+
+    fn match_all(&self) -> Result<(Vec<Sealed>, Findings)> {
+        let matched = in_parallel(0..self.partitions, |partition| {
+            let lists = self.records.iter().zip(0..).map(|(sealed, part)| Ok((part, sealed.read(partition)?)));
+            let lists: Vec<(u32, Bytes)> = lists.collect::<Result<_>>()?;
+            let mut stored = lists.as_slice();
+            let steps =
+                self.job.steps.iter().map(|step| stored.split_off(..step.extract.parts().len()).unwrap_or_default());
+            let steps = steps.zip(&self.scopes).collect();
+            let input = Partition { steps, stored, expected_keys: self.expected_keys };
+            let (changes, findings) = matching::partition(self.job, &input, lists.len());
+            Ok((changes.seal(self.job.scratch)?, findings))
+        })?;
+        let (changes, findings): (Vec<_>, Vec<_>) = matched.into_iter().unzip();
+        Ok((changes, findings.into_iter().fold(Findings::default(), Findings::merge)))
+    }
+}
+
+/// The match's changes, by the part that holds their rows.
+pub(super) struct Changes(Vec<Sealed>);
+
+impl Changes {
+    pub fn touch(&self, part: usize) -> bool {
+        self.0.iter().any(|sealed| sealed.size(part) > 0)
+    }
+
+    /// In row order.
+    pub fn of(&self, part: usize) -> Result<Vec<(u32, Change)>> {
+        let mut changes = Vec::new();
+        for sealed in &self.0 {
+            changes.extend(Change::read_all(&sealed.read(part)?));
+        }
+        // Sorting small pairs and then gathering is quicker than moving the changes about.
+        let mut order =
+            changes.iter().zip(0..).map(|((row, _), index): (_, u64)| u64::from(*row) << 32 | index).collect_vec();
+        order.sort_unstable();
+        Ok(order.into_iter().map(|pair| changes[pair as u32 as usize]).collect())
+    }
+}

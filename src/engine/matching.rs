@@ -1,0 +1,328 @@
+//! The second stage: within one partition of the keys, fold each extract's records into the stored heads.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+use serde::{Deserialize, Serialize};
+
+use super::journals::KeyNote;
+use super::record::{Change, Record};
+use super::refusal::Examples;
+use super::shuffle::Buckets;
+use super::{Job, key};
+use crate::model::{ExtractKind, HardDeletes, Micros};
+use crate::scd::{Edit, Head, Observation};
+use crate::table::Counts;
+
+/// A row, by its part's number in the job and its offset there.
+pub type Position = (u32, u32);
+
+/// What one extract did to the keys of one partition, or of all.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub counts: Counts,
+    pub live_before: u64,
+    /// Keys that were live before the extract and are not after it.
+    pub lost: Examples<Vec<u8>>,
+    pub duplicates: Examples<(Vec<u8>, Vec<Position>)>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Findings {
+    /// One for each extract.
+    pub tallies: Vec<Tally>,
+    /// The earliest time given to a key without an open version. An older history could forbid it.
+    pub earliest_return: Option<Micros>,
+    pub hidden_events: Vec<KeyNote>,
+    /// Keys that the table holds open twice.
+    pub doubly_open: Examples<Vec<u8>>,
+}
+
+impl Findings {
+    pub fn merge(mut self, other: Self) -> Self {
+        self.tallies.resize_with(self.tallies.len().max(other.tallies.len()), Tally::default);
+        for (sum, tally) in self.tallies.iter_mut().zip(other.tallies) {
+            sum.counts += tally.counts;
+            sum.live_before += tally.live_before;
+            sum.lost.merge(tally.lost);
+            sum.duplicates.merge(tally.duplicates);
+        }
+        self.earliest_return = self.earliest_return.into_iter().chain(other.earliest_return).min();
+        self.hidden_events.extend(other.hidden_events);
+        self.doubly_open.merge(other.doubly_open);
+        self
+    }
+}
+
+/// One partition's records, each list with the number of its part.
+pub struct Partition<'a> {
+    pub stored: &'a [(u32, Bytes)],
+    /// For each extract, its records and the scopes that it holds.
+    pub steps: Vec<(&'a [(u32, Bytes)], &'a HashSet<u64>)>,
+    pub expected_keys: usize,
+}
+
+struct Slot<'a> {
+    key: &'a [u8],
+    head: Head,
+    /// The row that holds the head's values.
+    row: Position,
+    /// The head's place in `Matcher::opened`, or [`STORED`].
+    opened: u32,
+    /// The last extract that held the key, from 1.
+    seen: u32,
+}
+
+const STORED: u32 = u32::MAX;
+
+struct Matcher<'a> {
+    job: &'a Job<'a>,
+    index: HashTable<u32>,
+    slots: Vec<Slot<'a>>,
+    /// Each slot's scope, under `delete_scope`.
+    scopes: Vec<u64>,
+    /// Held back until the end, since a later step may close them.
+    opened: Vec<(Position, Change)>,
+    changes: Buckets,
+    live: u64,
+    tally: Tally,
+    findings: Findings,
+}
+
+/// Gives the changes, in one bucket for each of the job's `parts`.
+pub fn partition(job: &Job, input: &Partition, parts: usize) -> (Buckets, Findings) {
+    let mut matcher = Matcher {
+        job,
+        index: HashTable::with_capacity(input.expected_keys * 2),
+        slots: Vec::with_capacity(input.expected_keys),
+        scopes: Vec::new(),
+        opened: Vec::new(),
+        changes: Buckets::new(parts, 0),
+        live: 0,
+        tally: Tally::default(),
+        findings: Findings::default(),
+    };
+    for (part, bytes) in input.stored {
+        Record::read_all(bytes).for_each(|record| matcher.load(*part, &record));
+    }
+    for (index, (lists, scopes)) in input.steps.iter().enumerate() {
+        let (number, now) = (index as u32 + 1, job.steps[index].as_of);
+        matcher.tally.live_before = matcher.live;
+        if job.policy.is_log {
+            matcher.fold_log(lists, now);
+        } else {
+            matcher.fold_extract(lists, number, now);
+            matcher.fold_absences(scopes, number, now);
+        }
+        matcher.tally.counts.live = matcher.live;
+        matcher.findings.tallies.push(std::mem::take(&mut matcher.tally));
+    }
+    for ((part, row), change) in matcher.opened {
+        change.write(row, &mut matcher.changes.0[part as usize]);
+    }
+    (matcher.changes, matcher.findings)
+}
+
+fn records(lists: &[(u32, Bytes)]) -> impl Iterator<Item = (u32, Record<'_>)> {
+    lists.iter().flat_map(|(part, bytes)| Record::read_all(bytes).map(|record| (*part, record)))
+}
+
+#[inline(always)]
+fn observation(record: &Record) -> Observation {
+    match record.is_deleted {
+        true => Observation::Delete { updated_at: record.updated_at },
+        false => Observation::Row { updated_at: record.updated_at, fingerprint: record.fingerprint.unwrap_or(0) },
+    }
+}
+
+impl<'a> Matcher<'a> {
+    /// Keys are compared by value, never by their hash alone.
+    #[inline(always)]
+    fn slot_of(&mut self, key: &'a [u8]) -> usize {
+        let slots = &mut self.slots;
+        let rehash = |slot: &u32| key::hash(slots[*slot as usize].key);
+        match self.index.entry(key::hash(key), |slot| slots[*slot as usize].key == key, rehash) {
+            Entry::Occupied(entry) => *entry.get() as usize,
+            Entry::Vacant(entry) => {
+                entry.insert(slots.len() as u32);
+                slots.push(Slot { key, head: Head::None, row: (0, 0), opened: STORED, seen: 0 });
+                slots.len() - 1
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn set_scope(&mut self, slot: usize, record: &Record) {
+        if let Some(scope) = record.scope {
+            self.scopes.resize(self.slots.len(), 0);
+            self.scopes[slot] = scope;
+        }
+    }
+
+    #[inline(always)]
+    fn load(&mut self, part: u32, record: &Record<'a>) {
+        let index = self.slot_of(record.key);
+        let slot = &mut self.slots[index];
+        match (slot.head, record.end) {
+            (Head::None, Some(end)) => slot.head = Head::Ended { end },
+            (Head::Ended { end: known }, Some(end)) => slot.head = Head::Ended { end: end.max(known) },
+            (_, Some(_)) => {}
+            (Head::None | Head::Ended { .. }, None) => {
+                let (start, fingerprint) = (record.start.unwrap_or(Micros::MIN), record.fingerprint.unwrap_or(0));
+                slot.head = match record.is_deleted {
+                    true => Head::Tombstone { start },
+                    false => Head::Live { updated_at: record.updated_at.unwrap_or(start), start, fingerprint },
+                };
+                slot.row = (part, record.row);
+                self.live += u64::from(!record.is_deleted);
+                self.set_scope(index, record);
+            }
+            (_, None) => self.findings.doubly_open.add(|| record.key.to_vec()),
+        }
+    }
+
+    fn fold_extract(&mut self, lists: &'a [(u32, Bytes)], number: u32, now: Micros) {
+        let mut repeated = HashSet::new();
+        if self.job.plan.order.is_empty() {
+            for (part, bytes) in lists {
+                Record::read_all(bytes).for_each(|record| self.fold_row(*part, &record, number, now, &mut repeated));
+            }
+            for key in itertools::sorted(repeated) {
+                let copies =
+                    || records(lists).filter(|(_, record)| record.key == key).map(|(part, record)| (part, record.row));
+                self.tally.duplicates.add(|| (key.to_vec(), copies().take(4).collect()));
+            }
+        } else {
+            // The sort is stable, so among equals the first in file order is kept.
+            let mut ordered: Vec<_> = records(lists).collect();
+            ordered.sort_by_key(|(_, record)| record.order);
+            ordered.iter().for_each(|(part, record)| self.fold_row(*part, record, number, now, &mut repeated));
+        }
+    }
+
+    #[inline(always)]
+    fn fold_row(&mut self, part: u32, record: &Record<'a>, number: u32, now: Micros, repeated: &mut HashSet<&'a [u8]>) {
+        let index = self.slot_of(record.key);
+        let slot = &mut self.slots[index];
+        if std::mem::replace(&mut slot.seen, number) == number {
+            repeated.insert(record.key);
+            return;
+        }
+        let head = slot.head;
+        let step = match head == Head::None && self.is_erased(record.key, now) {
+            true => (head, Edit::Nothing),
+            false => self.job.policy.step(head, observation(record), now),
+        };
+        if step.1 == Edit::Nothing {
+            self.tally.counts.unchanged += 1;
+            return;
+        }
+        self.apply(index, step, Some((part, record)));
+        if head.is_live() && !step.0.is_live() {
+            self.tally.lost.add(|| record.key.to_vec());
+        }
+    }
+
+    fn fold_absences(&mut self, scopes: &HashSet<u64>, number: u32, now: Micros) {
+        let is_scoped = !self.job.plan.scope.is_empty();
+        if self.job.policy.hard_deletes == HardDeletes::Ignore
+            || (self.job.rules.extract != ExtractKind::Full && !is_scoped)
+        {
+            return;
+        }
+        for index in 0..self.slots.len() {
+            let Slot { key, head, seen, .. } = self.slots[index];
+            if seen != number && head.is_live() && (!is_scoped || scopes.contains(&self.scopes[index])) {
+                self.apply(index, self.job.policy.step(head, Observation::Absence, now), None);
+                self.tally.lost.add(|| key.to_vec());
+            }
+        }
+    }
+
+    fn fold_log(&mut self, lists: &'a [(u32, Bytes)], now: Micros) {
+        let mut events: Vec<_> =
+            records(lists).map(|(part, record)| (self.slot_of(record.key), part, record)).collect();
+        events.sort_by_key(|(slot, _, record)| (*slot, record.updated_at.unwrap_or(now)));
+        for events in events.chunk_by(|a, b| a.0 == b.0) {
+            let (index, Slot { key, head: first, .. }) = (events[0].0, &self.slots[events[0].0]);
+            let (key, first) = (*key, *first);
+            let hidden = self.job.hidden_events.get(key).filter(|note| note.shown == first.shown_event());
+            let before = hidden.map_or(first.shown_event(), |note| note.time);
+            let mut latest = before;
+            for (_, part, record) in events {
+                let (head, time) = (self.slots[index].head, record.updated_at.unwrap_or(now));
+                self.note_return(head, time);
+                let step = match self.is_erased(key, time) {
+                    true => (head, Edit::Nothing),
+                    false => self.job.policy.step_log(head, &mut latest, observation(record), now),
+                };
+                self.apply(index, step, Some((*part, record)));
+            }
+            let last = self.slots[index].head;
+            let shown = last.shown_event();
+            let is_noted =
+                self.job.hidden_events.get(key).filter(|note| note.shown == shown).map_or(shown, |note| note.time);
+            if latest != is_noted {
+                self.findings.hidden_events.push(KeyNote { digest: key::digest(key), time: latest, shown });
+            }
+            if first.is_live() && !last.is_live() {
+                self.tally.lost.add(|| key.to_vec());
+            }
+        }
+    }
+
+    fn is_erased(&self, key: &[u8], time: Micros) -> bool {
+        self.job.erased_keys.get(key).is_some_and(|erased| time <= erased.time)
+    }
+
+    fn note_return(&mut self, head: Head, time: Micros) {
+        if matches!(head, Head::None | Head::Ended { .. }) {
+            self.findings.earliest_return = Some(self.findings.earliest_return.map_or(time, |known| known.min(time)));
+        }
+    }
+
+    /// Makes the edit, for the record that caused it if there is one.
+    fn apply(&mut self, index: usize, (head, edit): (Head, Edit), cause: Option<(u32, &Record)>) {
+        let before = std::mem::replace(&mut self.slots[index].head, head);
+        self.live = self.live + u64::from(head.is_live()) - u64::from(before.is_live());
+        let counts = &mut self.tally.counts;
+        match (edit, cause) {
+            (Edit::Open { updated_at, start }, Some((part, record))) => {
+                *(if before.is_live() { &mut counts.changed } else { &mut counts.new }) += 1;
+                self.note_return(before, start);
+                self.close(index, before, start);
+                self.open(index, (part, record.row), Change::Version { updated_at, start, end: None });
+                self.set_scope(index, record);
+            }
+            (Edit::Close { end } | Edit::Bury { end }, _) => {
+                counts.deleted += 1;
+                self.close(index, before, end);
+                if let (Edit::Bury { .. }, Head::Live { start: follows, .. }) = (edit, before) {
+                    self.open(index, self.slots[index].row, Change::Tombstone { follows, start: end, end: None });
+                }
+            }
+            _ => {
+                counts.unchanged += 1;
+                counts.stale += u64::from(edit == Edit::Stale);
+            }
+        }
+    }
+
+    fn open(&mut self, index: usize, row: Position, change: Change) {
+        (self.slots[index].row, self.slots[index].opened) = (row, self.opened.len() as u32);
+        self.opened.push((row, change));
+    }
+
+    fn close(&mut self, index: usize, head: Head, time: Micros) {
+        if matches!(head, Head::None | Head::Ended { .. }) {
+            return;
+        }
+        let Slot { row: (part, row), opened, .. } = self.slots[index];
+        match self.opened.get_mut(opened as usize) {
+            Some((_, Change::Version { end, .. } | Change::Tombstone { end, .. })) => *end = Some(time),
+            _ => Change::Close { end: time }.write(row, &mut self.changes.0[part as usize]),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Applies extracts to a table's files: one [`Job`] in, one [`Outcome`] out.
+//!
+//! Three stages run on all cores and pass only small records, through scratch space that spills past the memory limit:
+//!
+//! 1. [`scan`] reads keys and marks from each *part* (a row group or the like) of the extracts and of the table.
+//! 2. [`matching`] folds them through the rules, one *partition* of the keys at a time, into changes to rows.
+//! 3. [`write`] fetches the rows that become versions, and splices new end times into the files of closed ones.
+//!
+//! Parts are numbered through the whole job: the extracts' in order, then the table's.
+
+mod audit;
+mod journals;
+mod key;
+mod local;
+mod matching;
+mod plan;
+mod record;
+mod refusal;
+mod scan;
+mod shuffle;
+mod write;
+
+pub use audit::{Audit, audit};
+pub use journals::{KeyNote, KeyNotes};
+pub use local::run;
+pub use plan::Plan;
+pub use shuffle::in_parallel;
+pub use write::{KeyFilter, Output};
+
+use crate::extract::Extract;
+use crate::model::{MaxDeletes, Micros, Observer, Rules};
+use crate::scd::Policy;
+use crate::storage::Scratch;
+use crate::table::{Counts, FileEntry, Layout};
+
+/// One extract to apply.
+pub struct Step<'a> {
+    pub extract: &'a Extract,
+    pub label: &'a str,
+    pub as_of: Micros,
+}
+
+/// Extracts that give the table the same columns, to be applied in order.
+pub struct Job<'a> {
+    pub rules: &'a Rules,
+    pub policy: Policy,
+    pub plan: &'a Plan,
+    /// Where times without a zone are.
+    pub zone: chrono_tz::Tz,
+    pub steps: &'a [Step<'a>],
+    pub files: &'a [FileEntry],
+    /// The plan's layout, with the `dbt_valid_to_current` that the files were written under.
+    pub stored_layout: &'a Layout,
+    /// Types or meta columns change, so no file can stay as it is.
+    pub rewrites_all: bool,
+    pub uses_deletion_vectors: bool,
+    /// `None` accepts any number.
+    pub max_deletes: Option<MaxDeletes>,
+    pub erased_keys: &'a KeyNotes,
+    pub hidden_events: &'a KeyNotes,
+    pub scratch: &'a Scratch,
+    pub observer: &'a Observer,
+}
+
+impl Job<'_> {
+    /// A first load has nothing to compare with.
+    fn needs_fingerprints(&self) -> bool {
+        self.policy.is_log || (self.policy.compares_values && (!self.files.is_empty() || self.steps.len() > 1))
+    }
+}
+
+pub struct Outcome {
+    /// One for each step.
+    pub counts: Vec<Counts>,
+    /// All the files of the table afterwards.
+    pub files: Vec<FileEntry>,
+    pub hidden_events: Vec<KeyNote>,
+}

@@ -1,0 +1,151 @@
+//! A snapshot's rules, compiled against its table's columns.
+
+use std::collections::HashSet;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType, Schema};
+use itertools::Itertools;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::key::{self, Keys};
+use crate::columnar::{fingerprint, types};
+use crate::model::{Error, ExtractKind, Micros, Result, Rules, Strategy, normal_name, same_name};
+use crate::sql::{Expression, no_column};
+use crate::table::{DataFile, Layout};
+
+pub struct Plan {
+    pub layout: Layout,
+    pub key: Vec<Expression>,
+    pub updated_at: Option<Expression>,
+    /// What a fingerprint covers.
+    pub checked: Vec<Expression>,
+    pub deleted_when: Option<Expression>,
+    pub scope: Vec<Expression>,
+    pub order: Vec<(Expression, SortOptions)>,
+    /// Whether data files carry fingerprints.
+    pub stores_fingerprints: bool,
+    checks_all: bool,
+}
+
+impl Plan {
+    /// Compiles only the key, for commands that read no extract.
+    pub fn for_stored(layout: &Layout, rules: &Rules) -> Result<Self> {
+        let rules = Rules {
+            updated_at: None,
+            deleted_when: None,
+            delete_scope: Vec::new(),
+            deduplicate_by: None,
+            ..rules.clone()
+        };
+        Self::new(layout, &rules, 0)
+    }
+
+    pub fn new(layout: &Layout, rules: &Rules, now: Micros) -> Result<Self> {
+        let data = layout.data_schema();
+        let one = |setting: &str, text: &String| {
+            Expression::compile(text, &data, now).map_err(|error| error.within(format_args!("`{setting}`")))
+        };
+        let all =
+            |setting: &str, texts: &[String]| texts.iter().map(|text| one(setting, text)).collect::<Result<Vec<_>>>();
+        let checked = match &rules.check_cols {
+            Some(listed) => all("check_cols", listed)?,
+            None => {
+                let excluded = all("check_exclude_cols", &rules.check_exclude_cols)?;
+                let is_checked =
+                    |column: &usize| !excluded.iter().any(|e| same_name(&e.name, data.field(*column).name()));
+                (0..data.fields().len())
+                    .filter(is_checked)
+                    .map(|column| Expression::column(&data, column))
+                    .try_collect()?
+            }
+        };
+        let order = rules.deduplicate_by.as_ref().map(|text| Expression::compile_order(text, &data, now)).transpose();
+        let plan = Self {
+            layout: layout.clone(),
+            key: all("unique_key", &rules.unique_key)?,
+            updated_at: rules.updated_at.as_ref().map(|text| one("updated_at", text)).transpose()?,
+            checked: checked.into_iter().unique_by(|expression| normal_name(&expression.name)).collect(),
+            deleted_when: rules.deleted_when.as_ref().map(|text| one("deleted_when", text)).transpose()?,
+            scope: all("delete_scope", &rules.delete_scope)?,
+            order: order.map_err(|error| error.within("`deduplicate_by`"))?.unwrap_or_default(),
+            stores_fingerprints: rules.strategy == Strategy::Check || rules.extract == ExtractKind::Changes,
+            checks_all: rules.check_cols.is_none(),
+        };
+        plan.check_types().map(|()| plan)
+    }
+
+    fn check_types(&self) -> Result<()> {
+        let wrong = |setting: &str, part: &Expression, wanted: &str| {
+            let (name, kind) = (&part.name, types::type_name(&part.data_type));
+            Err(Error::config(format!("`{setting}`: `{name}` is a {kind}, and must be {wanted}")))
+        };
+        if let Some(part) = self.key.iter().chain(&self.scope).find(|part| part.data_type.is_nested()) {
+            return wrong("unique_key", part, "a plain value");
+        }
+        if let Some(part) = self.key.iter().chain(&self.checked).find(|part| part.reads_clock) {
+            return Err(Error::config(format!(
+                "`{}` gives another value on every run, so it cannot be a key or be checked",
+                part.name
+            )));
+        }
+        match &self.deleted_when {
+            Some(condition) if !matches!(condition.data_type, DataType::Boolean | DataType::Utf8View) => {
+                wrong("deleted_when", condition, "a condition")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What is evaluated on an extract's rows, apart from fingerprints.
+    pub fn on_extract(&self) -> impl Iterator<Item = &Expression> {
+        let order = self.order.iter().map(|(expression, _)| expression);
+        self.key.iter().chain(&self.updated_at).chain(&self.deleted_when).chain(&self.scope).chain(order)
+    }
+
+    /// Refuses an extract that lacks a column which the config names.
+    pub fn check_extract(&self, schema: &Schema) -> Result<()> {
+        let named = self.on_extract().chain(self.checked.iter().filter(|_| !self.checks_all));
+        let missing = named
+            .flat_map(|expression| expression.inputs.fields())
+            .find(|field| schema.index_of(field.name()).is_err());
+        missing.map_or(Ok(()), |field| Err(no_column(field.name(), schema)))
+    }
+
+    pub fn keys(&self, batch: &RecordBatch, keys: &mut Keys) -> Result<()> {
+        keys.fill(&evaluate_all(&self.key, batch)?)
+    }
+
+    pub fn describe_key(&self, key: &[u8]) -> String {
+        key::describe(key, self.key.iter().map(|part| &part.name))
+    }
+
+    /// Appends the rows' fingerprints. A column that the batch lacks counts as NULL.
+    pub fn fingerprints(&self, batch: &RecordBatch, out: &mut Vec<u64>) -> Result<()> {
+        let start = out.len();
+        out.resize(start + batch.num_rows(), 0);
+        for checked in self.checked.iter().filter(|c| !c.is_column() || batch.column_by_name(&c.name).is_some()) {
+            fingerprint::add(&mut out[start..], &checked.evaluate(batch)?, fingerprint::salt(&checked.name))?;
+        }
+        Ok(())
+    }
+
+    /// Identifies the fingerprints of a file. Columns that it lacks add nothing to them, so they are left out.
+    pub fn fingerprint_definition(&self, file: Option<&DataFile>) -> u64 {
+        let is_stored =
+            |name: &str| self.layout.schema.index_of(name).is_ok_and(|c| file.is_none_or(|f| f.position(c).is_some()));
+        let present = self.checked.iter().filter(|checked| !checked.is_column() || is_stored(&checked.name));
+        let terms = present.map(|checked| format!("{}:{}", checked.name, types::type_name(&checked.data_type)));
+        xxh3_64(terms.sorted().join("\n").as_bytes())
+    }
+}
+
+pub fn evaluate_all(expressions: &[Expression], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    expressions.iter().map(|expression| expression.evaluate(batch)).collect()
+}
+
+/// The columns of `schema` that these expressions read.
+pub fn inputs<'a>(expressions: impl IntoIterator<Item = &'a Expression>, schema: &Schema) -> Vec<usize> {
+    let names: HashSet<_> = expressions.into_iter().flat_map(|e| e.inputs.fields()).map(|field| field.name()).collect();
+    schema.fields().iter().positions(|field| names.contains(field.name())).collect()
+}

@@ -1,0 +1,132 @@
+//! Turning what the scan and the match found into refusals that name the cause, the keys and the fix.
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::matching::{Findings, Tally};
+use super::scan::ExtractNotes;
+use super::{Job, Step};
+use crate::model::{Error, ExtractKind, MaxDeletes, Result, counted, time};
+
+const EXAMPLES: usize = 5;
+/// Below this many deletes a share says little: one of three keys is a third.
+const FREE_DELETES: u64 = 100;
+
+/// A count of faults, and the first few.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Examples<T> {
+    pub count: u64,
+    pub first: Vec<T>,
+}
+
+impl<T> Default for Examples<T> {
+    fn default() -> Self {
+        Self { count: 0, first: Vec::new() }
+    }
+}
+
+impl<T> Examples<T> {
+    #[cold]
+    pub fn add(&mut self, example: impl FnOnce() -> T) {
+        self.count += 1;
+        if self.first.len() < EXAMPLES {
+            self.first.push(example());
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.count += other.count;
+        self.first.extend(other.first);
+        self.first.truncate(EXAMPLES);
+    }
+
+    pub fn map<U>(&self, describe: impl Fn(&T) -> U) -> Examples<U> {
+        Examples { count: self.count, first: self.first.iter().map(describe).collect() }
+    }
+}
+
+impl Examples<String> {
+    /// The examples, and how many more there are.
+    pub fn lines(self) -> impl Iterator<Item = String> {
+        let more = self.count - self.first.len() as u64;
+        self.first.into_iter().chain((more > 0).then(|| format!("and {more} more")))
+    }
+
+    fn refuse(self, cause: impl FnOnce(u64) -> String, fix: &str) -> Result<()> {
+        match self.count {
+            0 => Ok(()),
+            count => {
+                Err(Error::refused(cause(count)).details(self.lines()).hint(format_args!("nothing was written; {fix}")))
+            }
+        }
+    }
+}
+
+/// `notes` are those of the extract's parts, in order.
+pub fn check_rows(job: &Job, step: &Step, notes: &[ExtractNotes]) -> Result<()> {
+    let [mut null_keys, mut null_times, mut past_current] = [(); 3].map(|()| Examples::default());
+    for (part, notes) in notes.iter().enumerate() {
+        let keyed = |(key, row): &(Vec<u8>, u32)| {
+            format!("{}  {}", job.plan.describe_key(key), step.extract.locate(part, *row))
+        };
+        null_keys.merge(notes.null_keys.map(|row| step.extract.locate(part, *row)));
+        null_times.merge(notes.null_times.map(keyed));
+        past_current.merge(notes.times_past_current.map(keyed));
+    }
+    let rows = |count, what: &str| format!("{what} in {} of {}", counted(count, "row"), step.label);
+    null_keys.refuse(
+        |count| rows(count, "NULL key"),
+        "fix the rows at their source, or leave them out with a SQL snapshot's `where`",
+    )?;
+    null_times.refuse(
+        |count| rows(count, "NULL `updated_at`"),
+        "give every row a time, as with `updated_at: coalesce(updated_at, created_at)`, or use `strategy: check`",
+    )?;
+    let current = job.plan.layout.valid_to_current.map(time::text).unwrap_or_default();
+    past_current.refuse(
+        |count| rows(count, &format!("`updated_at` is at or past `dbt_valid_to_current` ({current})")),
+        "correct the rows, or set a later `dbt_valid_to_current`",
+    )
+}
+
+pub fn check_keys(job: &Job, findings: &Findings) -> Result<()> {
+    findings.doubly_open.map(|key| job.plan.describe_key(key)).refuse(
+        |count| format!("the table holds more than one open version of {}", counted(count, "key")),
+        "another program has changed the table; see `lakesnap verify`, and undo it with `lakesnap rollback`",
+    )?;
+    let mut first_part = 0;
+    for (step, tally) in job.steps.iter().zip(&findings.tallies) {
+        let duplicates = tally.duplicates.map(|(key, rows)| {
+            let mut rows = rows.iter().map(|(part, row)| step.extract.locate(*part as usize - first_part, *row));
+            format!("{}  {}", job.plan.describe_key(key), rows.join(", "))
+        });
+        let verb = |count| if count == 1 { "appears" } else { "appear" };
+        let order = job.rules.updated_at.as_deref().unwrap_or("updated_at");
+        duplicates.refuse(
+            |count| {
+                format!("duplicate keys: {} {} more than once in {}", counted(count, "key"), verb(count), step.label)
+            },
+            &format!("correct `unique_key`, or set `deduplicate_by: {order} desc` to keep the latest row of each key"),
+        )?;
+        check_deletes(job, step, tally)?;
+        first_part += step.extract.parts().len();
+    }
+    Ok(())
+}
+
+fn check_deletes(job: &Job, step: &Step, tally: &Tally) -> Result<()> {
+    let (lost, live) = (tally.lost.count, tally.live_before);
+    let is_empty = job.rules.extract == ExtractKind::Full && step.extract.parts().iter().all(|part| part.rows == 0);
+    let why = match job.max_deletes {
+        Some(_) if is_empty => "it has no rows".to_owned(),
+        Some(MaxDeletes::Count(most)) if lost > most => format!("`max_deletes` is {most}"),
+        Some(MaxDeletes::Percent(most)) if lost > FREE_DELETES && lost as f64 * 100.0 > most * live as f64 => {
+            format!("`max_deletes` is {most}%")
+        }
+        _ => return Ok(()),
+    };
+    tally.lost.map(|key| job.plan.describe_key(key)).refuse(
+        |count| format!("too many deletes: {} would delete {count} of {}, and {why}", step.label, counted(live, "live key")),
+        "if the extract is whole, run once with `--allow-deletes`; if it is cut short, replace it or list it under `skip`",
+    )
+}

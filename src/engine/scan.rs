@@ -1,0 +1,196 @@
+//! The first stage: each row of the extracts and of the table becomes a [`Record`] in its key's partition.
+
+use std::collections::HashSet;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray};
+use arrow::datatypes::DataType;
+use arrow::row::{RowConverter, Rows, SortField};
+use serde::{Deserialize, Serialize};
+
+use super::key::{self, Keys};
+use super::plan::{Plan, evaluate_all, inputs};
+use super::record::Record;
+use super::refusal::Examples;
+use super::shuffle::Buckets;
+use super::{Job, Step};
+use crate::columnar::{Span, cast, types};
+use crate::model::{Error, Micros, Result, Strategy};
+use crate::table::{DataFile, Layout};
+
+/// About what a record with a short key takes.
+const RECORD_BYTES: usize = 28;
+
+/// What the scan of an extract's part saw beside its records. The examples are rows.
+#[derive(Default, Serialize, Deserialize)]
+pub struct ExtractNotes {
+    pub null_keys: Examples<u32>,
+    pub null_times: Examples<(Vec<u8>, u32)>,
+    pub times_past_current: Examples<(Vec<u8>, u32)>,
+    pub scopes: HashSet<u64>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct StoredNotes {
+    pub closed: u64,
+    /// The stored fingerprints were missing, damaged or of another definition.
+    pub lacked_fingerprints: bool,
+}
+
+pub fn extract_part(job: &Job, step: &Step, part: usize, partitions: usize) -> Result<(Buckets, ExtractNotes)> {
+    let (plan, extract) = (job.plan, step.extract);
+    let checked = plan.checked.iter().filter(|_| job.needs_fingerprints());
+    let columns = inputs(plan.on_extract().chain(checked), extract.schema());
+    let sort_fields =
+        plan.order.iter().map(|(term, options)| SortField::new_with_options(term.data_type.clone(), *options));
+    let sorter = RowConverter::new(sort_fields.collect())?;
+    let needs_time = job.rules.strategy == Strategy::Timestamp || job.policy.is_log;
+    let current = plan.layout.valid_to_current.unwrap_or(Micros::MAX);
+
+    let mut buckets = Buckets::new(partitions, extract.parts()[part].rows * RECORD_BYTES);
+    let (mut notes, mut keys, mut fingerprints, mut first) = (ExtractNotes::default(), Keys::default(), Vec::new(), 0);
+    for batch in extract.read(part, &columns, None)? {
+        let batch = batch?;
+        let convert = |setting: &str, values: ArrayRef, to: &DataType, wanted: &str| {
+            cast::lossless(&values, to, job.zone).map_err(|misfit| {
+                Error::refused(format!("`{setting}` gives `{}`, which is not {wanted}", misfit.value))
+                    .details([extract.locate(part, first + misfit.row as u32)])
+                    .hint("nothing was written; correct the value, or convert it in a SQL expression")
+            })
+        };
+        let times =
+            plan.updated_at.as_ref().map(|e| convert("updated_at", e.evaluate(&batch)?, &types::instant(), "a time"));
+        let times: Option<TimestampMicrosecondArray> = times.transpose()?.map(|times| times.as_primitive().clone());
+        let deletes = plan
+            .deleted_when
+            .as_ref()
+            .map(|e| convert("deleted_when", e.evaluate(&batch)?, &DataType::Boolean, "true or false"));
+        let deletes = deletes.transpose()?.map(|deletes| deletes.as_boolean().clone());
+        let orders = orders(plan, &sorter, &batch)?;
+        let scopes = scopes(plan, &batch, &mut keys)?;
+        plan.keys(&batch, &mut keys)?;
+        fingerprints.clear();
+        if job.needs_fingerprints() {
+            plan.fingerprints(&batch, &mut fingerprints)?;
+        }
+
+        for index in 0..batch.num_rows() {
+            let order = orders.as_ref().map(|orders| orders.row(index));
+            let record = Record {
+                key: keys.get(index),
+                row: first + index as u32,
+                is_deleted: deletes.as_ref().is_some_and(|deletes| deletes.is_valid(index) && deletes.value(index)),
+                updated_at: times.as_ref().and_then(|times| time_at(times, index)),
+                fingerprint: fingerprints.get(index).copied(),
+                scope: scopes.get(index).copied(),
+                order: order.as_ref().map_or(&[], |order| order.data()),
+                ..Record::default()
+            };
+            match record.updated_at {
+                _ if key::is_null(record.key) => notes.null_keys.add(|| record.row),
+                None if needs_time && !record.is_deleted => notes.null_times.add(|| (record.key.to_vec(), record.row)),
+                Some(time) if time >= current => notes.times_past_current.add(|| (record.key.to_vec(), record.row)),
+                _ => record.write(buckets.of_hash(key::hash(record.key))),
+            }
+            // A delete that carries only its key says nothing about scopes.
+            if let Some(scope) = record.scope.filter(|scope| !record.is_deleted || *scope != NULL_SCOPE) {
+                notes.scopes.insert(scope);
+            }
+        }
+        first += batch.num_rows() as u32;
+    }
+    Ok((buckets, notes))
+}
+
+/// Which facts about stored versions a scan gathers.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub fingerprints: bool,
+    pub updated_at: bool,
+    pub closed_starts: bool,
+    /// Closed versions that ended no later than this are left out.
+    pub ended_after: Micros,
+}
+
+/// `layout` is the one that the file was written under.
+pub fn stored_part(
+    plan: &Plan,
+    layout: &Layout,
+    (file, span): (&DataFile, &Span),
+    wanted: Wanted,
+    partitions: usize,
+) -> Result<(Buckets, StoredNotes)> {
+    let stored = if wanted.fingerprints { stored_fingerprints(plan, file, span)? } else { None };
+    let mut notes = StoredNotes { closed: 0, lacked_fingerprints: wanted.fingerprints && stored.is_none() };
+    let checked = plan.checked.iter().filter(|_| notes.lacked_fingerprints);
+    let mut columns =
+        vec![layout.valid_from, layout.valid_to, if wanted.updated_at { layout.updated_at } else { layout.valid_from }];
+    columns.extend(layout.is_deleted);
+    columns.extend(inputs(plan.key.iter().chain(&plan.scope).chain(checked), &layout.schema));
+
+    let mut buckets = Buckets::new(partitions, span.rows.len() * RECORD_BYTES);
+    let (mut keys, mut fingerprints, mut first) = (Keys::default(), stored.unwrap_or_default(), 0);
+    let has_mask = !file.masked.is_empty();
+    for batch in file.read(span, &columns, None)? {
+        let batch = batch?;
+        let [starts, ends, updates] = [0, 1, 2].map(|column| batch.column(column).as_primitive());
+        let deletes = layout.is_deleted.map(|_| batch.column(3).as_string_view());
+        let scopes = scopes(plan, &batch, &mut keys)?;
+        plan.keys(&batch, &mut keys)?;
+        if notes.lacked_fingerprints {
+            plan.fingerprints(&batch, &mut fingerprints)?;
+        }
+
+        for index in 0..batch.num_rows() {
+            let (key, row) = (keys.get(index), first + index);
+            if has_mask && file.masked.contains(span.first_row + row as u64) {
+                continue;
+            }
+            let mut record =
+                Record { key, row: row as u32, end: layout.end(time_at(ends, index)), ..Record::default() };
+            if let Some(end) = record.end {
+                notes.closed += 1;
+                if end <= wanted.ended_after {
+                    continue;
+                }
+                record.start = time_at(starts, index).filter(|_| wanted.closed_starts);
+            } else {
+                record.start = time_at(starts, index);
+                record.updated_at = time_at(updates, index).filter(|time| Some(*time) != record.start);
+                record.is_deleted =
+                    deletes.is_some_and(|deletes| deletes.is_valid(index) && deletes.value(index) == "True");
+                record.fingerprint = fingerprints.get(row).copied();
+                record.scope = scopes.get(index).copied();
+            }
+            record.write(buckets.of_hash(key::hash(key)));
+        }
+        first += batch.num_rows();
+    }
+    Ok((buckets, notes))
+}
+
+pub fn stored_fingerprints(plan: &Plan, file: &DataFile, span: &Span) -> Result<Option<Vec<u64>>> {
+    let Some(seals) = &file.seals else { return Ok(None) };
+    seals.fingerprints(&file.parquet, span.row_group, plan.fingerprint_definition(Some(file)))
+}
+
+#[inline(always)]
+fn time_at(times: &TimestampMicrosecondArray, index: usize) -> Option<Micros> {
+    times.is_valid(index).then(|| times.value(index))
+}
+
+const NULL_SCOPE: u64 = 0;
+
+/// A hash of each row's `delete_scope`, or nothing where there is none.
+fn scopes(plan: &Plan, batch: &RecordBatch, buffer: &mut Keys) -> Result<Vec<u64>> {
+    if plan.scope.is_empty() {
+        return Ok(Vec::new());
+    }
+    buffer.fill(&evaluate_all(&plan.scope, batch)?)?;
+    let scopes = (0..batch.num_rows()).map(|row| buffer.get(row));
+    Ok(scopes.map(|scope| if key::is_null(scope) { NULL_SCOPE } else { key::hash(scope) }).collect())
+}
+
+fn orders(plan: &Plan, sorter: &RowConverter, batch: &RecordBatch) -> Result<Option<Rows>> {
+    let terms = plan.order.iter().map(|(term, _)| term.evaluate(batch)).collect::<Result<Vec<_>>>()?;
+    Ok((!terms.is_empty()).then(|| sorter.convert_columns(&terms)).transpose()?)
+}

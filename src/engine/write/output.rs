@@ -1,0 +1,98 @@
+//! The files that a command writes, from their creation until they are committed or given up.
+
+use arrow::datatypes::{Schema, SchemaRef};
+use deltalake::kernel::Add;
+use parking_lot::Mutex;
+
+use super::sink::Sinks;
+use super::upkeep;
+use crate::columnar::{Batches, FileWriter};
+use crate::engine::{Plan, in_parallel};
+use crate::model::{Micros, Result};
+use crate::storage::{Budget, Pending, Place};
+use crate::table::{FileEntry, FileStatistics};
+
+/// Deletes its files when it is dropped, unless [`Self::hand_over`] has given them to a commit.
+pub struct Output {
+    folder: Place,
+    now: Micros,
+    created: Mutex<Vec<Place>>,
+    syncs: Mutex<Vec<Pending>>,
+}
+
+pub(super) struct NewFile {
+    pub writer: FileWriter,
+    name: String,
+    schema: SchemaRef,
+}
+
+impl Output {
+    pub fn new(folder: &Place, now: Micros) -> Self {
+        Self { folder: folder.clone(), now, created: Mutex::default(), syncs: Mutex::default() }
+    }
+
+    pub(super) fn folder(&self) -> &Place {
+        &self.folder
+    }
+
+    pub(super) fn create(&self, schema: Schema) -> Result<NewFile> {
+        let name = FileEntry::new_name();
+        let place = self.folder.join(&name);
+        self.track(place.clone());
+        Ok(NewFile { writer: FileWriter::create(&place, &schema)?, name, schema: schema.into() })
+    }
+
+    pub(super) fn track(&self, place: Place) {
+        self.created.lock().push(place);
+    }
+
+    pub(super) fn finish(&self, file: NewFile) -> Result<FileEntry> {
+        let written = file.writer.finish()?;
+        self.syncs.lock().push(written.durable);
+        let add = Add {
+            path: file.name,
+            size: written.size as i64,
+            modification_time: self.now / 1000,
+            stats: Some(FileStatistics::from_footer(&written.footer, &file.schema)?.to_json()),
+            ..Add::default()
+        };
+        Ok(FileEntry::new(&self.folder, add))
+    }
+
+    /// Writes whole versions, about `rows` of them, that each task reads in the table's columns.
+    pub fn write_versions<'a, T: Send>(
+        &self,
+        plan: &Plan,
+        (rows, budget): (usize, &Budget),
+        tasks: Vec<T>,
+        read: impl Fn(T) -> Result<Batches<'a>> + Sync,
+    ) -> Result<Vec<FileEntry>> {
+        let sinks = Sinks::new(plan, self, upkeep::file_rows(rows), budget);
+        in_parallel(tasks, |task| read(task)?.try_for_each(|batch| sinks.push(&batch?)))?;
+        sinks.finish()
+    }
+
+    /// Deletes the files written so far that are not among `files`: those that a later job of the command replaced.
+    pub fn prune(&self, files: &[FileEntry]) {
+        let needed: std::collections::HashSet<_> = files.iter().flat_map(FileEntry::paths).collect();
+        self.created.lock().retain(|place| needed.contains(place.name()) || place.delete().is_err());
+    }
+
+    /// Makes the files durable and calls `commit`. They are deleted after it only if it certainly did not land.
+    pub fn hand_over<T>(self, commit: impl FnOnce() -> Result<T>) -> Result<T> {
+        std::mem::take(&mut *self.syncs.lock()).into_iter().try_for_each(|wait| wait())?;
+        let created = std::mem::take(&mut *self.created.lock());
+        commit().inspect_err(|error| {
+            if error.kind == crate::model::ErrorKind::Conflict {
+                *self.created.lock() = created;
+            }
+        })
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        // If the store is down, one failed try is enough. `vacuum` removes what is left.
+        _ = self.created.get_mut().iter().try_for_each(Place::delete);
+    }
+}

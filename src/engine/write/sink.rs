@@ -1,0 +1,179 @@
+//! Gathering versions from all tasks into row groups and files. Open and closed versions never share a new file.
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::{filter_record_batch, not};
+use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use parking_lot::Mutex;
+use parquet::basic::{Compression, ZstdLevel};
+use rayon::prelude::*;
+
+use super::output::{NewFile, Output};
+use crate::columnar::{Encoder, Fingerprints, RowGroup};
+use crate::engine::Plan;
+use crate::model::{Error, Micros, Result, time};
+use crate::storage::Budget;
+use crate::table::{FileEntry, Layout};
+
+pub const FILE_BYTES: usize = 256 << 20;
+const GROUP_ROWS: usize = 1 << 17;
+const GROUP_BYTES: usize = 64 << 20;
+
+pub fn encoder(layout: &Layout, column: usize) -> Encoder {
+    // Snappy gains nothing on hex digits, and zstd's entropy coder halves them.
+    let codec = if column == layout.scd_id { Compression::ZSTD(ZstdLevel::default()) } else { Compression::SNAPPY };
+    Encoder::new(&layout.schema.fields()[column], codec)
+}
+
+pub struct Sinks<'a> {
+    pub open: Sink<'a>,
+    history: Sink<'a>,
+}
+
+impl<'a> Sinks<'a> {
+    pub fn new(plan: &'a Plan, output: &'a Output, file_rows: usize, budget: &Budget) -> Self {
+        let sink = |with_fingerprints| Sink {
+            plan,
+            output,
+            with_fingerprints,
+            file_rows,
+            group_bytes: GROUP_BYTES.min(budget.per_task() / 6),
+            waiting: Mutex::default(),
+            idle: Mutex::default(),
+            finished: Mutex::default(),
+        };
+        Self { open: sink(plan.stores_fingerprints), history: sink(false) }
+    }
+
+    pub fn output(&self) -> &Output {
+        self.open.output
+    }
+
+    /// Takes versions in the table's columns.
+    pub fn push(&self, batch: &RecordBatch) -> Result<()> {
+        let layout = &self.open.plan.layout;
+        let ends = batch.column(layout.valid_to).as_primitive::<TimestampMicrosecondType>();
+        let is_open: BooleanArray = ends.iter().map(|end| Some(layout.end(end).is_none())).collect();
+        self.open.push(filter_record_batch(batch, &is_open)?)?;
+        self.history.push(filter_record_batch(batch, &not(&is_open)?)?)
+    }
+
+    pub fn finish(self) -> Result<Vec<FileEntry>> {
+        let (open, history) = rayon::join(|| self.open.finish(), || self.history.finish());
+        Ok([open?, history?].concat())
+    }
+}
+
+/// The stored `dbt_valid_to` of a version. A real time must never be taken for the mark of an open one.
+#[inline]
+pub fn stored_end(layout: &Layout, start: Micros, end: Option<Micros>) -> Result<Option<Micros>> {
+    match layout.valid_to_current {
+        Some(current) if end.unwrap_or(start) >= current => Err(past_current(end.unwrap_or(start), current)),
+        current => Ok(end.or(current)),
+    }
+}
+
+#[cold]
+fn past_current(found: Micros, current: Micros) -> Error {
+    Error::refused(format!(
+        "the time {} is at or past `dbt_valid_to_current` ({})",
+        time::text(found),
+        time::text(current)
+    ))
+    .hint("nothing was written; set a later `dbt_valid_to_current`")
+}
+
+pub struct Sink<'a> {
+    plan: &'a Plan,
+    output: &'a Output,
+    with_fingerprints: bool,
+    file_rows: usize,
+    group_bytes: usize,
+    waiting: Mutex<Waiting>,
+    /// Unfinished files that no task is writing to.
+    idle: Mutex<Vec<NewFile>>,
+    finished: Mutex<Vec<FileEntry>>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    batches: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Sink<'_> {
+    /// Whether this many rows are worth a row group of their own.
+    pub fn is_worth_a_group(&self, rows: usize) -> bool {
+        rows >= GROUP_ROWS.min(self.file_rows) / 4
+    }
+
+    fn push(&self, batch: RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        let batch = RecordBatch::try_new(batch.schema(), batch.columns().iter().map(compact).collect())?;
+        let full = {
+            let mut waiting = self.waiting.lock();
+            waiting.rows += batch.num_rows();
+            waiting.bytes += batch.get_array_memory_size();
+            waiting.batches.push(batch);
+            (waiting.rows >= GROUP_ROWS.min(self.file_rows) || waiting.bytes >= self.group_bytes)
+                .then(|| std::mem::take(&mut *waiting))
+        };
+        full.map_or(Ok(()), |full| self.encode(&full, 1))
+    }
+
+    /// Shares the columns among this many threads.
+    fn encode(&self, group: &Waiting, threads: usize) -> Result<()> {
+        let layout = &self.plan.layout;
+        let columns = layout.all_columns();
+        let chunks = columns.par_iter().with_min_len(if threads > 1 { 1 } else { columns.len() }).map(|column| {
+            let mut encoder = encoder(layout, *column);
+            group.batches.iter().try_for_each(|batch| encoder.push(batch.column(*column)))?;
+            encoder.finish()
+        });
+        let chunks = chunks.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+        let mut fingerprints = Vec::new();
+        for batch in &group.batches {
+            self.add_fingerprints(batch, &mut fingerprints)?;
+        }
+        self.append(group.rows, chunks, fingerprints)
+    }
+
+    pub fn add_fingerprints(&self, batch: &RecordBatch, out: &mut Vec<u64>) -> Result<()> {
+        if self.with_fingerprints { self.plan.fingerprints(batch, out) } else { Ok(()) }
+    }
+
+    pub fn append(&self, rows: usize, chunks: Vec<crate::columnar::Chunk>, values: Vec<u64>) -> Result<()> {
+        let fingerprints =
+            self.with_fingerprints.then(|| Fingerprints { definition: self.plan.fingerprint_definition(None), values });
+        let idle = self.idle.lock().pop();
+        let mut file = idle.map_or_else(|| self.output.create(self.plan.layout.schema.as_ref().clone()), Ok)?;
+        file.writer.append(RowGroup { rows, chunks, fingerprints })?;
+        if file.writer.rows() < self.file_rows && file.writer.bytes() < FILE_BYTES {
+            self.idle.lock().push(file);
+        } else {
+            let entry = self.output.finish(file)?;
+            self.finished.lock().push(entry);
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Vec<FileEntry>> {
+        let rest = std::mem::take(&mut *self.waiting.lock());
+        if rest.rows > 0 {
+            self.encode(&rest, rayon::current_num_threads())?;
+        }
+        let unfinished = self.idle.into_inner().into_iter().map(|file| self.output.finish(file));
+        self.finished.into_inner().into_iter().map(Ok).chain(unfinished).collect()
+    }
+}
+
+/// A few views keep alive the whole pages that they point into, so their bytes are copied out.
+fn compact(values: &ArrayRef) -> ArrayRef {
+    match values.data_type() {
+        DataType::Utf8View => std::sync::Arc::new(values.as_string_view().gc()),
+        DataType::BinaryView => std::sync::Arc::new(values.as_binary_view().gc()),
+        _ => values.clone(),
+    }
+}

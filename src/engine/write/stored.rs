@@ -1,0 +1,136 @@
+//! Three ways to close versions in a stored file: splice it, mask them, or take it apart.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray, TimestampMicrosecondArray};
+use itertools::Itertools;
+
+use super::sink::{Sinks, encoder, stored_end};
+use super::upkeep::Stored;
+use super::versions::{self, instants};
+use crate::columnar::{Fingerprints, RowGroup, Span};
+use crate::engine::local::Changes;
+use crate::engine::plan::inputs;
+use crate::engine::record::Change;
+use crate::engine::{Job, scan};
+use crate::model::{Error, Micros, Result};
+use crate::table::{DataFile, FileEntry, write_mask};
+
+/// Opens the span's tombstones, and gives the rows that it closes with their end times, in row order.
+fn closes(job: &Job, stored: &Stored, span: usize, changes: &Changes, sinks: &Sinks) -> Result<Vec<(u32, Micros)>> {
+    let Some(first_part) = stored.first_part else { return Ok(Vec::new()) };
+    let (closes, tombstones): (Vec<_>, Vec<_>) =
+        changes.of(first_part + span)?.into_iter().partition_map(|change| match change {
+            (row, Change::Close { end }) => itertools::Either::Left((row, end)),
+            tombstone => itertools::Either::Right(tombstone),
+        });
+    let (file, layout) = (&stored.file, &job.plan.layout);
+    let columns = [layout.data.as_slice(), &[layout.scd_id]].concat();
+    versions::from_rows(job.plan, &tombstones, sinks, |rows| file.read(&file.spans[span], &columns, Some(rows)))?;
+    Ok(closes)
+}
+
+/// The new `dbt_valid_to` of stored `rows`, using up the `closes` among them.
+fn new_ends(
+    job: &Job,
+    ends: &TimestampMicrosecondArray,
+    starts: Option<&TimestampMicrosecondArray>,
+    rows: impl Iterator<Item = u32>,
+    closes: &mut &[(u32, Micros)],
+) -> Result<ArrayRef> {
+    let mut new = Vec::with_capacity(ends.len());
+    for (index, (end, row)) in ends.iter().zip(rows).enumerate() {
+        let close = closes.first().filter(|(closed, _)| *closed == row).and_then(|_| closes.split_off_first());
+        let end = close.map(|(_, end)| *end).or(job.stored_layout.end(end));
+        new.push(stored_end(&job.plan.layout, starts.map_or(Micros::MIN, |starts| starts.value(index)), end)?);
+    }
+    Ok(instants(new))
+}
+
+/// Copies the file's encoded chunks, and encodes only `dbt_valid_to` anew.
+pub fn splice(job: &Job, stored: &Stored, changes: &Changes, sinks: &Sinks) -> Result<FileEntry> {
+    let (file, layout) = (&stored.file, &job.plan.layout);
+    let unfit = || Error::internal("a file that cannot be spliced was chosen for it");
+    let position = file.position(layout.valid_to).ok_or_else(unfit)?;
+    let leaf = (0..position).map(|column| file.parquet.chunks(0, column).count()).sum::<usize>();
+    let mut new = sinks.output().create(file.stored_schema().ok_or_else(unfit)?)?;
+    for (index, span) in file.spans.iter().enumerate() {
+        let mut chunks = file.checked_chunks(span)?;
+        let closes = closes(job, stored, index, changes, sinks)?;
+        if !closes.is_empty() {
+            let (mut encoder, mut closes, mut rows) = (encoder(layout, layout.valid_to), closes.as_slice(), 0..);
+            for batch in file.read(span, &[layout.valid_to], None)? {
+                encoder.push(&new_ends(job, batch?.column(0).as_primitive(), None, &mut rows, &mut closes)?)?;
+            }
+            chunks.splice(leaf..=leaf, encoder.finish()?);
+        }
+        let fingerprints = job.plan.stores_fingerprints.then(|| fingerprints(job, file, span)).transpose()?;
+        new.writer.append(RowGroup { rows: span.rows.len(), chunks, fingerprints })?;
+    }
+    sinks.output().finish(new)
+}
+
+fn fingerprints(job: &Job, file: &DataFile, span: &Span) -> Result<Fingerprints> {
+    let plan = job.plan;
+    let mut values = scan::stored_fingerprints(plan, file, span)?.unwrap_or_default();
+    if values.is_empty() {
+        for batch in file.read(span, &inputs(&plan.checked, &plan.layout.schema), None)? {
+            plan.fingerprints(&batch?, &mut values)?;
+        }
+    }
+    Ok(Fingerprints { definition: plan.fingerprint_definition(Some(file)), values })
+}
+
+/// Masks the closed versions with a deletion vector, and writes them again with their end times.
+pub fn mask(job: &Job, stored: &Stored, changes: &Changes, sinks: &Sinks) -> Result<Option<FileEntry>> {
+    let file = &stored.file;
+    let mut masked = file.masked.clone();
+    for (index, span) in file.spans.iter().enumerate() {
+        let closes = closes(job, stored, index, changes, sinks)?;
+        let rows = closes.iter().map(|(row, _)| *row).collect_vec();
+        masked.extend(rows.iter().map(|row| span.first_row + u64::from(*row)));
+        copy(job, file, span, &rows, &closes, sinks)?;
+    }
+    if masked.len() == file.rows() {
+        return Ok(None);
+    }
+    let output = sinks.output();
+    let entry = write_mask(&file.entry, &masked, file.rows())?;
+    entry.paths().skip(1).for_each(|path| output.track(output.folder().join(&path)));
+    Ok(Some(entry))
+}
+
+/// Sends all the versions of one span to new files.
+pub fn rewrite(job: &Job, stored: &Stored, index: usize, changes: &Changes, sinks: &Sinks) -> Result<()> {
+    let (file, span) = (&stored.file, &stored.file.spans[index]);
+    let rows = file.unmasked(span).unwrap_or_else(|| (0..span.rows.len() as u32).collect());
+    copy(job, file, span, &rows, &closes(job, stored, index, changes, sinks)?, sinks)
+}
+
+fn copy(
+    job: &Job,
+    file: &DataFile,
+    span: &Span,
+    rows: &[u32],
+    mut closes: &[(u32, Micros)],
+    sinks: &Sinks,
+) -> Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    // Damage must not pass into a new file under a new checksum.
+    file.checked_chunks(span)?;
+    let layout = &job.plan.layout;
+    let mut offsets = rows.iter().copied();
+    for batch in file.read(span, &layout.all_columns(), Some(rows))? {
+        let mut columns = batch?.columns().to_vec();
+        let (starts, ends) = (columns[layout.valid_from].as_primitive(), columns[layout.valid_to].as_primitive());
+        columns[layout.valid_to] = new_ends(job, ends, Some(starts), &mut offsets, &mut closes)?;
+        if let Some(column) = layout.is_deleted.filter(|column| columns[*column].null_count() > 0) {
+            let flags = columns[column].as_string_view().iter().map(|flag| flag.unwrap_or("False"));
+            columns[column] = Arc::new(StringViewArray::from_iter_values(flags));
+        }
+        sinks.push(&RecordBatch::try_new(layout.schema.clone(), columns)?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! Making versions and tombstones from rows: the extract's, or stored ones.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringViewArray, TimestampMicrosecondArray, UInt32Array,
+    new_null_array,
+};
+use arrow::compute::take_record_batch;
+use itertools::Itertools;
+
+use super::ids::Ids;
+use super::sink::{Sinks, encoder, stored_end};
+use crate::columnar::{Adopted, Batches, Encoder, ParquetFile};
+use crate::engine::Plan;
+use crate::engine::key::Keys;
+use crate::engine::record::Change;
+use crate::extract::Extract;
+use crate::model::{Micros, Result};
+
+/// `changes` are in row order.
+pub fn from_extract(
+    plan: &Plan,
+    extract: &Extract,
+    part: usize,
+    changes: &[(u32, Change)],
+    sinks: &Sinks,
+) -> Result<()> {
+    let columns = (0..extract.schema().fields().len()).collect_vec();
+    let opens_its_row = |(index, change): (usize, &(u32, Change))| matches!(change, (row, Change::Version { end: None, .. }) if *row as usize == index);
+    let rows = extract.parts()[part].rows;
+    if changes.len() == rows && sinks.open.is_worth_a_group(rows) && changes.iter().enumerate().all(opens_its_row) {
+        return whole_part(plan, extract, part, changes, sinks);
+    }
+    from_rows(plan, changes, sinks, |rows| extract.read(part, &columns, Some(rows)))
+}
+
+/// `read` gives the rows at the offsets that it is passed. Stored rows come with their ids.
+pub fn from_rows<'a>(
+    plan: &Plan,
+    mut changes: &[(u32, Change)],
+    sinks: &Sinks,
+    read: impl FnOnce(&[u32]) -> Result<Batches<'a>>,
+) -> Result<()> {
+    if changes.is_empty() {
+        return Ok(());
+    }
+    let rows = changes.iter().map(|(row, _)| *row).dedup().collect_vec();
+    let mut unread = rows.as_slice();
+    for batch in read(&rows)? {
+        let mut batch = batch?;
+        let these = unread.split_off(..batch.num_rows()).unwrap_or_default();
+        let count = changes.partition_point(|(row, _)| Some(row) <= these.last());
+        let changes = changes.split_off(..count).unwrap_or_default();
+        if changes.len() > these.len() {
+            // A row that became a version and was deleted in the same job is also its tombstone.
+            let copies = changes.iter().map(|(row, _)| these.partition_point(|known| known < row) as u32);
+            batch = take_record_batch(&batch, &UInt32Array::from_iter_values(copies))?;
+        }
+        sinks.push(&versions(plan, &batch, changes)?)?;
+    }
+    Ok(())
+}
+
+/// When every row of a part opens a version, as in a first load, the part becomes a row group and its stored chunks
+/// can be copied. They are still decoded, since a page that does not decompress must never reach a commit.
+fn whole_part(plan: &Plan, extract: &Extract, part: usize, mut changes: &[(u32, Change)], sinks: &Sinks) -> Result<()> {
+    enum Column<'a> {
+        Copied(Box<Adopted>, &'a ParquetFile),
+        Encoded(Encoder),
+    }
+    let (layout, rows) = (&plan.layout, changes.len());
+    let choose = |column: usize| {
+        let field = &layout.schema.fields()[column];
+        let stored = extract.schema().index_of(field.name()).ok().and_then(|column| extract.verbatim(part, column));
+        if let Some((file, row_group, column)) = stored
+            && let Some(chunk) = file.chunks(row_group, column).next()
+            && let Some(adopted) = Adopted::new(chunk, field, plan.key.iter().any(|part| part.name == *field.name()))?
+        {
+            return Ok(Column::Copied(Box::new(adopted), file));
+        }
+        Ok(Column::Encoded(encoder(layout, column)))
+    };
+    let mut columns: Vec<_> = layout.all_columns().into_iter().map(choose).collect::<Result<_>>()?;
+    let mut fingerprints = Vec::new();
+    for batch in extract.read(part, &(0..extract.schema().fields().len()).collect_vec(), None)? {
+        let batch = batch?;
+        let batch = versions(plan, &batch, changes.split_off(..batch.num_rows()).unwrap_or_default())?;
+        sinks.open.add_fingerprints(&batch, &mut fingerprints)?;
+        for (column, values) in columns.iter_mut().zip(batch.columns()) {
+            match column {
+                Column::Copied(adopted, _) => adopted.observe(values)?,
+                Column::Encoded(encoder) => encoder.push(values)?,
+            }
+        }
+    }
+    let chunks = columns.into_iter().map(|column| match column {
+        Column::Copied(adopted, file) => Ok(vec![adopted.finish(file)?]),
+        Column::Encoded(encoder) => encoder.finish(),
+    });
+    sinks.open.append(rows, chunks.flatten_ok().collect::<Result<_>>()?, fingerprints)
+}
+
+/// Puts the meta columns around rows, one for each change.
+fn versions(plan: &Plan, rows: &RecordBatch, changes: &[(u32, Change)]) -> Result<RecordBatch> {
+    let layout = &plan.layout;
+    let mut keys = Keys::default();
+    plan.keys(rows, &mut keys)?;
+    // An imported version's id need not be the one that we would make.
+    let stored_ids = rows.column_by_name(layout.schema.field(layout.scd_id).name()).map(|ids| ids.as_string_view());
+
+    let mut ids = Ids::with_capacity(changes.len());
+    let (mut updates, mut starts, mut ends) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, (_, change)) in changes.iter().enumerate() {
+        let (updated_at, start, end) = match *change {
+            Change::Version { updated_at, start, end } => {
+                ids.push(keys.get(index), start);
+                (updated_at, start, end)
+            }
+            Change::Tombstone { follows, start, end } => {
+                let made = ids.make(keys.get(index), follows);
+                ids.push(stored_ids.map_or(&made, |stored| stored.value(index).as_bytes()), start);
+                (start, start, end)
+            }
+            Change::Close { .. } => return Err(crate::model::Error::internal("a close was taken for a new version")),
+        };
+        updates.push(updated_at);
+        starts.push(start);
+        ends.push(stored_end(layout, start, end)?);
+    }
+
+    let data =
+        |name: &str, kind| rows.column_by_name(name).cloned().unwrap_or_else(|| new_null_array(kind, changes.len()));
+    let mut columns = layout.schema.fields().iter().map(|field| data(field.name(), field.data_type())).collect_vec();
+    columns[layout.scd_id] = ids.finish();
+    columns[layout.updated_at] = instants(updates);
+    columns[layout.valid_from] = instants(starts);
+    columns[layout.valid_to] = instants(ends);
+    if let Some(column) = layout.is_deleted {
+        let flags =
+            changes.iter().map(|(_, change)| if matches!(change, Change::Tombstone { .. }) { "True" } else { "False" });
+        columns[column] = Arc::new(StringViewArray::from_iter_values(flags));
+    }
+    Ok(RecordBatch::try_new_with_options(layout.schema.clone(), columns, &RecordBatchOptions::new())?)
+}
+
+pub fn instants<T>(times: Vec<T>) -> ArrayRef
+where
+    TimestampMicrosecondArray: From<Vec<T>>,
+    T: Into<Option<Micros>>,
+{
+    Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC"))
+}

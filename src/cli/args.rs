@@ -34,6 +34,31 @@ pub enum Command {
     /// List the project's nodes, or those that a selection picks
     #[command(alias = "ls", after_help = "Example:\n  lakesnap list --select source:shop+ --resource-type snapshot")]
     List(super::list::List),
+    /// Print a source table as it was at a moment, or the rows of a model
+    #[command(after_help = "Example:\n  lakesnap show customers_snapshot --as-of 2026-01-02")]
+    Show(super::reading::Show),
+    /// Print the versions of a key, and what each one changed
+    #[command(after_help = "Example:\n  lakesnap history customers_snapshot 2")]
+    History(super::reading::History),
+    /// Print what was added, changed and deleted between two moments
+    #[command(after_help = "Example:\n  lakesnap diff customers_snapshot --from 2026-01-01 --to 2026-01-03")]
+    Diff(super::reading::Diff),
+    /// Print the extracts that a snapshot has taken in, with their counts
+    #[command(after_help = "Example:\n  lakesnap log customers_snapshot")]
+    Log(super::reading::Log),
+    /// Run SQL over snapshots, sources and models
+    #[command(after_help = "Example:
+  lakesnap query \"select plan, count(*) from as_of(customers_snapshot, '2026-01-02') group by plan\"")]
+    Query(super::reading::Query),
+    /// Write one HTML page on how the snapshots have changed
+    #[command(after_help = "Example:\n  lakesnap report --output report.html")]
+    Report(super::report::Report),
+    /// Write a project file from a look at an extract
+    #[command(after_help = "Example:\n  lakesnap init data/orders/ --config orders.yml")]
+    Init(super::init::Init),
+    /// Print the JSON Schema of the project file, for editors
+    #[command(after_help = "Example:\n  lakesnap schema > snapshots.schema.json")]
+    Schema,
     /// Print a completion script for a shell
     #[command(
         after_help = "Example:\n  lakesnap completions bash > ~/.local/share/bash-completion/completions/lakesnap"
@@ -71,6 +96,12 @@ pub struct Global {
     /// The most nodes to run at once, and the most cores to use [default: every core, and up to 4 nodes]
     #[arg(long, global = true, value_name = "COUNT", env = "LAKESNAP_THREADS")]
     pub threads: Option<NonZeroUsize>,
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// A snapshot's name, or a table's path or URL
+    pub name: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -32,6 +32,11 @@ struct State {
 
 impl Console {
     pub fn new(global: &Global) -> Self {
+        // Left alone, the `console` crate lets `CLICOLOR_FORCE` win over this.
+        if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
+            console::set_colors_enabled(false);
+            console::set_colors_enabled_stderr(false);
+        }
         Self(Arc::new(State {
             json: global.json,
             quiet: global.quiet,

@@ -8,6 +8,11 @@ mod compile;
 mod console;
 mod list;
 mod nodes;
+mod init;
+mod output;
+mod reading;
+mod report;
+mod rows;
 mod session;
 mod text;
 
@@ -61,6 +66,17 @@ fn dispatch(command: Command, session: &Session) -> Result<Status> {
     match command {
         Command::Compile(command) => command.run(session),
         Command::List(command) => command.run(session),
+        Command::Show(command) => command.run(session),
+        Command::History(command) => command.run(session),
+        Command::Diff(command) => command.run(session),
+        Command::Log(command) => command.run(session),
+        Command::Query(command) => command.run(session),
+        Command::Report(command) => command.run(session),
+        Command::Init(command) => command.run(session),
+        Command::Schema => {
+            session.console.line(format!("{:#}", crate::project::json_schema()));
+            Ok(Status::Success)
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "lakesnap", &mut script);

@@ -11,6 +11,7 @@ use futures::TryStreamExt;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt};
+pub use s3::SERVER as S3;
 pub use table::Table;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;

@@ -6,9 +6,9 @@
 mod args;
 mod compile;
 mod console;
+mod init;
 mod list;
 mod nodes;
-mod init;
 mod output;
 mod reading;
 mod report;

@@ -3,6 +3,7 @@
 pub mod cast;
 mod chunk;
 pub mod fingerprint;
+pub mod md5;
 pub mod numbers;
 mod ordered;
 mod ranges;

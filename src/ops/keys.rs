@@ -68,6 +68,11 @@ impl Keys {
         Ok(Self { keys: texts.iter().map(key).try_collect()?, parts, plain_columns })
     }
 
+    /// For each key, one value for each of its parts.
+    pub fn values(&self) -> impl Iterator<Item = &[ArrayRef]> {
+        self.keys.iter().map(|(_, key)| key.as_slice())
+    }
+
     pub fn parts(&self) -> &KeyParts {
         &self.parts
     }

@@ -4,7 +4,9 @@ pub mod artifacts;
 pub mod compile;
 mod context;
 pub mod diff;
+pub mod erase;
 pub mod history;
+pub mod import;
 pub mod init;
 mod keys;
 pub mod log;
@@ -12,9 +14,16 @@ mod pairs;
 pub mod query;
 pub mod relations;
 pub mod report;
+mod retry;
+pub mod rollback;
 mod rows;
 pub mod runner;
 pub mod show;
+pub mod snapshot;
+#[cfg(test)]
+mod tests;
+pub mod vacuum;
+pub mod verify;
 mod versions;
 
 pub use context::Context;

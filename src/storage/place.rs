@@ -40,6 +40,10 @@ impl Place {
         self.key.strip_prefix(&folder.key).unwrap_or(&self.key).trim_start_matches('/')
     }
 
+    pub fn is_within(&self, folder: &Self) -> bool {
+        std::path::Path::new(&self.key).starts_with(&folder.key)
+    }
+
     pub fn is_local(&self) -> bool {
         self.store.is_local()
     }

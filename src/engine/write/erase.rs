@@ -17,12 +17,11 @@ pub struct KeyFilter<'a> {
 }
 
 impl<'a> KeyFilter<'a> {
-    /// `parts` has one column for each part of the key, in the plan's types, and one row for each key.
-    pub fn new(plan: &'a Plan, parts: &[ArrayRef]) -> Result<Self> {
-        let mut keys = Keys::default();
-        keys.fill(parts)?;
-        let count = parts.first().map_or(0, |part| part.len());
-        Ok(Self { plan, keys: (0..count).map(|row| keys.get(row).to_vec()).collect() })
+    /// Each key is one value for each of its parts, in the plan's types.
+    pub fn new<'k>(plan: &'a Plan, values: impl Iterator<Item = &'k [ArrayRef]>) -> Result<Self> {
+        let mut buffer = Keys::default();
+        let keys = values.map(|parts| buffer.fill(parts).map(|()| buffer.get(0).to_vec()));
+        Ok(Self { plan, keys: keys.collect::<Result<_>>()? })
     }
 
     pub fn notes(&self, erased_at: Micros) -> impl Iterator<Item = KeyNote> {

@@ -1,43 +1,25 @@
 //! `dbt_scd_id`: the MD5, in hex, of a key or an earlier id, a `|` and a time.
 
-use std::sync::Arc;
+use arrow::array::{StringViewArray, make_view};
 
-use arrow::array::{ArrayRef, StringViewBuilder};
-use md5::{Digest, Md5};
-
+use crate::columnar::md5;
 use crate::engine::key;
-use crate::model::{Micros, time};
+use crate::model::{Micros, Result, time};
 
-/// Collects the ids of one batch.
-pub struct Ids {
-    ids: StringViewBuilder,
-    text: Vec<u8>,
-}
+const ID_BYTES: usize = 32;
 
-impl Ids {
-    pub fn with_capacity(rows: usize) -> Self {
-        Self {
-            ids: StringViewBuilder::with_capacity(rows).with_fixed_block_size(32 * rows.max(1) as u32),
-            text: Vec::new(),
-        }
+/// Each pair is a version's key and its start, or the id of the version that a tombstone follows and its own start.
+pub fn ids<'a>(pairs: impl Iterator<Item = (&'a [u8], Micros)>) -> Result<StringViewArray> {
+    let (mut text, mut bounds) = (Vec::new(), vec![0]);
+    for (key, start) in pairs {
+        key::write_for_id(&mut text, key);
+        text.push(b'|');
+        time::write(&mut text, start);
+        bounds.push(text.len());
     }
-
-    /// The id of what starts at `start` and has this key, or follows the version with this id.
-    pub fn make(&mut self, key: &[u8], start: Micros) -> [u8; 32] {
-        self.text.clear();
-        key::write_for_id(&mut self.text, key);
-        self.text.push(b'|');
-        time::write(&mut self.text, start);
-        let digest = Md5::digest(&self.text);
-        std::array::from_fn(|index| b"0123456789abcdef"[usize::from(digest[index / 2] >> (4 - index % 2 * 4) & 15)])
-    }
-
-    pub fn push(&mut self, key: &[u8], start: Micros) {
-        let id = self.make(key, start);
-        self.ids.append_value(str::from_utf8(&id).unwrap_or_default());
-    }
-
-    pub fn finish(mut self) -> ArrayRef {
-        Arc::new(self.ids.finish())
-    }
+    let mut digits = Vec::with_capacity(bounds.len() * ID_BYTES);
+    md5::hex_digests(bounds.windows(2).map(|ends| &text[ends[0]..ends[1]]), &mut digits);
+    let views =
+        digits.chunks(ID_BYTES).zip((0..).step_by(ID_BYTES)).map(|(id, offset)| make_view(id, 0, offset)).collect();
+    Ok(StringViewArray::try_new(views, vec![digits.into()], None)?)
 }

@@ -9,14 +9,14 @@ use arrow::array::{
 use arrow::compute::take_record_batch;
 use itertools::Itertools;
 
-use super::ids::Ids;
+use super::ids::ids;
 use super::sink::{Sinks, encoder, stored_end};
 use crate::columnar::{Adopted, Batches, Encoder, ParquetFile};
 use crate::engine::Plan;
 use crate::engine::key::Keys;
 use crate::engine::record::Change;
 use crate::extract::Extract;
-use crate::model::{Micros, Result};
+use crate::model::{Error, Micros, Result};
 
 /// `changes` are in row order.
 pub fn from_extract(
@@ -108,22 +108,24 @@ fn versions(plan: &Plan, rows: &RecordBatch, changes: &[(u32, Change)]) -> Resul
     plan.keys(rows, &mut keys)?;
     // An imported version's id need not be the one that we would make.
     let stored_ids = rows.column_by_name(layout.schema.field(layout.scd_id).name()).map(|ids| ids.as_string_view());
+    let buried = changes.iter().enumerate().filter_map(|(index, (_, change))| match change {
+        Change::Tombstone { follows, .. } => Some((keys.get(index), *follows)),
+        _ => None,
+    });
+    let made_ids = ids(buried)?;
+    let mut made_ids = made_ids.bytes_iter();
 
-    let mut ids = Ids::with_capacity(changes.len());
-    let (mut updates, mut starts, mut ends) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut hashed, mut updates, mut starts, mut ends) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (index, (_, change)) in changes.iter().enumerate() {
-        let (updated_at, start, end) = match *change {
-            Change::Version { updated_at, start, end } => {
-                ids.push(keys.get(index), start);
-                (updated_at, start, end)
+        let (stem, updated_at, start, end) = match *change {
+            Change::Version { updated_at, start, end } => (keys.get(index), updated_at, start, end),
+            Change::Tombstone { start, end, .. } => {
+                let made = made_ids.next().unwrap_or_default();
+                (stored_ids.map_or(made, |stored| stored.value(index).as_bytes()), start, start, end)
             }
-            Change::Tombstone { follows, start, end } => {
-                let made = ids.make(keys.get(index), follows);
-                ids.push(stored_ids.map_or(&made, |stored| stored.value(index).as_bytes()), start);
-                (start, start, end)
-            }
-            Change::Close { .. } => return Err(crate::model::Error::internal("a close was taken for a new version")),
+            Change::Close { .. } => return Err(Error::internal("a close was taken for a new version")),
         };
+        hashed.push((stem, start));
         updates.push(updated_at);
         starts.push(start);
         ends.push(stored_end(layout, start, end)?);
@@ -132,7 +134,7 @@ fn versions(plan: &Plan, rows: &RecordBatch, changes: &[(u32, Change)]) -> Resul
     let data =
         |name: &str, kind| rows.column_by_name(name).cloned().unwrap_or_else(|| new_null_array(kind, changes.len()));
     let mut columns = layout.schema.fields().iter().map(|field| data(field.name(), field.data_type())).collect_vec();
-    columns[layout.scd_id] = ids.finish();
+    columns[layout.scd_id] = Arc::new(ids(hashed.into_iter())?);
     columns[layout.updated_at] = instants(updates);
     columns[layout.valid_from] = instants(starts);
     columns[layout.valid_to] = instants(ends);

@@ -71,6 +71,20 @@ impl Listed {
         }
     }
 
+    /// The extracts of a series as one log, which ends at the time of the last.
+    pub fn join(series: Vec<Self>) -> Result<Option<Self>> {
+        series.iter().try_for_each(Self::require_complete)?;
+        Ok(series.into_iter().reduce(|mut log, next| {
+            // Climbs to the folder that holds both.
+            while !log.folder.name().is_empty() && !next.folder.is_within(&log.folder) {
+                log.folder = log.folder.parent();
+            }
+            log.files.extend(next.files);
+            log.not_columns.extend(next.not_columns);
+            Self { label: log.folder.to_string(), as_of: next.as_of, ..log }
+        }))
+    }
+
     pub fn require_complete(&self) -> Result<()> {
         match &self.completeness {
             Completeness::Complete => Ok(()),

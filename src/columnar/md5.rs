@@ -1,0 +1,113 @@
+//! MD5 of many short messages side by side.
+//!
+//! One MD5 is a chain of steps that each wait for the last, which leaves most of a core idle. Taking every step for
+//! several messages at once lets the compiler use vector instructions, and is several times quicker.
+
+use std::array::from_fn;
+use std::sync::LazyLock;
+
+const LANES: usize = 16;
+const BLOCK_BYTES: usize = 64;
+const INITIAL: [u32; 4] = [0x6745_2301, 0xefcd_ab89, 0x98ba_dcfe, 0x1032_5476];
+
+type Lanes = [u32; LANES];
+
+static SINES: LazyLock<[u32; 64]> =
+    LazyLock::new(|| from_fn(|step| ((step as f64 + 1.0).sin().abs() * 2_f64.powi(32)) as u32));
+
+/// Appends each message's digest, as 32 hex digits.
+pub fn hex_digests<'a>(messages: impl Iterator<Item = &'a [u8]>, out: &mut Vec<u8>) {
+    for messages in messages.collect::<Vec<_>>().chunks(LANES) {
+        let (mut state, mut digests) = (INITIAL.map(|word| [word; LANES]), [[0; 4]; LANES]);
+        for index in 0..messages.iter().map(|message| block_count(message)).max().unwrap_or(0) {
+            let mut words = [[0; LANES]; 16];
+            for (lane, message) in messages.iter().enumerate() {
+                for (words, bytes) in words.iter_mut().zip(padded_block(message, index).as_chunks().0) {
+                    words[lane] = u32::from_le_bytes(*bytes);
+                }
+            }
+            compress(&mut state, &words);
+            for (lane, _) in messages.iter().enumerate().filter(|(_, message)| block_count(message) == index + 1) {
+                digests[lane] = from_fn(|word| state[word][lane]);
+            }
+        }
+        digests[..messages.len()].iter().for_each(|digest| out.extend_from_slice(digest.map(hex).as_flattened()));
+    }
+}
+
+fn block_count(message: &[u8]) -> usize {
+    (message.len() + 8) / BLOCK_BYTES + 1
+}
+
+/// A message ends with a 1 bit, zeros, and its length in bits.
+fn padded_block(message: &[u8], index: usize) -> [u8; BLOCK_BYTES] {
+    let mut block = [0; BLOCK_BYTES];
+    if let Some(rest) = message.get(index * BLOCK_BYTES..) {
+        let length = rest.len().min(BLOCK_BYTES);
+        block[..length].copy_from_slice(&rest[..length]);
+        block.get_mut(length).into_iter().for_each(|byte| *byte = 0x80);
+    }
+    if block_count(message) == index + 1 {
+        block[BLOCK_BYTES - 8..].copy_from_slice(&(message.len() as u64 * 8).to_le_bytes());
+    }
+    block
+}
+
+fn compress(state: &mut [Lanes; 4], words: &[Lanes; 16]) {
+    let mut next = *state;
+    round::<7, 12, 17, 22>(&mut next, 0, |step| &words[step], |b, c, d| d ^ (b & (c ^ d)));
+    round::<5, 9, 14, 20>(&mut next, 16, |step| &words[(5 * step + 1) % 16], |b, c, d| c ^ (d & (b ^ c)));
+    round::<4, 11, 16, 23>(&mut next, 32, |step| &words[(3 * step + 5) % 16], |b, c, d| b ^ c ^ d);
+    round::<6, 10, 15, 21>(&mut next, 48, |step| &words[7 * step % 16], |b, c, d| c ^ (b | !d));
+    *state = from_fn(|word| from_fn(|lane| state[word][lane].wrapping_add(next[word][lane])));
+}
+
+/// Sixteen steps, which rotate by `P`, `Q`, `R` and `S` bits in turn.
+#[inline(always)]
+fn round<'a, const P: u32, const Q: u32, const R: u32, const S: u32>(
+    [a, b, c, d]: &mut [Lanes; 4],
+    first: usize,
+    word: impl Fn(usize) -> &'a Lanes,
+    mix: impl Fn(u32, u32, u32) -> u32,
+) {
+    let sines = &SINES[first..first + 16];
+    for step in (0..16).step_by(4) {
+        let words: [_; 4] = from_fn(|offset| word(step + offset));
+        for lane in 0..LANES {
+            let next = |offset: usize, bits, [a, b, c, d]: [u32; 4]| {
+                let sum =
+                    a.wrapping_add(mix(b, c, d)).wrapping_add(sines[step + offset]).wrapping_add(words[offset][lane]);
+                sum.rotate_left(bits).wrapping_add(b)
+            };
+            a[lane] = next(0, P, [a[lane], b[lane], c[lane], d[lane]]);
+            d[lane] = next(1, Q, [d[lane], a[lane], b[lane], c[lane]]);
+            c[lane] = next(2, R, [c[lane], d[lane], a[lane], b[lane]]);
+            b[lane] = next(3, S, [b[lane], c[lane], d[lane], a[lane]]);
+        }
+    }
+}
+
+/// Spreads the eight nibbles over eight bytes, and turns them all into digits at once.
+fn hex(word: u32) -> [u8; 8] {
+    let mut x = u64::from(word);
+    x = (x | x << 16) & 0x0000_ffff_0000_ffff;
+    x = (x | x << 8) & 0x00ff_00ff_00ff_00ff;
+    x = (x >> 4 | x << 8) & 0x0f0f_0f0f_0f0f_0f0f;
+    let is_letter = (x + 0x0606_0606_0606_0606) >> 4 & 0x0101_0101_0101_0101;
+    (x + 0x3030_3030_3030_3030 + is_letter * u64::from(b'a' - b'9' - 1)).to_le_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use md5::Digest;
+
+    #[test]
+    fn messages_of_every_length_agree_with_the_md5_crate() {
+        let messages: Vec<Vec<u8>> =
+            (0..300).map(|n| (0..n * 37 % 300).map(|byte| (byte * n) as u8).collect()).collect();
+        let mut found = Vec::new();
+        super::hex_digests(messages.iter().map(Vec::as_slice), &mut found);
+        let expected: String = messages.iter().flat_map(md5::Md5::digest).map(|byte| format!("{byte:02x}")).collect();
+        assert_eq!(String::from_utf8(found).unwrap(), expected);
+    }
+}

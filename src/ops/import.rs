@@ -1,0 +1,142 @@
+//! `import`: take over a history that dbt made.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray, TimestampMicrosecondArray, new_null_array};
+use arrow::datatypes::{DataType, FieldRef, Schema, TimestampMicrosecondType};
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::{Context, retry, snapshot};
+use crate::columnar::{Batches, cast};
+use crate::engine::{self, Output, Plan, in_parallel};
+use crate::extract::{self, Extract, Reading};
+use crate::model::{Error, Input, Location, Micros, Result, Snapshot, Source, same_name, time};
+use crate::table::{self, Applied, Contents, Counts, DataFile, Layout};
+
+/// dbt users mark open versions with a day in one of the last years, and no real version ends then.
+const SENTINELS_FROM: Micros = 32_503_680_000 * time::SECOND;
+
+#[derive(Debug, Serialize)]
+pub struct Imported {
+    pub versions: u64,
+    pub keys: u64,
+    pub live: u64,
+    /// Extracts are applied from just after this time.
+    pub latest: Option<Micros>,
+    /// The commit that was made. There is none in a dry run.
+    pub version: Option<u64>,
+}
+
+pub fn run(snapshot: &Snapshot, from: &Location, dry_run: bool, ctx: &Context) -> Result<Imported> {
+    let place = ctx.stores.place(&snapshot.table)?;
+    let (rules, scratch) = (&snapshot.rules, ctx.scratch());
+    // The history's columns are the source's, so they take its declared types and its zone.
+    let mut source = Source { location: from.clone(), ..Source::default() };
+    if let Input::Source(own) = &snapshot.input {
+        (source.columns, source.options.timezone) = (own.columns.clone(), own.options.timezone);
+    }
+    let listed = extract::discover(&source, &ctx.stores)?
+        .pop()
+        .ok_or_else(|| Error::refused(format!("there is nothing at {from}")))?;
+    let history = extract::open(
+        &source,
+        &listed,
+        &Reading { known: &Schema::empty(), scratch: &scratch, observer: &ctx.observer },
+    )?;
+    let layout = layout_of(&history, snapshot).map_err(|error| error.within(from))?;
+    let plan = Plan::for_stored(&layout, rules)?;
+    let zone = source.options.timezone.unwrap_or(chrono_tz::UTC);
+
+    retry::on_conflict(&place, |version| {
+        if version.is_some() {
+            return Err(Error::refused(format!("there is already a table at {place}"))
+                .hint("nothing was written; import before the first `snapshot`, or move that table away"));
+        }
+        snapshot::check_vacant(&place)?;
+        let temporary = dry_run.then(|| ctx.temporary_folder()).transpose()?;
+        let output = Output::new(temporary.as_ref().map_or(&place, |(_, folder)| folder), ctx.now);
+        let (rows, columns) =
+            (history.parts().iter().map(|part| part.rows).sum(), (0..history.schema().fields().len()).collect_vec());
+        let files =
+            output.write_versions(&plan, (rows, &ctx.budget), (0..history.parts().len()).collect(), |part| {
+                Ok(Box::new(history.read(part, &columns, None)?.map(|batch| conform(&batch?, &layout, zone)))
+                    as Batches)
+            })?;
+
+        let written = in_parallel(&files, |file| DataFile::open(file, &layout.schema, &scratch))?;
+        let audit = engine::audit(&plan, &layout, &written, &scratch)?;
+        if !audit.problems().is_empty() {
+            return Err(Error::refused(format!("the history in {from} is not sound"))
+                .details(audit.problems())
+                .hint("nothing was written; check `unique_key` and `dbt_valid_to_current`, or repair those rows in a copy and import that"));
+        }
+        // One row with a time in the future must not hold back every extract until then.
+        let latest = audit.latest.map(|latest| latest.min(ctx.now));
+        let mut contents = Contents { schema: layout.schema.clone(), files, ..Contents::empty() };
+        contents.set_properties(snapshot);
+        let state = &mut contents.state;
+        (state.rules, state.timezone, state.as_of, state.imported_to) =
+            (rules.clone(), source.options.timezone, latest, latest);
+        let counts = Counts { new: audit.keys, live: audit.live, ..Counts::default() };
+        state.record(&Applied {
+            as_of: latest.unwrap_or(0),
+            extract: from.to_string(),
+            applied_at: ctx.now,
+            counts,
+            ..Applied::default()
+        })?;
+
+        let commit = || output.hand_over(|| table::commit(&place, None, contents, "IMPORT", ctx.now));
+        let version = (!dry_run).then(commit).transpose()?.map(|table| table.version);
+        Ok(Imported { versions: audit.versions, keys: audit.keys, live: audit.live, latest, version })
+    })
+}
+
+fn layout_of(history: &Extract, snapshot: &Snapshot) -> Result<Layout> {
+    let (meta, fields) = (&snapshot.rules.meta, history.schema().fields());
+    let has = |name: &str| fields.iter().any(|field| same_name(field.name(), name));
+    if let Some(missing) = meta.all()[..4].iter().find(|name| !has(name)) {
+        return Err(Error::refused(format!("there is no meta column `{missing}`"))
+            .hint("nothing was written; if dbt gave it another name, set the same `snapshot_meta_column_names` here"));
+    }
+    let is_data = |field: &&FieldRef| !meta.all().iter().any(|name| same_name(name, field.name()));
+    Layout::around(&fields.iter().filter(is_data).cloned().collect_vec(), &snapshot.rules, has(&meta.is_deleted))
+}
+
+/// dbt's rows in the table's columns and types.
+fn conform(batch: &RecordBatch, layout: &Layout, zone: chrono_tz::Tz) -> Result<RecordBatch> {
+    let convert = |field: &FieldRef, to: &DataType| {
+        let position = batch.schema_ref().fields().iter().position(|found| same_name(found.name(), field.name()));
+        let Some(values) = position.map(|position| batch.column(position)) else {
+            return Ok(new_null_array(to, batch.num_rows()));
+        };
+        cast::lossless(values, to, zone).map_err(|misfit| {
+            Error::refused(format!("the value `{}` does not fit the meta column `{}`", misfit.value, field.name()))
+                .hint("nothing was written; repair it in a copy and import that")
+        })
+    };
+    let columns = layout.schema.fields().iter().enumerate().map(|(column, field)| -> Result<ArrayRef> {
+        if Some(column) == layout.is_deleted {
+            let flags = convert(field, &DataType::Boolean)?;
+            let flags = flags.as_boolean().iter().map(|flag| if flag == Some(true) { "True" } else { "False" });
+            return Ok(Arc::new(StringViewArray::from_iter_values(flags)));
+        }
+        let values = convert(field, field.data_type())?;
+        if column != layout.valid_to {
+            return Ok(values);
+        }
+        let ends = values.as_primitive::<TimestampMicrosecondType>().iter().map(|end| match layout.end(end) {
+            Some(end) if end >= layout.valid_to_current.unwrap_or(SENTINELS_FROM).min(SENTINELS_FROM) => {
+                Err(Error::refused(format!(
+                    "a version ends at {}, which looks like the mark of an open one",
+                    time::text(end)
+                ))
+                .hint("nothing was written; set the same `dbt_valid_to_current` as in dbt"))
+            }
+            end => Ok(end.or(layout.valid_to_current)),
+        });
+        Ok(Arc::new(ends.collect::<Result<TimestampMicrosecondArray>>()?.with_timezone("UTC")))
+    });
+    Ok(RecordBatch::try_new(layout.schema.clone(), columns.collect::<Result<_>>()?)?)
+}

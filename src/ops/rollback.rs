@@ -1,0 +1,109 @@
+//! `rollback`: undo later extracts by committing an earlier version's contents again.
+
+use serde::Serialize;
+
+use super::{Context, retry};
+use crate::engine::in_parallel;
+use crate::model::{Error, Micros, Result, counted, time};
+use crate::storage::Place;
+use crate::table::{self, Applied, Table};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    Version(u64),
+    /// Keeps the extracts up to this moment.
+    Time(Micros),
+}
+
+#[derive(Debug, Serialize)]
+pub struct RolledBack {
+    pub to_version: u64,
+    /// The commit that was made. There is none in a dry run, or when the table already has those contents.
+    pub version: Option<u64>,
+    pub undone: Vec<Applied>,
+    pub hint: Option<String>,
+}
+
+pub fn run(place: &Place, target: Target, dry_run: bool, ctx: &Context) -> Result<RolledBack> {
+    retry::on_table(place, |table| {
+        // A damaged ledger is one reason to roll back, so only a time needs it.
+        let applied = table.contents.state.applied(place);
+        let to_version = match target {
+            Target::Version(version) => version,
+            Target::Time(time) => version_at(&table, &applied.clone()?, time)?,
+        };
+        let earlier = open_earlier(&table, to_version)?;
+        let kept = earlier.contents.state.applied(place)?;
+        let kept: std::collections::HashSet<_> = kept.iter().map(|applied| (applied.version, applied.as_of)).collect();
+        let undone: Vec<_> =
+            applied.unwrap_or_default().into_iter().filter(|a| !kept.contains(&(a.version, a.as_of))).collect();
+        let hint = undone.first().map(|first| {
+            format!("the next run applies {} again; to pass over a bad extract, replace it or list its date or file under `skip`", first.extract)
+        });
+
+        let mut contents = earlier.contents;
+        let now = &table.contents.state;
+        (contents.state.dead_bytes, contents.state.vacuumed_before) = (now.dead_bytes, now.vacuumed_before);
+        let commit =
+            || table::commit(place, Some(&table), contents.clone(), "ROLLBACK", ctx.now).map(|table| table.version);
+        let version = (!dry_run && !contents.is_same_as(&table.contents)?).then(commit).transpose()?;
+        Ok(RolledBack { to_version, version, undone, hint })
+    })
+}
+
+fn version_at(table: &Table, applied: &[Applied], time: Micros) -> Result<u64> {
+    let (kept, undone) = applied.split_at(applied.partition_point(|applied| applied.as_of <= time));
+    match (kept.last(), undone.first()) {
+        (_, None) => Ok(table.version),
+        (None, Some(first)) => {
+            Err(Error::refused(format!("the table's first extract is of {}", time::text(first.as_of)))
+                .hint("to undo every extract, delete the table's folder"))
+        }
+        (Some(last), Some(next)) if last.version == next.version => Err(Error::refused(format!(
+            "{} and {} were applied in one commit, which cannot be undone in part",
+            last.extract, next.extract
+        ))
+        .hint(
+            "roll back to before that commit (`lakesnap log` shows them), then run `lakesnap backfill --to` this time",
+        )),
+        // An erase after the last kept extract must stay, and it changed nothing else.
+        (Some(last), Some(next)) => Ok(table
+            .contents
+            .state
+            .erased_in
+            .filter(|v| (last.version..next.version).contains(v))
+            .unwrap_or(last.version)),
+    }
+}
+
+fn open_earlier(table: &Table, version: u64) -> Result<Table> {
+    if version > table.version {
+        return Err(Error::refused(format!("the table has no version {version}; its latest is {}", table.version)));
+    }
+    if let Some(erased_in) = table.contents.state.erased_in.filter(|erased_in| version < *erased_in) {
+        return Err(Error::refused(format!(
+            "keys were erased in version {erased_in}, and a rollback to {version} would bring them back"
+        ))
+        .hint(format_args!("roll back to version {erased_in} or later, or run `lakesnap backfill --rebuild`")));
+    }
+    let earlier = Table::open_at(&table.place, version)?;
+    let files =
+        earlier.contents.files.iter().flat_map(table::FileEntry::paths).chain(earlier.contents.state.journal_files());
+    let gone =
+        in_parallel(files.collect::<Vec<_>>(), |path| Ok(table.place.join(&path).head()?.is_none().then_some(path)))?;
+    let mut gone: Vec<_> = gone.into_iter().flatten().collect();
+    // A vacuum may still be deleting what it has announced.
+    let is_given_up = table.contents.state.vacuumed_before.is_some_and(|first| version < first);
+    if gone.is_empty() && !is_given_up {
+        return Ok(earlier);
+    }
+    let cause = if gone.is_empty() {
+        "`vacuum` has given up its files".to_owned()
+    } else {
+        format!("it needs {} that `vacuum` or another program deleted", counted(gone.len(), "file"))
+    };
+    gone.truncate(5);
+    Err(Error::refused(format!("version {version} is gone: {cause}"))
+        .details(gone)
+        .hint("nothing was written; roll back to a later version, or run `lakesnap backfill --rebuild` with the bad extract under `skip`"))
+}

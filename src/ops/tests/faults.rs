@@ -1,0 +1,224 @@
+//! Every storage call of every writing command fails in turn, or has other commands run just before it.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::faulty_store::{Fate, FaultyStore};
+use super::model::Version;
+use super::seeds;
+use super::world::{BUCKET, World, random_rules, random_series};
+use crate::model::{ErrorKind, Location, Result};
+use crate::ops::snapshot::Options;
+use crate::ops::{Context, import, rollback, vacuum};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Command {
+    Snapshot,
+    Backfill,
+    Rebuild,
+    Rollback,
+    Erase,
+    Vacuum,
+    Import,
+}
+use Command::*;
+
+impl Command {
+    fn run(self, world: &World, ctx: &Context) -> Result<()> {
+        let place = world.place(ctx);
+        match self {
+            Snapshot | Backfill | Rebuild => world
+                .run_in(ctx, &Options { backfill: self != Snapshot, rebuild: self == Rebuild, ..Options::default() })
+                .map(drop),
+            Rollback => rollback::run(&place, rollback::Target::Version(0), false, ctx).map(drop),
+            Erase => world.erase(ctx, 0).map(drop),
+            Vacuum => vacuum::run(&place, 0, false, ctx).map(drop),
+            Import => import::run(&world.snapshot, &Location::new(format!("{BUCKET}dbt")), false, ctx).map(drop),
+        }
+    }
+}
+
+/// Three extracts, of which the table has `applied`.
+fn world(rng: &mut Rng, applied: usize) -> World {
+    let (rules, series) = (random_rules(rng), random_series(rng, 5, 3));
+    let mut world = World::with_series(rules, &series, rng);
+    world.snapshot.deletion_vectors = rng.u8(..3) == 0;
+    if applied > 0 {
+        world.run_until(applied - 1);
+    }
+    world
+}
+
+fn with_history_to_import(world: World) -> World {
+    let mut old = world.clone();
+    old.snapshot.table = Location::new(format!("{BUCKET}dbt"));
+    old.run_until(1);
+    world
+}
+
+fn fail_every_call(command: Command, applied: usize) {
+    let mut faults = 0;
+    for seed in seeds(1) {
+        let start = world(&mut Rng::with_seed(seed), applied);
+        let start = if command == Import { with_history_to_import(start) } else { start };
+        let (clean, mut whole) = (start.fork(), vec![start.versions()]);
+        if matches!(command, Snapshot | Backfill) {
+            let stepwise = start.fork();
+            whole.extend((applied..3).map(|number| (stepwise.run_until(number), stepwise.versions()).1));
+        }
+        let counter = FaultyStore::new(&clean.store, |_| Fate::Succeed);
+        command.run(&clean, &clean.context_on(counter.clone())).unwrap();
+        let expected = clean.versions();
+        whole.push(expected.clone());
+
+        let fates = [
+            (Fate::Fail, false),
+            (Fate::Fail, true),
+            (Fate::LoseReply, false),
+            (Fate::LoseReply, true),
+            (Fate::Repeat, false),
+        ];
+        for (at, (fate, lasts)) in (0..counter.calls()).cartesian_product(fates) {
+            let (world, struck) = (start.fork(), Arc::new(Mutex::new(None)));
+            let store = FaultyStore::new(&world.store, {
+                let struck = struck.clone();
+                move |call| match call.number.cmp(&at) {
+                    // A read that takes effect is no different from one that does not.
+                    std::cmp::Ordering::Equal if fate == Fate::Fail || ["put", "delete"].contains(&call.verb) => {
+                        *struck.lock() = Some(call);
+                        fate
+                    }
+                    std::cmp::Ordering::Greater if lasts && struck.lock().is_some() => Fate::Fail,
+                    _ => Fate::Succeed,
+                }
+            });
+            let outcome = command.run(&world, &world.context_on(store));
+            let Some(call) = struck.lock().take() else { continue };
+            let case = format!("seed {seed}, {command:?}, {fate:?} at {call:?}, lasting: {lasts}, gave {outcome:?}");
+            faults += 1;
+            let found = world.versions();
+            assert!(if outcome.is_ok() { found == expected } else { whole.contains(&found) }, "{case}");
+            assert!(outcome.as_ref().err().is_none_or(|error| error.kind == ErrorKind::Storage), "{case}");
+            if outcome.is_err() && !(command == Import && found == expected) {
+                command.run(&world, &world.context()).unwrap_or_else(|error| panic!("{case}: {error}"));
+                assert_eq!(world.versions(), expected, "{case}");
+            }
+            let ledger =
+                |world: &World| world.table().map(|table| table.contents.state.applied(&table.place).unwrap().len());
+            assert_eq!(ledger(&world), ledger(&clean), "{case}");
+        }
+    }
+    assert!(faults > 10);
+    println!("{faults} faults injected");
+}
+
+#[test]
+fn a_first_snapshot_survives_every_fault() {
+    fail_every_call(Backfill, 0);
+}
+
+#[test]
+fn a_snapshot_survives_every_fault() {
+    fail_every_call(Snapshot, 1);
+}
+
+#[test]
+fn a_rebuild_survives_every_fault() {
+    fail_every_call(Rebuild, 2);
+}
+
+#[test]
+fn a_rollback_survives_every_fault() {
+    fail_every_call(Rollback, 2);
+}
+
+#[test]
+fn an_erase_survives_every_fault() {
+    fail_every_call(Erase, 2);
+}
+
+#[test]
+fn a_vacuum_survives_every_fault() {
+    fail_every_call(Vacuum, 3);
+}
+
+#[test]
+fn an_import_survives_every_fault() {
+    fail_every_call(Import, 0);
+}
+
+/// Runs the first command, and the rest in the same way just before one of its storage calls.
+fn interleave(world: &World, commands: &[(Command, usize)], outcomes: &Arc<Mutex<Vec<(Command, Result<()>)>>>) {
+    let Some((&(command, at), rest)) = commands.split_first() else { return };
+    let others = Arc::new(Mutex::new(Some((world.clone(), rest.to_vec(), outcomes.clone()))));
+    let run_others = move || {
+        others.lock().take().into_iter().for_each(|(world, rest, outcomes)| interleave(&world, &rest, &outcomes))
+    };
+    let interrupt = run_others.clone();
+    let store = FaultyStore::new(&world.store, move |call| {
+        if call.number == at {
+            interrupt();
+        }
+        Fate::Succeed
+    });
+    // The interrupted command holds on to the threads of its pool.
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+    let outcome = pool.install(|| command.run(world, &world.context_on(store)));
+    outcomes.lock().push((command, outcome));
+    run_others();
+}
+
+#[test]
+fn interleaved_commands_give_the_result_of_some_order() {
+    for seed in seeds(40) {
+        let rng = &mut Rng::with_seed(seed);
+        let applied = [0, 2, 2, 2][rng.usize(..4)];
+        let choices: &[_] =
+            if applied == 0 { &[Snapshot, Backfill] } else { &[Snapshot, Backfill, Rebuild, Rollback, Erase, Vacuum] };
+        let start = world(rng, applied);
+        let commands =
+            (0..rng.usize(2..4)).map(|_| (choices[rng.usize(..choices.len())], rng.usize(..32))).collect_vec();
+        let (world, outcomes) = (start.fork(), Arc::default());
+        interleave(&world, &commands, &outcomes);
+
+        let outcomes = outcomes.lock().clone();
+        let case = format!("seed {seed}, {commands:?} gave {outcomes:?}");
+        // Only a rollback can be too late, when an erase or a vacuum has come first.
+        assert!(outcomes.iter().all(|(command, outcome)| outcome.is_ok() || *command == Rollback), "{case}");
+        let done = outcomes.iter().filter(|(_, outcome)| outcome.is_ok()).map(|(command, _)| *command).collect_vec();
+        let in_turn = |order: Vec<&Command>| -> Vec<Version> {
+            let world = start.fork();
+            order.into_iter().for_each(|command| drop(command.run(&world, &world.context())));
+            world.versions()
+        };
+        let found = world.versions();
+        assert!(done.iter().permutations(done.len()).any(|order| in_turn(order) == found), "{case}");
+    }
+}
+
+#[test]
+fn a_store_that_ignores_conditional_put_is_refused() {
+    let world = world(&mut Rng::with_seed(0), 0);
+    let error =
+        Snapshot.run(&world, &world.context_on(FaultyStore::new(&world.store, |_| Fate::IgnoreCondition))).unwrap_err();
+    assert!(error.kind == ErrorKind::Refused && error.message.contains("ignores conditional PUT"), "{error}");
+    assert!(world.table().is_none());
+}
+
+#[test]
+fn an_extract_that_is_overwritten_while_it_is_read_is_refused() {
+    let world = world(&mut Rng::with_seed(0), 1);
+    let (before, writer) = (world.versions(), world.clone());
+    let store = FaultyStore::new(&world.store, move |call| {
+        if call.verb == "get" && call.path.starts_with("raw/") {
+            writer.put(&call.path, b"other bytes".repeat(999));
+        }
+        Fate::Succeed
+    });
+    let error = Snapshot.run(&world, &world.context_on(store)).unwrap_err();
+    assert!(error.message.contains("changed or disappeared while it was being read"), "{error}");
+    assert_eq!(world.versions(), before);
+}

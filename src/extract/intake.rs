@@ -112,7 +112,12 @@ impl<'a> Intake<'a> {
         schema: SchemaRef,
         batches: impl Iterator<Item = Result<RecordBatch>>,
     ) -> Result<Vec<Part>> {
-        let header = self.header(origin, schema.fields().iter().map(|field| field.name().as_str()))?;
+        let mut header = self.header(origin, schema.fields().iter().map(|field| field.name().as_str()))?;
+        for (expected, field) in header.iter_mut().zip(schema.fields()) {
+            if field.metadata().values().any(|logical_type| ["uuid", "arrow.uuid"].contains(&logical_type.as_str())) {
+                *expected = expected.as_uuid();
+            }
+        }
         let (mut parts, mut first_row) = (Vec::new(), 1);
         let mut flush = |pieces: Vec<RecordBatch>| -> Result<()> {
             let mut columns = Vec::new();

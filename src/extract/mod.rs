@@ -13,6 +13,7 @@ mod names;
 mod part;
 mod resolve;
 mod staged;
+mod target;
 mod text;
 
 #[cfg(test)]
@@ -28,7 +29,7 @@ use crate::columnar::{Batches, ParquetFile};
 use crate::model::{Observer, Result, Source};
 use crate::storage::Scratch;
 use intake::Intake;
-use resolve::Target;
+use target::Target;
 
 /// The most columns that an extract may have.
 const MAX_COLUMNS: usize = 10_000;
@@ -58,7 +59,7 @@ pub fn open(source: &Source, listed: &Listed, reading: &Reading) -> Result<Extra
             itertools::Itertools::flatten_ok(files.into_iter()).collect::<Result<_>>()?
         }
     };
-    resolve::extract(parts, &intake).map_err(|error| error.within(&listed.label))
+    resolve::extract(parts, &intake).map_err(|error| listed.placed(error))
 }
 
 /// Makes an extract of rows that come from SQL.

@@ -9,7 +9,7 @@ use crate::columnar::types::{is_untyped, parse_type};
 use crate::model::{Error, Result, Source, normal_name};
 
 /// A column as the table has it, or will.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Expected {
     pub name: String,
     /// What all of its spellings and aliases have in common.
@@ -22,6 +22,11 @@ pub struct Expected {
 impl Expected {
     fn named(name: &str) -> Self {
         Self { name: name.trim().to_owned(), key: normal_name(name), ..Self::default() }
+    }
+
+    /// Delta has no UUID, and the same value from a text format is text, so a new column of them is text.
+    pub fn as_uuid(&self) -> Arc<Self> {
+        Arc::new(Self { known: self.known.clone().or(Some(DataType::Utf8View)), ..self.clone() })
     }
 
     pub fn data_type(&self) -> Option<&DataType> {

@@ -10,8 +10,8 @@ use itertools::Itertools;
 
 use super::evidence::Evidence;
 use super::names::Expected;
-use super::resolve::Target;
 use super::staged::Staged;
+use super::target::Target;
 use crate::columnar::cast;
 use crate::columnar::spelling::Spelling;
 use crate::columnar::{BATCH_ROWS, Batches, ParquetFile, Span};

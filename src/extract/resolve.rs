@@ -8,27 +8,16 @@ use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::evidence::{Evidence, in_both_orders};
+use super::evidence::Evidence;
 use super::intake::{Intake, too_many_columns};
 use super::names::Expected;
 use super::part::{Column, Part};
-use super::text::quoted;
+use super::target::Target;
 use super::{Extract, MAX_COLUMNS};
 use crate::columnar::cast::always_fits;
-use crate::columnar::numbers::Number;
-use crate::columnar::spelling::Spelling;
 use crate::columnar::times::DateOrder;
-use crate::columnar::types::{UNTYPED, is_text, storable, type_name, widen};
+use crate::columnar::types::{UNTYPED, is_text, storable, widen};
 use crate::model::{Error, ErrorKind, Result};
-
-/// One column of the extract as it is read.
-pub struct Target {
-    pub name: String,
-    pub key: String,
-    pub data_type: DataType,
-    pub declared: bool,
-    pub date_order: Option<DateOrder>,
-}
 
 /// What the parts hold of one column.
 struct Found {
@@ -117,7 +106,7 @@ impl Found {
         let either = self.evidence.suits_any_date_order().then_some(DateOrder::DayFirst);
         let is_dates = matches!(self.evidence.data_type(), DataType::Date32 | DataType::Timestamp(..));
         let date_order = self.evidence.date_order().or(either).or(shared_order).filter(|_| is_dates);
-        let mut refusal = Error::internal(format!("no type was tried for column `{name}`"));
+        let mut refused = None;
         for data_type in self.candidates().map_err(|error| error.within(format_args!("column `{name}`")))? {
             let (key, declared) = (self.expected.key.clone(), self.expected.declared.is_some());
             let target = Target { name: name.clone(), key, data_type, declared, date_order };
@@ -131,63 +120,14 @@ impl Found {
             let unproven: Vec<_> = parts.iter().filter(|p| p.column(&target.key).is_some_and(|c| !proven(c))).collect();
             match unproven.par_iter().find_map_first(|part| target.check(part).err()) {
                 None => return Ok(target),
-                Some(error) if error.kind != ErrorKind::Refused || in_doubt => return Err(error),
-                Some(error) => refusal = error,
+                Some(error) if error.kind != ErrorKind::Refused => return Err(error),
+                Some(error) => refused = Some((target, unproven, error)),
+            }
+            if in_doubt {
+                break;
             }
         }
-        Err(refusal)
-    }
-}
-
-impl Target {
-    fn check(&self, part: &Part) -> Result<()> {
-        let schema = Arc::new(Schema::new([Arc::new(Field::new(&self.name, self.data_type.clone(), true))]));
-        part.read(schema, vec![self], None)?.try_for_each(|batch| batch.map(drop))
-    }
-
-    /// Says why `value` cannot be read, and which option would let it be.
-    pub fn refusal(&self, value: &str, place: &str, spelling: &Spelling) -> Error {
-        let (name, text, shown) = (&self.name, value.trim().as_bytes(), quoted(value));
-        let is_time = matches!(self.data_type, DataType::Date32 | DataType::Timestamp(..));
-        let orders = in_both_orders(text);
-        if is_time && spelling.date_order.is_none() && matches!(orders, [Some(a), Some(b)] if a != b) {
-            let mark = if value.contains('/') { '/' } else { '-' };
-            return Error::refused(format!("{place}: {shown} in column `{name}` could have its day or its month first"))
-                .hint(format!(
-                    "nothing was written; set `date_format: \"%d{mark}%m{mark}%Y\"` or `date_format: \"%m{mark}%d{mark}%Y\"` \
-                     under the source's `external`"
-                ));
-        }
-        let is_number = |decimal_separator| {
-            Number::parse(text, &Spelling { decimal_separator, grouped: true, ..Spelling::default() }).is_some()
-        };
-        let retype =
-            |to: &str| format!("give `{name}` another `data_type`, such as `{to}`, under the source's `columns`");
-        let fix = match &self.data_type {
-            _ if ["null", "na", "n/a", "#n/a", "none", "nan", "-", "0000-00-00"]
-                .contains(&value.trim().to_lowercase().as_str()) =>
-            {
-                format!(
-                    "if it means no value, add it to `null_values` under the source's `external`; or {}",
-                    retype("string")
-                )
-            }
-            numeric if numeric.is_numeric() && value.contains(',') && (is_number(b',') || is_number(b'.')) => {
-                "set `decimal_separator` to `\",\"` or `\".\"` under the source's `external`".to_owned()
-            }
-            numeric if numeric.is_numeric() && is_number(b'.') => {
-                retype(if numeric.is_floating() || value.len() < 16 { "decimal(38,18)" } else { "double" })
-            }
-            _ if is_time => format!(
-                "set `date_format` or `timestamp_format` under the source's `external`; or {}",
-                retype("string")
-            ),
-            _ => retype("string"),
-        };
-        Error::refused(format!(
-            "{place}: {shown} does not fit column `{name}`, which is `{}`",
-            type_name(&self.data_type)
-        ))
-        .hint(format!("nothing was written; {fix}"))
+        let (target, parts, error) = refused.ok_or_else(|| Error::internal(format!("`{name}` has no type to try")))?;
+        Err(parts.par_iter().find_map_first(|part| target.culprit(part)).unwrap_or(error))
     }
 }

@@ -97,6 +97,15 @@ impl Listed {
         file.place.relative_to(&self.folder)
     }
 
+    /// Gives the whole path of the file that an error starts with, or else names the extract.
+    pub fn placed(&self, error: Error) -> Error {
+        match self.files.iter().find_map(|file| Some((file, error.message.strip_prefix(self.name_of(file))?))) {
+            Some((file, rest)) => Error { message: format!("{}{rest}", file.place), ..error },
+            None if error.message.contains(&self.folder.to_string()) => error,
+            None => error.within(&self.label),
+        }
+    }
+
     pub fn folder(&self) -> &Place {
         &self.folder
     }

@@ -37,10 +37,7 @@ fn guarded<T>(name: &str, decode: impl FnOnce() -> Result<T>) -> Result<T> {
 /// The parts of one file, with the columns that its Hive folders add.
 pub fn read(file: &Object, listed: &Listed, intake: &Intake) -> Result<Vec<Part>> {
     let name = listed.name_of(file);
-    let mut parts = read_file(name, file, intake).map_err(|error| match error.message.starts_with(name) {
-        true => Error { message: format!("{}{}", file.place, &error.message[name.len()..]), ..error },
-        false => error,
-    })?;
+    let mut parts = read_file(name, file, intake).map_err(|error| listed.placed(error))?;
     parts.retain(|part| !part.columns.is_empty());
     for (column, value) in listed.partition_of(file) {
         intake.fill(&mut parts, &column, value.as_deref(), usize::MAX);

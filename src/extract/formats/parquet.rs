@@ -1,13 +1,9 @@
 //! Parquet, which is read where it lies: opening it reads only its footer.
 
-use std::sync::Arc;
-
-use arrow::datatypes::DataType;
 use parquet::basic::LogicalType;
 
 use crate::columnar::{ParquetFile, Span};
 use crate::extract::intake::Intake;
-use crate::extract::names::Expected;
 use crate::extract::part::{Column, Numbering, Part, Values};
 use crate::model::Result;
 use crate::storage::Object;
@@ -21,10 +17,8 @@ pub fn read(name: &str, object: &Object, intake: &Intake) -> Result<Vec<Part>> {
     let fields = file.schema().fields();
     let mut header = intake.header(&origin, fields.iter().map(|field| field.name().as_str()))?;
     for (expected, stored) in header.iter_mut().zip(file.footer().file_metadata().schema().get_fields()) {
-        // Delta has no UUID, and the same value from any other format is text.
-        if stored.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid) && expected.data_type().is_none() {
-            let (name, key) = (expected.name.clone(), expected.key.clone());
-            *expected = Arc::new(Expected { name, key, known: Some(DataType::Utf8View), declared: None });
+        if stored.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid) {
+            *expected = expected.as_uuid();
         }
     }
     let mut spans = file.spans(MAX_PART_ROWS, (scratch.budget().per_task() / 3).max(1));

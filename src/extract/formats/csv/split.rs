@@ -238,7 +238,7 @@ mod tests {
             let cut = dialect.whole_records(&text[..seen]);
             let shown = String::from_utf8_lossy(&text[..seen]);
             assert!(cut == 0 || ends.contains(&cut), "{shown:?} is cut at {cut} in {dialect:?}");
-            assert!(ends.iter().all(|end| *end <= cut || *end == seen), "{shown:?} is cut early in {dialect:?}");
+            assert!(ends.iter().all(|end| *end <= cut || *end >= seen), "{shown:?} is cut early in {dialect:?}");
         }
     }
 }

@@ -30,7 +30,9 @@ pub fn starts(text: &[u8]) -> bool {
 pub fn read(name: &str, blocks: Blocks, intake: &Intake) -> Result<Vec<Part>> {
     let (origin, path) = (intake.origin(name), intake.options.records_path.as_deref());
     let parse = |block| parse(block, &origin, intake);
-    let mut parts = if path.is_none() && blocks.peek().0.text.trim_ascii_start().starts_with(b"{") {
+    let (Block { text, .. }, is_all) = blocks.peek();
+    let is_lines = text.trim_ascii_start().starts_with(b"{") && (is_all || whole_objects(text) > 0);
+    let mut parts = if path.is_none() && is_lines {
         blocks.parse(|block, _| Ok(whole_objects(&block.text)), parse)?
     } else {
         let mut framer = Framer::new(path.unwrap_or_default());

@@ -1,0 +1,94 @@
+//! A column as it is read, and the refusal of a value that does not fit it.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Field, Schema};
+
+use super::evidence::{Evidence, in_both_orders};
+use super::part::{Part, Values};
+use super::text::quoted;
+use crate::columnar::numbers::Number;
+use crate::columnar::spelling::{self, Spelling};
+use crate::columnar::times::DateOrder;
+use crate::columnar::types::type_name;
+use crate::model::{Error, Result};
+
+pub struct Target {
+    pub name: String,
+    pub key: String,
+    pub data_type: DataType,
+    pub declared: bool,
+    pub date_order: Option<DateOrder>,
+}
+
+impl Target {
+    /// Reads every value that `part` has for this column.
+    pub fn check(&self, part: &Part) -> Result<()> {
+        let schema = Arc::new(Schema::new([Arc::new(Field::new(&self.name, self.data_type.clone(), true))]));
+        part.read(schema, vec![self], None)?.try_for_each(|batch| batch.map(drop))
+    }
+
+    /// Refuses the first cell that would be refused even on its own. The first that fails [`Self::check`] may
+    /// be harmless: `1.5` would have widened an integer column, but for the `x` below it.
+    pub fn culprit(&self, part: &Part) -> Option<Error> {
+        let column = part.column(&self.key).filter(|column| column.evidence.is_some() && !self.declared)?;
+        let Values::Staged(staged) = &column.values else { return None };
+        let (cells, spelling) = (staged.load().ok()?, &part.origin.spelling);
+        cells.as_string::<i32>().iter().enumerate().find_map(|(row, value)| {
+            let alone = || std::iter::once(value.map(str::as_bytes));
+            let evidence = Evidence::of(alone(), self.data_type.is_nested(), spelling);
+            let either = evidence.suits_any_date_order().then_some(DateOrder::DayFirst);
+            let spelling =
+                Spelling { date_order: self.date_order.or(evidence.date_order()).or(either), ..spelling.clone() };
+            spelling::parse(alone(), &evidence.widened(&self.data_type), &spelling).err()?;
+            Some(self.refusal(value?, &part.locate(row), &spelling))
+        })
+    }
+
+    /// Says why `value` cannot be read, and which option would let it be.
+    pub fn refusal(&self, value: &str, place: &str, spelling: &Spelling) -> Error {
+        let (name, text, shown) = (&self.name, value.trim().as_bytes(), quoted(value));
+        let is_time = matches!(self.data_type, DataType::Date32 | DataType::Timestamp(..));
+        let orders = in_both_orders(text);
+        if is_time && spelling.date_order.is_none() && matches!(orders, [Some(a), Some(b)] if a != b) {
+            let mark = if value.contains('/') { '/' } else { '-' };
+            return Error::refused(format!("{place}: {shown} in column `{name}` could have its day or its month first"))
+                .hint(format!(
+                    "nothing was written; set `date_format: \"%d{mark}%m{mark}%Y\"` or `date_format: \"%m{mark}%d{mark}%Y\"` \
+                     under the source's `external`"
+                ));
+        }
+        let is_number = |decimal_separator| {
+            Number::parse(text, &Spelling { decimal_separator, grouped: true, ..Spelling::default() }).is_some()
+        };
+        let retype =
+            |to: &str| format!("give `{name}` another `data_type`, such as `{to}`, under the source's `columns`");
+        let fix = match &self.data_type {
+            _ if ["null", "na", "n/a", "#n/a", "none", "nan", "-", "0000-00-00"]
+                .contains(&value.trim().to_lowercase().as_str()) =>
+            {
+                format!(
+                    "if it means no value, add it to `null_values` under the source's `external`; or {}",
+                    retype("string")
+                )
+            }
+            numeric if numeric.is_numeric() && value.contains(',') && (is_number(b',') || is_number(b'.')) => {
+                "set `decimal_separator` to `\",\"` or `\".\"` under the source's `external`".to_owned()
+            }
+            numeric if numeric.is_numeric() && is_number(b'.') => {
+                retype(if numeric.is_floating() || value.len() < 16 { "decimal(38,18)" } else { "double" })
+            }
+            _ if is_time => format!(
+                "set `date_format` or `timestamp_format` under the source's `external`; or {}",
+                retype("string")
+            ),
+            _ => retype("string"),
+        };
+        Error::refused(format!(
+            "{place}: {shown} does not fit column `{name}`, which is `{}`",
+            type_name(&self.data_type)
+        ))
+        .hint(format!("nothing was written; {fix}"))
+    }
+}

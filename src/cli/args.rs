@@ -28,6 +28,12 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Check sources
+    #[command(subcommand, after_help = "Example:\n  lakesnap source freshness")]
+    Source(super::freshness::SourceCommand),
+    /// Run the tests of sources, models and snapshots
+    #[command(after_help = "Example:\n  lakesnap test --select source:shop")]
+    Test(super::test::Test),
     /// Render the Jinja of snapshots, models, analyses and tests into target/compiled
     #[command(after_help = "Example:\n  lakesnap compile --select orders_snapshot")]
     Compile(super::compile::Compile),

@@ -7,6 +7,7 @@ mod args;
 mod compile;
 mod console;
 mod init;
+mod freshness;
 mod list;
 mod nodes;
 mod output;
@@ -14,6 +15,7 @@ mod reading;
 mod report;
 mod rows;
 mod session;
+mod test;
 mod text;
 
 use std::panic::{self, AssertUnwindSafe};
@@ -64,6 +66,8 @@ pub fn run_command_line() -> ExitCode {
 
 fn dispatch(command: Command, session: &Session) -> Result<Status> {
     match command {
+        Command::Source(command) => command.run(session),
+        Command::Test(command) => command.run(session),
         Command::Compile(command) => command.run(session),
         Command::List(command) => command.run(session),
         Command::Show(command) => command.run(session),

@@ -1,10 +1,12 @@
 //! One file per command, each told with the parts below.
 
 pub mod artifacts;
+pub mod build;
 pub mod compile;
 mod context;
 pub mod diff;
 pub mod erase;
+pub mod freshness;
 pub mod history;
 pub mod import;
 pub mod init;
@@ -24,6 +26,7 @@ pub mod snapshot;
 mod tests;
 pub mod vacuum;
 pub mod verify;
+pub mod test;
 mod versions;
 
 pub use context::Context;

@@ -91,7 +91,8 @@ impl Project {
         let is_quoted = column.and_then(|column| column.flag("quote")) == Some(true);
         let test = GenericTest { name, subject, arguments, is_quoted };
         let name = own_name.as_ref().and_then(Yaml::scalar).map_or_else(|| dbt_name(&test, tested), str::to_owned);
-        let digest = Md5::digest(format!("{} {} {}", tested.id, literal(&test.arguments), literal(&config)));
+        let digest =
+            Md5::digest(format!("{} {} {} {}", tested.id, test.name, literal(&test.arguments), literal(&config)));
         let node = self.add(Kind::Test, folders, &name, declared.at.clone(), Body::Test(test.into()));
         node.id = format!("{}.{:02x}", node.id, digest[..5].iter().format(""));
         node.entry.set("config", config);

@@ -9,7 +9,7 @@ use super::{Node, Project};
 use crate::model::{Query, Result};
 
 /// How old a source table may be. It serialises as the `criteria` of `sources.json`.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Freshness {
     /// `None` when it was switched off.
     pub warn_after: Option<Threshold>,

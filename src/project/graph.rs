@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Node, Project};
+use super::{Kind, Node, Project};
 
 /// Nodes by their positions in the project.
 pub(super) type Nodes = BTreeSet<usize>;
@@ -16,6 +16,17 @@ impl Project {
     /// Everything that a node reads, directly or not.
     pub fn upstream(&self, node: &Node) -> BTreeSet<usize> {
         self.ancestors(&Nodes::from([node.index]), usize::MAX)
+    }
+
+    /// The series whose extracts a node's SQL sees: those upstream of it, but not behind a snapshot.
+    pub fn series_read_by(&self, node: &Node) -> BTreeSet<usize> {
+        let mut read = walk(&Nodes::from([node.index]), usize::MAX, |edge| {
+            let parents = edge.iter().flat_map(|at| self.parents(&self.nodes[*at]));
+            parents.filter(|parent| parent.kind != Kind::Snapshot).map(|parent| parent.index).collect()
+        });
+        let is_series = |node: &Node| node.kind == Kind::Source && self.source(node).is_ok_and(|it| it.is_series());
+        read.retain(|at| is_series(&self.nodes[*at]));
+        read
     }
 
     /// Compiles only the nodes that it passes.

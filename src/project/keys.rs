@@ -304,13 +304,3 @@ pub const TEST_CONFIG: Keys = Keys {
     required: &[],
     ignored: "store_failures store_failures_as meta sql_header database schema alias group static_analysis",
 };
-
-/// The JSON Schema of the project file, for editors.
-pub fn json_schema() -> serde_json::Value {
-    let mut definitions = serde_json::Map::new();
-    let mut schema = PROJECT_FILE.json_schema(&mut definitions);
-    schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
-    schema["title"] = "lakesnap project file".into();
-    schema["$defs"] = definitions.into();
-    schema
-}

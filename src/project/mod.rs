@@ -9,6 +9,7 @@ mod files;
 mod freshness;
 mod graph;
 mod jinja;
+mod json_schema;
 mod keys;
 mod load;
 mod node;
@@ -26,7 +27,7 @@ use std::sync::OnceLock;
 
 pub use data_tests::DataTest;
 pub use freshness::{Freshness, LoadedAt, Threshold};
-pub use keys::json_schema;
+pub use json_schema::json_schema;
 pub use node::{Kind, Node};
 pub use select::Selection;
 
@@ -90,6 +91,6 @@ impl Project {
 }
 
 /// A name as SQL writes it.
-fn quoted(name: &str) -> String {
+pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }

@@ -21,7 +21,7 @@ impl Project {
             schema: self.jinja.target.text("schema").unwrap_or("main").to_owned(),
             identifier: name.to_owned(),
         };
-        let own_parts = if kind == Kind::Source { name.splitn(2, '.') } else { name.splitn(1, '.') };
+        let own_parts = name.splitn(if kind == Kind::Source { 2 } else { 1 }, '.');
         self.nodes.push(Node {
             kind,
             name: name.to_owned(),

@@ -1,7 +1,7 @@
 //! What a YAML value may hold. One description checks files, renders their Jinja and yields the JSON Schema.
 
 use itertools::Itertools;
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 
 use super::jinja::Jinja;
 use super::yaml::{Data, Yaml};
@@ -58,7 +58,7 @@ pub fn suggest<'a>(error: Error, name: &str, names: impl IntoIterator<Item = &'a
 }
 
 impl Keys {
-    fn all(&self) -> impl Iterator<Item = &'static Key> {
+    pub fn all(&self) -> impl Iterator<Item = &'static Key> {
         self.known.iter().copied().flatten()
     }
 
@@ -104,25 +104,6 @@ impl Keys {
             Some(_) => suggest(error, name, names(), &listing),
             None => suggest(error, name, self.ignored.split(' '), &listing),
         }
-    }
-
-    /// This map's schema. Maps below it are added to `definitions`.
-    pub fn json_schema(&self, definitions: &mut serde_json::Map<String, Json>) -> Json {
-        let mut properties = serde_json::Map::new();
-        for (name, shape, description) in self.all() {
-            let mut schema = shape.json_schema(definitions);
-            schema["description"] = json!(description);
-            properties.insert((*name).to_owned(), schema);
-        }
-        let ignored = self.ignored.split(' ').filter(|name| !name.is_empty() && *name != "*");
-        let passing = format!("^({})$", ignored.chain(["x-.*"]).join("|"));
-        json!({
-            "type": ["object", "null"],
-            "properties": properties,
-            "required": self.required,
-            "patternProperties": {passing: {"description": "Accepted and ignored."}},
-            "additionalProperties": self.ignored == "*",
-        })
     }
 }
 
@@ -176,26 +157,5 @@ impl Shape {
             return Ok(());
         }
         Err(yaml.at.error(format!("`{key}` must be {expected}")))
-    }
-
-    fn json_schema(self, definitions: &mut serde_json::Map<String, Json>) -> Json {
-        let scalar = json!({"type": ["string", "number", "boolean", "null"]});
-        let or_jinja = |schema: Json| json!({"anyOf": [schema, {"type": ["string", "null"], "pattern": r"\{[{%]"}]});
-        match self {
-            Self::Text | Self::Template => scalar,
-            Self::Flag => or_jinja(json!({"type": "boolean"})),
-            Self::Count => or_jinja(json!({"type": "integer", "minimum": 0})),
-            Self::Choice(choices) => or_jinja(json!({"enum": choices()})),
-            Self::Texts => json!({"type": ["string", "number", "array", "null"], "items": scalar}),
-            Self::Pairs => json!({"type": ["object", "null"], "additionalProperties": scalar}),
-            Self::List(item) => json!({"type": ["array", "null"], "items": item.json_schema(definitions)}),
-            Self::Any => json!({}),
-            Self::Map(keys) => {
-                let name = keys.title.replace(['`', '\''], "").split(' ').skip(1).join("-");
-                let schema = keys.json_schema(definitions);
-                definitions.insert(name.clone(), schema);
-                json!({"$ref": format!("#/$defs/{name}")})
-            }
-        }
     }
 }

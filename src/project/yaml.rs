@@ -42,6 +42,14 @@ impl Yaml {
     }
 
     pub fn parse(source: &Text) -> Result<Self> {
+        // It comes with text pasted from a web page, and cannot be seen.
+        Self::read(source).map_err(|error| match source.text.find('\u{a0}') {
+            Some(offset) => error.hint(format!("{} holds a no-break space; use a plain one", source.at_offset(offset))),
+            None => error,
+        })
+    }
+
+    fn read(source: &Text) -> Result<Self> {
         let parser = Parser::new_from_str(&source.text);
         let mut reader = Reader { parser, at: source.at.clone(), anchors: HashMap::new(), values: 0 };
         let mut document = None;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::model::{Micros, time};
+use crate::model::{Error, Micros, time};
 
 const LEAST_MEMORY: ByteSize = ByteSize::mb(128);
 
@@ -28,6 +28,12 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Apply each pending extract to its snapshot, oldest first, in a commit of its own
+    #[command(after_help = "Example:\n  lakesnap snapshot --dry-run\n  lakesnap snapshot --select orders_snapshot")]
+    Snapshot(super::snapshot::Snapshot),
+    /// Apply a long series of extracts in few commits, with the same history as snapshot gives
+    #[command(after_help = "Example:\n  lakesnap backfill --to 2026-01-03\n  lakesnap backfill --rebuild")]
+    Backfill(super::snapshot::Backfill),
     /// Check sources
     #[command(subcommand, after_help = "Example:\n  lakesnap source freshness")]
     Source(super::freshness::SourceCommand),
@@ -59,6 +65,21 @@ pub enum Command {
     /// Write one HTML page on how the snapshots have changed
     #[command(after_help = "Example:\n  lakesnap report --output report.html")]
     Report(super::report::Report),
+    /// Check that tables keep their promises: one open version a key, no overlaps, sound files
+    #[command(after_help = "Example:\n  lakesnap verify customers_snapshot")]
+    Verify(super::upkeep::Verify),
+    /// Undo later extracts, in a new commit
+    #[command(after_help = "Example:\n  lakesnap rollback customers_snapshot --to 2026-01-02")]
+    Rollback(super::upkeep::Rollback),
+    /// Remove every version of some keys for good, and delete the files that held them
+    #[command(after_help = "Example:\n  lakesnap erase customers_snapshot 3 --dry-run")]
+    Erase(super::upkeep::Erase),
+    /// Delete the files that no recent table version needs
+    #[command(after_help = "Example:\n  lakesnap vacuum --retain 30d")]
+    Vacuum(super::upkeep::Vacuum),
+    /// Take over a history that dbt made
+    #[command(after_help = "Example:\n  lakesnap import orders_snapshot --from exports/orders_snapshot.parquet")]
+    Import(super::upkeep::Import),
     /// Write a project file from a look at an extract
     #[command(after_help = "Example:\n  lakesnap init data/orders/ --config orders.yml")]
     Init(super::init::Init),
@@ -127,4 +148,12 @@ fn memory_limit(text: &str) -> Result<usize, String> {
 /// Parses the value of a flag such as `--as-of`.
 pub fn instant(text: &str) -> Result<Micros, String> {
     time::parse(text).ok_or_else(|| "write a date or a time such as `2026-01-31` or `2026-01-31T09:30:00Z`".into())
+}
+
+/// Refuses a `--from` that is later than `--to`.
+pub fn check_order(from: Option<Micros>, to: Option<Micros>) -> Result<(), Error> {
+    match from.zip(to).filter(|(from, to)| to < from).map(|times| [times.0, times.1].map(time::text)) {
+        Some([from, to]) => Err(Error::config(format!("`--from` {from} is later than `--to` {to}")).hint("swap them")),
+        None => Ok(()),
+    }
 }

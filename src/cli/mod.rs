@@ -15,8 +15,10 @@ mod reading;
 mod report;
 mod rows;
 mod session;
+mod snapshot;
 mod test;
 mod text;
+mod upkeep;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
@@ -66,6 +68,8 @@ pub fn run_command_line() -> ExitCode {
 
 fn dispatch(command: Command, session: &Session) -> Result<Status> {
     match command {
+        Command::Snapshot(command) => command.run(session),
+        Command::Backfill(command) => command.run(session),
         Command::Source(command) => command.run(session),
         Command::Test(command) => command.run(session),
         Command::Compile(command) => command.run(session),
@@ -76,6 +80,11 @@ fn dispatch(command: Command, session: &Session) -> Result<Status> {
         Command::Log(command) => command.run(session),
         Command::Query(command) => command.run(session),
         Command::Report(command) => command.run(session),
+        Command::Verify(command) => command.run(session),
+        Command::Rollback(command) => command.run(session),
+        Command::Erase(command) => command.run(session),
+        Command::Vacuum(command) => command.run(session),
+        Command::Import(command) => command.run(session),
         Command::Init(command) => command.run(session),
         Command::Schema => {
             session.console.line(format!("{:#}", crate::project::json_schema()));

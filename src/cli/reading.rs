@@ -5,7 +5,7 @@ use std::io::Read;
 use clap::Args;
 
 use super::Status;
-use super::args::{Target, instant};
+use super::args::{Target, check_order, instant};
 use super::rows::RowFlags;
 use super::session::Session;
 use crate::model::{self, Error, Location, Micros, Relation, Result, same_name};
@@ -76,6 +76,7 @@ pub struct Diff {
 impl Diff {
     pub fn run(self, session: &Session) -> Result<Status> {
         let Self { target, from, to, rows } = self;
+        check_order(Some(from), to)?;
         rows.print(session, || ops::diff::run(&session.table(&target.name)?, from, to, &session.context))
     }
 }

@@ -13,17 +13,13 @@ use super::pairs::{Paired, Pairing, differences, extra_field, name_lists};
 use super::versions::{Filter, LATEST, Versions};
 use super::{Context, Rows};
 use crate::columnar::in_order;
-use crate::model::{Error, Location, Micros, Result, time};
+use crate::model::{Location, Micros, Result};
 use crate::table::Table;
 
 /// A row for each key that was `added` or `deleted`, and a `before` row followed by an `after` row for each whose
 /// values differ. Without `to`, it compares with the latest state.
 pub fn run(table: &Location, from: Micros, to: Option<Micros>, ctx: &Context) -> Result<Rows> {
     let to = to.unwrap_or(LATEST);
-    if to < from {
-        return Err(Error::config(format!("`--from` {} is later than `--to` {}", time::text(from), time::text(to)))
-            .hint("swap them"));
-    }
     let contents = Arc::new(Table::require(&ctx.stores.place(table)?)?.contents);
     let (layout, scratch) = (contents.layout()?, ctx.scratch());
     // A version that is valid at both moments is no difference, so most rows are never decoded.

@@ -1,9 +1,13 @@
 //! Tests that run the real binary, as one program so that it is linked once.
 
+mod cases;
 mod cli;
 mod config;
 mod dbt_freshness;
 mod dbt_project;
 mod dbt_scenarios;
 mod dbt_tests;
+mod init;
+mod reading;
+mod storage;
 mod support;

@@ -66,9 +66,7 @@ pub fn run(location: &str, unique_key: &[String], config: &Path, ctx: &Context) 
 }
 
 fn look(location: String, unique_key: &[String], ctx: &Context) -> Result<Draft> {
-    let absolute = if location.contains("://") { None } else { std::path::absolute(&location).ok() };
-    let url = absolute.map_or(location.clone(), |path| path.to_string_lossy().into_owned());
-    let source = Source { location: Location::new(url), ..Source::default() };
+    let source = Source { location: Location::new(&location), ..Source::default() };
     let listed = Pick::default().listed(&source, ctx)?;
     let extract = relations::open(&source, &listed, ctx)?;
     let fields = extract.schema().fields();

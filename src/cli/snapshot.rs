@@ -1,0 +1,181 @@
+//! `lakesnap snapshot` and `lakesnap backfill`.
+
+use std::time::Duration;
+
+use clap::Args;
+use serde::Serialize;
+use serde_json::{Value as Json, json};
+
+use super::Status;
+use super::args::{check_order, instant};
+use super::nodes::Selecting;
+use super::session::Session;
+use super::text::seconds;
+use crate::model::{Micros, Result, counted, time};
+use crate::ops::relations::Pick;
+use crate::ops::runner::{Outcome, Verdict};
+use crate::ops::snapshot::{Options, Report, Summary};
+use crate::ops::{self, Context};
+use crate::project::{Kind, Node};
+use crate::table::{Applied, Counts};
+
+/// The flags of every command that applies extracts.
+#[derive(Args)]
+pub struct Applying {
+    /// The moment that a single extract describes [default: now]; in a series, where to stop
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    as_of: Option<Micros>,
+    /// Count what would change, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Accept more deletes than max_deletes does
+    #[arg(long)]
+    allow_deletes: bool,
+    /// Fail if no extract is new
+    #[arg(long)]
+    require_new: bool,
+}
+
+impl Applying {
+    pub fn options(&self) -> Options {
+        let Self { as_of, dry_run, allow_deletes, require_new } = *self;
+        Options { as_of, dry_run, allow_deletes, require_new, ..Options::default() }
+    }
+}
+
+#[derive(Args)]
+pub struct Snapshot {
+    #[command(flatten)]
+    applying: Applying,
+    #[command(flatten)]
+    selecting: Selecting,
+}
+
+impl Snapshot {
+    pub fn run(self, session: &Session) -> Result<Status> {
+        apply_selected(session, "snapshot", &self.selecting, &self.applying.options())
+    }
+}
+
+#[derive(Args)]
+pub struct Backfill {
+    /// Pass over the extracts before this moment
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    from: Option<Micros>,
+    /// Stop after the extracts up to this moment
+    #[arg(long, value_name = "TIME", value_parser = instant, conflicts_with = "as_of")]
+    to: Option<Micros>,
+    /// Replay the whole series, and replace the table in one commit
+    #[arg(long)]
+    rebuild: bool,
+    #[command(flatten)]
+    applying: Applying,
+    #[command(flatten)]
+    selecting: Selecting,
+}
+
+impl Backfill {
+    pub fn run(self, session: &Session) -> Result<Status> {
+        let Self { from, to, rebuild, applying, selecting } = self;
+        let options = Options { backfill: true, from, rebuild, as_of: to.or(applying.as_of), ..applying.options() };
+        check_order(from, options.as_of)?;
+        apply_selected(session, "backfill", &selecting, &options)
+    }
+}
+
+fn apply_selected(session: &Session, command: &str, selecting: &Selecting, options: &Options) -> Result<Status> {
+    let selected = selecting.pick(session, session.project()?, &[Kind::Snapshot])?;
+    let results = selected.run(|node, ctx| apply(session, node, options, ctx, &|_| Ok(())), |_, _| {});
+    if !options.dry_run {
+        selected.record(command, &results);
+    }
+    Ok(selected.conclude(&results))
+}
+
+/// A snapshot's part of the JSON document.
+#[derive(Serialize)]
+pub struct Account {
+    table: String,
+    dry_run: bool,
+    /// The table's version afterwards, where it is known.
+    version: Option<u64>,
+    extracts: Vec<Json>,
+    waiting: Option<String>,
+}
+
+/// Runs one snapshot, and prints a line as each extract is applied. Those before a failure stay in its account.
+pub fn apply(
+    session: &Session,
+    node: &Node,
+    options: &Options,
+    ctx: &Context,
+    gate: &dyn Fn(&Pick) -> Result<()>,
+) -> Result<Outcome<Account>> {
+    let (console, name, mut reports) = (&session.console, &node.name, Vec::new());
+    let snapshot = session.project()?.snapshot(name)?;
+    let result = ops::snapshot::run(&snapshot, options, ctx, gate, &mut |report: &Report| {
+        let Applied { as_of, counts, version, schema_changes, .. } = &report.applied;
+        let commit = if options.dry_run { "dry run".to_owned() } else { format!("commit {version}") };
+        let (as_of, took) =
+            (time::text(as_of - as_of % time::SECOND), seconds(Duration::from_secs_f64(report.seconds)));
+        console.say(format!("{name}  {as_of}  {}  {commit}  {took}", in_words(counts)));
+        schema_changes.iter().for_each(|change| console.say(format!("  {change}")));
+        reports.push(report.clone());
+    });
+
+    let Summary { version, waiting, hint, .. } = result.clone().unwrap_or_default();
+    let mut total = Counts::default();
+    reports.iter().for_each(|report| total += report.applied.counts);
+    let message = match reports.len() {
+        0 => "up to date".to_owned(),
+        count => format!("{}: {}", counted(count, "extract"), in_words(&total)),
+    };
+    match &waiting {
+        Some(cause) => console.say(format!("{name}  waiting: {cause}")),
+        None if reports.is_empty() && result.is_ok() => console.say(format!("{name}  {message}")),
+        None => {}
+    }
+    hint.iter().for_each(|hint| console.hint(&format!("{node}: {hint}")));
+
+    let committed = reports.last().filter(|_| !options.dry_run).map(|report| report.applied.version);
+    let described = |report: &Report| {
+        let mut entry = described(&report.applied);
+        entry["version"] = json!(committed.map(|_| report.applied.version));
+        entry["seconds"] = json!(report.seconds);
+        entry
+    };
+    let account = Account {
+        table: snapshot.table.to_string(),
+        dry_run: options.dry_run,
+        version: version.or(committed),
+        extracts: reports.iter().map(described).collect(),
+        waiting,
+    };
+    let rows_affected = Some(total.new + total.changed + total.deleted);
+    let outcome = Outcome { rows_affected, ..Outcome::new(Verdict::Success, message, account) };
+    Ok(match result {
+        Ok(_) => outcome,
+        Err(error) => outcome.failed(error),
+    })
+}
+
+pub fn in_words(Counts { new, changed, deleted, unchanged, .. }: &Counts) -> String {
+    format!("{new} new, {changed} changed, {deleted} deleted, {unchanged} unchanged")
+}
+
+/// An applied extract in a JSON document.
+pub fn described(applied: &Applied) -> Json {
+    let Counts { new, changed, deleted, unchanged, stale, live } = applied.counts;
+    json!({
+        "as_of": time::iso(applied.as_of),
+        "extract": applied.extract,
+        "new": new,
+        "changed": changed,
+        "deleted": deleted,
+        "unchanged": unchanged,
+        "stale": stale,
+        "live": live,
+        "schema_changes": applied.schema_changes,
+        "version": applied.version,
+    })
+}

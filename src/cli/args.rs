@@ -34,6 +34,9 @@ pub enum Command {
     /// Apply a long series of extracts in few commits, with the same history as snapshot gives
     #[command(after_help = "Example:\n  lakesnap backfill --to 2026-01-03\n  lakesnap backfill --rebuild")]
     Backfill(super::snapshot::Backfill),
+    /// Run tests and snapshots in order, applying only extracts that pass their tests
+    #[command(after_help = "Example:\n  lakesnap build --select +customers_snapshot")]
+    Build(super::build::Build),
     /// Check sources
     #[command(subcommand, after_help = "Example:\n  lakesnap source freshness")]
     Source(super::freshness::SourceCommand),

@@ -4,6 +4,7 @@
 //! into text or JSON, using the [`Session`] that it is handed.
 
 mod args;
+mod build;
 mod compile;
 mod console;
 mod init;
@@ -70,6 +71,7 @@ fn dispatch(command: Command, session: &Session) -> Result<Status> {
     match command {
         Command::Snapshot(command) => command.run(session),
         Command::Backfill(command) => command.run(session),
+        Command::Build(command) => command.run(session),
         Command::Source(command) => command.run(session),
         Command::Test(command) => command.run(session),
         Command::Compile(command) => command.run(session),

@@ -32,7 +32,7 @@ pub struct Selecting {
     state: Option<PathBuf>,
     /// Fail on a warning
     #[arg(long)]
-    warn_error: bool,
+    pub warn_error: bool,
 }
 
 /// The selected nodes of one command.

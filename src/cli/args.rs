@@ -12,7 +12,7 @@ const LEAST_MEMORY: ByteSize = ByteSize::mb(128);
 
 /// dbt snapshot for the lakehouse: keeps the history of source extracts in Delta Lake tables
 #[derive(Parser)]
-#[command(name = "lakesnap", version, max_term_width = 120)]
+#[command(name = "lakesnap", bin_name = "lakesnap", version, max_term_width = 120)]
 #[command(after_help = "Example:
   lakesnap init 'exports/orders/'
   lakesnap snapshot

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray};
 
 use super::{Context, Rows};
-use crate::model::{Location, Micros, Result};
+use crate::model::{Location, Micros, Result, time};
 use crate::table::{Applied, Table};
 
 /// One row for each applied extract, oldest first.
@@ -18,8 +18,8 @@ pub fn run(table: &Location, ctx: &Context) -> Result<Rows> {
     let numbers = |of: fn(&Applied) -> u64| -> ArrayRef {
         Arc::new(Int64Array::from_iter_values(applied.iter().map(|entry| of(entry) as i64)))
     };
-    let texts = |of: fn(&Applied) -> String| -> ArrayRef {
-        Arc::new(StringViewArray::from_iter_values(applied.iter().map(of)))
+    let texts = |of: fn(&Applied) -> Option<String>| -> ArrayRef {
+        Arc::new(applied.iter().map(of).collect::<StringViewArray>())
     };
     let batch = RecordBatch::try_from_iter([
         ("as_of", times(|entry| entry.as_of)),
@@ -29,9 +29,9 @@ pub fn run(table: &Location, ctx: &Context) -> Result<Rows> {
         ("unchanged", numbers(|entry| entry.counts.unchanged)),
         ("live", numbers(|entry| entry.counts.live)),
         ("version", numbers(|entry| entry.version)),
-        ("applied_at", times(|entry| entry.applied_at - entry.applied_at.rem_euclid(crate::model::time::SECOND))),
-        ("extract", texts(|entry| entry.extract.clone())),
-        ("schema_changes", texts(|entry| entry.schema_changes.join("; "))),
+        ("applied_at", times(|entry| entry.applied_at - entry.applied_at.rem_euclid(time::SECOND))),
+        ("extract", texts(|entry| Some(entry.extract.clone()))),
+        ("schema_changes", texts(|entry| Some(entry.schema_changes.join("; ")).filter(|text| !text.is_empty()))),
     ])?;
     Ok(batch.into())
 }

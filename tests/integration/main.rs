@@ -7,6 +7,7 @@ mod dbt_freshness;
 mod dbt_project;
 mod dbt_scenarios;
 mod dbt_tests;
+mod docs;
 mod init;
 mod reading;
 mod storage;

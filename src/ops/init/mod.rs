@@ -150,7 +150,7 @@ sources:
         external:
           # {about_location}
           location: {location}
-        # Types are found from the data, and widen when it needs that. Take a `#` away to fix one.
+        # Types are found from the data, and widen when it needs that. Take a `#` away to pin one.
         columns:
 {columns}
 snapshots:

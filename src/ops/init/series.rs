@@ -21,10 +21,10 @@ static DATES: LazyLock<[(Regex, &str); 3]> = LazyLock::new(|| {
 
 /// `location`, with `{as_of}` where the names below it, or else its own last name, are dated.
 pub fn pattern_of(location: &str, ctx: &Context) -> Result<String> {
+    let place = ctx.stores.place(&Location::new(location))?;
     if location.contains(['{', '*', '?', '[']) {
         return Ok(location.to_owned());
     }
-    let place = ctx.stores.place(&Location::new(location))?;
     let files = if place.head()?.is_some() { Vec::new() } else { place.list()? };
     let names = files.iter().map(|file| file.place.relative_to(&place)).collect_vec();
     if names.iter().any(|name| name.starts_with("_delta_log/")) {

@@ -1,13 +1,16 @@
 //! The S3 server of the tests: one in this process, or the one that `LAKESNAP_TEST_S3_*` name.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use object_store::ObjectStore;
 use object_store::aws::AmazonS3Builder;
+use s3s::access::S3Access;
 use s3s::auth::SimpleAuth;
+use s3s::dto::HeadObjectInput;
+use s3s::{S3Request, S3Result, s3_error};
 use s3s::service::S3ServiceBuilder;
 
 use super::RUNTIME;
@@ -44,7 +47,8 @@ impl Server {
         // A static is never dropped, so the files go where `cargo clean` finds them.
         let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("s3-{}", uuid::Uuid::new_v4()));
         std::fs::create_dir_all(root.join(&server.bucket)).unwrap();
-        let mut service = S3ServiceBuilder::new(s3s_fs::FileSystem::new(root).unwrap());
+        let mut service = S3ServiceBuilder::new(s3s_fs::FileSystem::new(&root).unwrap());
+        service.set_access(NoFolders(root));
         service.set_auth(SimpleAuth::from_single(server.access_key.as_str(), server.secret_key.as_str()));
         let service = service.build();
         RUNTIME.spawn(async move {
@@ -74,5 +78,16 @@ impl Server {
             .with_secret_access_key(&self.secret_key)
             .with_bucket_name(&self.bucket);
         Arc::new(builder.build().unwrap())
+    }
+}
+
+/// S3 has no object at a prefix, where s3s-fs fails on its own folder.
+struct NoFolders(PathBuf);
+
+#[async_trait::async_trait]
+impl S3Access for NoFolders {
+    async fn head_object(&self, request: &mut S3Request<HeadObjectInput>) -> S3Result<()> {
+        let is_folder = self.0.join(&request.input.bucket).join(&request.input.key).is_dir();
+        if is_folder { Err(s3_error!(NoSuchKey)) } else { Ok(()) }
     }
 }

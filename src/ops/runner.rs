@@ -131,7 +131,7 @@ impl<'a> Runner<'a> {
                 }
                 if threads > 1 {
                     (context.observer)(Event::Started {
-                        task: counted(nodes.len(), "node"),
+                        task: format!("{done} of {} nodes are done", nodes.len()),
                         total: nodes.len() as u64,
                     });
                     (context.observer)(Event::Advanced(done as u64));

@@ -176,6 +176,14 @@ fn macros_return_dispatch_and_come_from_packages() {
 }
 
 #[test]
+fn a_macro_takes_undeclared_arguments_only_if_it_asks() {
+    let sandbox = shop();
+    let sum = "{% macro sum(a, b=0) -%} {{ a + b }} {{ varargs }} {{ kwargs.get('c', 'none') }} {%- endmacro %}";
+    sandbox.write("macros/sum.sql", sum).write("analyses/a.sql", "{{ sum(1, b=2, c=3) }}, {{ sum(1, 2, 3, 4) }}");
+    sandbox.ok("compile --select a").prints("3 [] 3, 3 [3, 4] none");
+}
+
+#[test]
 fn schemas_follow_the_target_and_the_projects_macro() {
     let sandbox = shop();
     let place = |config: &str| {

@@ -33,6 +33,8 @@ fn each_test_counts_and_judges_as_dbt_does() {
         ("order status", "{accepted_values: {values: [new, \"it's\"]}}", "fail", 2),
         ("id", "{accepted_values: {arguments: {values: [1, 2]}}}", "pass", 0),
         ("id", "{accepted_values: {values: [1], quote: false}}", "fail", 1),
+        ("id", "{accepted_values: {values: [1, n/a]}}", "fail", 1),
+        ("\"(id > 0)\"", "{accepted_values: {values: ['true']}}", "pass", 0),
         ("person", &format!("{{relationships: {{{parent}}}}}"), "fail", 3),
         ("person", &format!("{{relationships: {{arguments: {{{parent}}}, config: {{where: id = 2}}}}}}"), "pass", 0),
         ("\"id || '-' || person\"", "unique", "fail", 1),

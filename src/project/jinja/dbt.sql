@@ -18,12 +18,13 @@ select * from {{ model }} where ({{ column_name }}) is null
 {%- endif %}
 select value_field, n_records
 from (select {{ column_name }} as value_field, count(*) as n_records from {{ model }} group by 1) as counted
-where value_field not in (
+where value_field is not null and (value_field in (
 {%- for value in values if value is not none -%}
-    {{ string_literal(escape_single_quotes(value)) if quote and value is not boolean else value }}
+    {#- A file's column is typed by its values, so a listed value need not fit that type. -#}
+    {{ "try_cast_to_type('" ~ escape_single_quotes(value) ~ "', value_field)" if quote and value is not boolean else value }}
     {{- '' if loop.last else ', ' }}
 {%- endfor -%}
-)
+)) is not true
 {% endtest %}
 
 {% test relationships(model, column_name, to, field) %}

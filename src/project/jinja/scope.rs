@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use minijinja::value::{Kwargs, Object};
-use minijinja::{ErrorKind, Value};
+use minijinja::{ErrorKind, Value, context};
 use parking_lot::Mutex;
 use regex::Regex;
 
@@ -18,6 +18,8 @@ use crate::project::yaml::Yaml;
 
 /// How deep macros and vars may call one another.
 const MAX_DEPTH: usize = 30;
+/// What follows a macro's definition, to call it.
+const CALL: &str = "{{ __macro__(*__arguments__) }}";
 
 pub struct Scope {
     pub(super) jinja: Jinja,
@@ -37,7 +39,8 @@ pub struct Scope {
 pub(super) struct Frame {
     pub scope: Arc<Scope>,
     pub package: Arc<str>,
-    arguments: Value,
+    /// A macro's `__arguments__`, `varargs` and `kwargs`.
+    locals: Value,
 }
 
 /// The value of `return(...)`, which leaves its macro as an error does.
@@ -56,8 +59,8 @@ impl Scope {
         Arc::new(Self { jinja: jinja.clone(), this, parents, config, template, depth })
     }
 
-    fn frame(self: &Arc<Self>, package: &str, arguments: &[Value]) -> Value {
-        Value::from_object(Frame { scope: self.clone(), package: package.into(), arguments: arguments.into() })
+    fn frame(self: &Arc<Self>, package: &str, locals: Value) -> Value {
+        Value::from_object(Frame { scope: self.clone(), package: package.into(), locals })
     }
 
     pub fn render(self: &Arc<Self>, template: &Text) -> Result<String> {
@@ -67,7 +70,7 @@ impl Scope {
 
     fn render_text(self: &Arc<Self>, text: &str, at: &At) -> Result<String> {
         let text = with_growable_lists(text);
-        let rendered = ENVIRONMENT.render_str(&text, self.frame(&self.jinja.project, &[]));
+        let rendered = ENVIRONMENT.render_str(&text, self.frame(&self.jinja.project, context! {}));
         rendered.map_err(|error| self.located(&error, &text, at))
     }
 
@@ -83,7 +86,7 @@ impl Scope {
         };
         let value = self.deeper(|| {
             let compiled = ENVIRONMENT.compile_expression_owned(expression.to_owned());
-            let value = compiled.and_then(|compiled| compiled.eval(self.frame(&self.jinja.project, &[])));
+            let value = compiled.and_then(|compiled| compiled.eval(self.frame(&self.jinja.project, context! {})));
             value.map_err(|error| self.located(&error, expression, at))
         })?;
         if value.is_undefined() { Err(at.error(format!("`{}` is not defined", expression.trim()))) } else { Ok(value) }
@@ -111,20 +114,17 @@ impl Scope {
     pub(super) fn call_macro(self: &Arc<Self>, package: &str, name: &str, arguments: &[Value]) -> Result<Value> {
         let (package, rest) =
             self.jinja.find_macro(package, name).ok_or_else(|| Error::config(format!("there is no macro `{name}`")))?;
-        let text = format!("{{% macro __macro__{}{{% endmacro %}}{{{{ __macro__(*__arguments__) }}}}", rest.text);
+        let text = format!("{{% macro __macro__{}{{% endmacro %}}{CALL}", rest.text);
         let text = with_growable_lists(&text);
         self.deeper(|| {
-            let error = match ENVIRONMENT.render_str(&text, self.frame(package, arguments)) {
+            let error = match ENVIRONMENT.render_str(&text, self.frame(package, locals(&rest.text, arguments))) {
                 Ok(rendered) => return Ok(Value::from(rendered)),
                 Err(error) => error,
             };
             let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
             match causes.find_map(|cause| cause.downcast_ref::<Returned>()) {
                 Some(Returned(value)) => Ok(value.clone()),
-                None if error
-                    .range()
-                    .is_some_and(|range| range.start + "__macro__(*__arguments__) }}".len() >= text.len()) =>
-                {
+                None if error.range().is_some_and(|range| range.start + CALL.len() >= text.len()) => {
                     Err(Error::config(format!("the call of `{name}` does not fit it: {}", describe(&error))))
                 }
                 None if package == super::BUILT_IN => Err(self.cause(&error, &text)),
@@ -169,6 +169,29 @@ impl Scope {
     }
 }
 
+/// A macro that mentions `varargs` or `kwargs` finds in them the arguments that it does not declare.
+fn locals(definition: &str, arguments: &[Value]) -> Value {
+    let (takes_more, takes_more_named) = (definition.contains("varargs"), definition.contains("kwargs"));
+    let declared = || {
+        let signature = definition.split("%}").next()?;
+        let listing = format!("{{% macro m{signature}%}}{{% endmacro %}}{{{{ m.arguments | join(' ') }}}}");
+        ENVIRONMENT.render_str(&listing, context! {}).ok()
+    };
+    let Some(declared) = (takes_more || takes_more_named).then(declared).flatten() else {
+        return context! { __arguments__ => Value::from(arguments) };
+    };
+    let declared: Vec<_> = declared.split_whitespace().collect();
+    let (named, mut own): (Vec<_>, Vec<_>) = arguments.iter().cloned().partition(Value::is_kwargs);
+    let varargs = if takes_more { own.split_off(declared.len().min(own.len())) } else { Vec::new() };
+    let pairs = named.iter().flat_map(|map| {
+        map.try_iter().into_iter().flatten().map(|key| (key.to_string(), map.get_item(&key).unwrap_or_default()))
+    });
+    let (kwargs, own_named): (Vec<_>, Vec<_>) =
+        pairs.partition(|(name, _)| takes_more_named && !declared.contains(&name.as_str()));
+    own.push(Kwargs::from_iter(own_named).into());
+    context! { __arguments__ => own, varargs, kwargs => Value::from_pairs(kwargs) }
+}
+
 fn describe(error: &minijinja::Error) -> String {
     error.detail().map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
 }
@@ -189,9 +212,7 @@ impl fmt::Debug for Frame {
 
 impl Object for Frame {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        match key.as_str()? {
-            "__arguments__" => Some(self.arguments.clone()),
-            name => functions::lookup(self, name),
-        }
+        let local = self.locals.get_item(key).ok().filter(|value| !value.is_undefined());
+        local.or_else(|| functions::lookup(self, key.as_str()?))
     }
 }

@@ -1,6 +1,7 @@
 //! Assembling a Parquet file from chunks, with a checksum and a block of fingerprints for each row group.
 //!
-//! A block follows its row group, where other readers never look. The footer says where the blocks are.
+//! A block follows its row group, where other readers never look. The footer says where the blocks are, and
+//! its own checksum stands just before it.
 
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnDescPtr;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{Xxh3Default, xxh3_64_with_seed};
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_64_with_seed};
 
 use super::chunk::{Chunk, parquet_schema};
 use super::{ParquetFile, reader};
@@ -53,12 +54,17 @@ fn block_checksum(values: &[u8], definition: u64, group_checksum: u64) -> [u8; 8
 struct Checksummed {
     upload: BufWriter<Box<dyn Upload>>,
     hasher: Xxh3Default,
+    /// Holds the footer back until its checksum has been written.
+    footer: Option<Vec<u8>>,
 }
 
 impl Write for Checksummed {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.hasher.update(bytes);
-        self.upload.write_all(bytes).map(|()| bytes.len())
+        match &mut self.footer {
+            Some(footer) => footer.write(bytes),
+            None => self.upload.write_all(bytes).map(|()| bytes.len()),
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -79,8 +85,11 @@ pub struct WrittenFile {
 
 impl FileWriter {
     pub fn create(place: &Place, schema: &Schema) -> Result<Self> {
-        let output =
-            Checksummed { upload: BufWriter::with_capacity(WRITE_BYTES, place.create()?), hasher: Xxh3Default::new() };
+        let output = Checksummed {
+            upload: BufWriter::with_capacity(WRITE_BYTES, place.create()?),
+            hasher: Xxh3Default::new(),
+            footer: None,
+        };
         let properties =
             WriterProperties::builder().set_statistics_enabled(parquet::file::properties::EnabledStatistics::Chunk);
         let properties = Arc::new(properties.set_offset_index_disabled(true).build());
@@ -130,10 +139,13 @@ impl FileWriter {
     pub fn finish(mut self) -> Result<WrittenFile> {
         let seals = serde_json::to_string(&self.seals).map_err(crate::model::Error::internal)?;
         self.writer.append_key_value_metadata(KeyValue::new(FOOTER_KEY.to_owned(), seals));
+        self.take_checksum()?;
+        self.writer.inner_mut().footer = Some(Vec::new());
         let footer = self.writer.finish()?;
-        let size = self.writer.bytes_written() as u64;
-        let upload = &mut self.writer.inner_mut().upload;
-        upload.flush().map_err(parquet::errors::ParquetError::from)?;
+        let size = self.writer.bytes_written() as u64 + 8;
+        let Checksummed { upload, hasher, footer: encoded } = self.writer.inner_mut();
+        let tail = [&hasher.digest().to_le_bytes(), encoded.as_deref().unwrap_or_default()].concat();
+        upload.write_all(&tail).and_then(|()| upload.flush()).map_err(parquet::errors::ParquetError::from)?;
         Ok(WrittenFile { footer, size, durable: upload.get_mut().finish()? })
     }
 }
@@ -168,6 +180,13 @@ pub struct Seals(Vec<Seal>);
 
 impl Seals {
     pub fn of(file: &ParquetFile) -> Result<Self> {
+        // A file ends with its footer, the footer's length, and a magic number.
+        let size = file.object().size();
+        let length = u32::from_le_bytes(file.bytes(size - 8..size)?.as_chunks().0[0]);
+        let tail = file.bytes(size.saturating_sub(u64::from(length) + 16)..size)?;
+        if tail[..8] != xxh3_64(&tail[8..]).to_le_bytes() {
+            return Err(reader::damaged(file.object(), "its footer fails its checksum"));
+        }
         let seals = file.footer_value(FOOTER_KEY).and_then(|text| serde_json::from_str::<Vec<Seal>>(text).ok());
         let seals = seals.filter(|seals| seals.len() == file.footer().num_row_groups());
         seals.map(Self).ok_or_else(|| reader::damaged(file.object(), "its footer has lost its checksums"))

@@ -22,11 +22,11 @@ mod rows;
 pub mod runner;
 pub mod show;
 pub mod snapshot;
+pub mod test;
 #[cfg(test)]
 mod tests;
 pub mod vacuum;
 pub mod verify;
-pub mod test;
 mod versions;
 
 pub use context::Context;

@@ -18,6 +18,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::micros::expression_in_micros;
 use crate::columnar::{cast, types};
 use crate::model::{Error, Micros, Result, nearest, same_name, time};
 
@@ -110,8 +111,9 @@ impl Expression {
                 .with_schema(schema.clone())
                 .with_query_execution_start_time(chrono::DateTime::from_timestamp_micros(now));
             let simplifier = ExprSimplifier::new(context.build());
-            let program =
-                SESSION.create_physical_expr(simplifier.simplify(simplifier.coerce(logical, &schema)?)?, &schema)?;
+            let coerced = expression_in_micros(simplifier.coerce(logical, &schema)?, &schema)?;
+            let simplified = simplifier.simplify(simplifier.coerce(coerced, &schema)?)?;
+            let program = SESSION.create_physical_expr(simplified, &schema)?;
             Ok((program.data_type(&inputs)?, reads_clock, program))
         };
         let (data_type, reads_clock, program) = plan()
@@ -189,31 +191,14 @@ pub fn constant_time(sql: &str) -> Result<Micros> {
     let invalid =
         || Error::config(format!("`{sql}` is not a fixed date or time")).hint("write one such as `9999-12-31`");
     let nothing = Schema::empty();
-    let mut ast = parse(sql, &nothing, |parser| parser.parse_expr()).map_err(|_| invalid())?;
-    // DataFusion's timestamps are nanoseconds, which end in the year 2262.
-    _ = visit_expressions_mut(&mut ast, |node| {
-        match node {
-            ast::Expr::Cast { data_type, .. } | ast::Expr::TypedString(ast::TypedString { data_type, .. })
-                if ["TIMESTAMP", "DATETIME"]
-                    .iter()
-                    .any(|name| data_type.to_string().to_uppercase().starts_with(name)) =>
-            {
-                *data_type = ast::DataType::Timestamp(Some(6), ast::TimezoneInfo::None);
-            }
-            ast::Expr::Function(call)
-                if ["to_timestamp", "timestamp", "datetime"]
-                    .iter()
-                    .any(|name| same_name(name, &call.name.to_string())) =>
-            {
-                call.name = vec![Ident::new("to_timestamp_micros")].into();
-            }
-            ast::Expr::Function(call) if same_name("date", &call.name.to_string()) => {
-                call.name = vec![Ident::new("to_date")].into()
-            }
-            _ => {}
-        }
-        ControlFlow::<()>::Continue(())
-    });
+    let ast = parse(sql, &nothing, |parser| parser.parse_expr()).map_err(|_| invalid())?;
+    // Warehouses name these conversions in many ways, and DataFusion's own end in the year 2262.
+    let conversion = regex::Regex::new(
+        r"(?i)^\s*(?:to_)?(?:date|datetime|timestamp)(?:_\w+)?\s*\(\s*'([^']+)'\s*(?:,\s*'y[^']*'\s*)?\)\s*$",
+    );
+    if let Some(time) = conversion.map_err(Error::internal)?.captures(sql).and_then(|call| time::parse(&call[1])) {
+        return Ok(time);
+    }
     let expression =
         Expression::from_ast(sql, ast, &nothing, 0).ok().filter(|found| !found.reads_clock).ok_or_else(invalid)?;
     let one_row = RecordBatch::try_new_with_options(
@@ -241,6 +226,7 @@ mod tests {
             "'9999-12-31 00:00:00'::timestamp",
             "timestamp '9999-12-31'",
             "to_timestamp('9999-12-31')",
+            "to_date('9999-12-31', 'YYYY-MM-DD')",
         ];
         for sql in spellings {
             assert_eq!(constant_time(sql).ok(), time::parse("9999-12-31"), "{sql}");

@@ -49,6 +49,11 @@ impl AnalyzerRule for ToMicros {
     }
 }
 
+/// The same change for a lone expression that has been coerced.
+pub fn expression_in_micros(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    Ok(expr.transform_up(|expr| Ok(in_micros(expr, schema)))?.data)
+}
+
 /// Casts and functions are where nanoseconds come from.
 fn in_micros(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let may_be_nanos = matches!(expr, Expr::Cast(_) | Expr::TryCast(_) | Expr::ScalarFunction(_));

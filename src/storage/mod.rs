@@ -7,6 +7,7 @@
 mod cloud;
 mod connect;
 mod disk;
+mod failure;
 mod place;
 mod scratch;
 
@@ -18,6 +19,8 @@ use bytes::Bytes;
 use object_store::ObjectStore;
 
 pub use connect::Stores;
+pub use failure::library_failure;
+use failure::{changed_while_read, without_secrets};
 pub use place::{Object, Place};
 pub use scratch::{Budget, Kept, Scratch};
 
@@ -76,19 +79,4 @@ trait Store: Send + Sync {
     fn sync_folder(&self, key: &str) -> Result<()>;
     /// The same store for libraries, and the URL by which they know `key`.
     fn for_library(&self, key: &str) -> Result<(Arc<dyn ObjectStore>, url::Url)>;
-}
-
-fn changed_while_read(url: impl std::fmt::Display) -> crate::model::Error {
-    crate::model::Error::refused(format!("{url} changed or disappeared while it was being read"))
-        .hint("nothing was written; run again once its writer has finished, or set `ready_marker` to wait for it")
-}
-
-/// Blanks what a request's URL or a store's reply can hold of credentials.
-pub fn without_secrets(message: &str) -> String {
-    static SECRETS: LazyLock<regex::Regex> = LazyLock::new(|| {
-        let in_query = r"([?&](?:sig|x-amz-[a-z-]+|x-goog-[a-z-]+|access_token)=)[^&\s)]+";
-        let in_reply = r"(<(?:AWSAccessKeyId|SignatureProvided|CanonicalRequest\w*|StringToSign\w*|Token-0)>)[^<]*";
-        regex::Regex::new(&format!(r"(?i){in_query}|{in_reply}|(://)[^/@\s]+:[^/@\s]+@")).expect("the pattern is valid")
-    });
-    SECRETS.replace_all(message, "$1$2$3***").into_owned()
 }

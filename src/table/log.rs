@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Contents, FileEntry, State, Table, features, schema};
 use crate::model::{Error, Micros, Result};
-use crate::storage::{Place, block_on, without_secrets};
+use crate::storage::{Place, block_on, library_failure};
 
 pub const LOG_FOLDER: &str = "_delta_log";
 
@@ -98,26 +98,10 @@ pub(super) fn log_store(table: &Place) -> Result<(LogStoreRef, url::Url)> {
     Ok((default_logstore(prefixed, root, &url, &StorageConfig::default()), url))
 }
 
-/// Tells a store that failed, where trying again may help, from something that cannot be read.
-pub(super) fn failed(place: &Place, what: &str, error: &(dyn std::error::Error + 'static)) -> Error {
-    let cause = without_secrets(error.to_string().lines().next().unwrap_or_default());
-    // The kernel flattens some of its causes into text.
-    let is_storage = std::iter::successors(Some(error), |error| error.source()).any(|error| {
-        let text = error.to_string();
-        error.is::<object_store::Error>()
-            || text.contains("object store")
-            || text.contains("Generic ")
-                && text.contains(" error: ")
-                && !text.contains("delta kernel")
-                && !text.contains("DeltaTable")
-    });
-    let message = format!("cannot read the {what} of {place}: {cause}");
-    if is_storage { Error::storage(message) } else { Error::refused(message) }
-}
-
 pub(super) fn replay(place: &Place, version: u64) -> Result<DeltaTable> {
     let mut table = DeltaTable::new(log_store(place)?.0);
-    block_on(table.load_version(version)).map_err(|error| failed(place, "Delta log", &error))?;
+    block_on(table.load_version(version))
+        .map_err(|error| library_failure(format_args!("the Delta log of {place}"), &error))?;
     Ok(table)
 }
 

@@ -7,7 +7,7 @@ use roaring::RoaringTreemap;
 
 use super::{FileEntry, FileStatistics, log};
 use crate::model::{Error, Result};
-use crate::storage::{Place, block_on};
+use crate::storage::{block_on, library_failure};
 
 /// The file that holds a deletion vector, relative to the table, unless it is inline or elsewhere.
 pub(super) fn path_of(mask: &DeletionVectorDescriptor) -> Option<String> {
@@ -19,7 +19,9 @@ pub(super) fn path_of(mask: &DeletionVectorDescriptor) -> Option<String> {
 /// The numbers of a file's masked rows.
 pub(super) fn read_mask(file: &FileEntry) -> Result<RoaringTreemap> {
     let Some(mask) = file.add.deletion_vector.clone() else { return Ok(RoaringTreemap::new()) };
-    let unreadable = |error: &(dyn std::error::Error + 'static)| log::failed(&file.place(), "deletion vector", error);
+    let unreadable = |error: &(dyn std::error::Error + 'static)| {
+        library_failure(format_args!("the deletion vector of {}", file.place()), error)
+    };
     let mask = KernelDescriptor::try_from(mask).map_err(|error| unreadable(&error))?;
     let (log_store, url) = log::log_store(&file.folder)?;
     let storage = block_on(async { log_store.engine(None).storage_handler() });

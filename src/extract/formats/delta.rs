@@ -10,18 +10,11 @@ use deltalake::logstore::{StorageConfig, default_logstore};
 
 use crate::extract::intake::Intake;
 use crate::extract::part::Part;
-use crate::model::{Error, Result};
-use crate::storage::{Place, block_on, without_secrets};
+use crate::model::Result;
+use crate::storage::{Place, block_on, library_failure};
 
 pub fn read(table: &Place, version: u64, intake: &Intake) -> Result<Vec<Part>> {
-    let failed = |error: delta_kernel::Error| {
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-        let message = format!("cannot read the Delta table {table}: {}", without_secrets(&error.to_string()));
-        match causes.filter_map(|cause| cause.downcast_ref()).next() {
-            Some(object_store::Error::NotFound { .. }) | None => Error::refused(message),
-            Some(_) => Error::storage(message),
-        }
-    };
+    let failed = |error: delta_kernel::Error| library_failure(format_args!("the Delta table {table}"), &error);
     let (store, url) = table.for_library()?;
     let log = default_logstore(store.clone(), store, &url, &StorageConfig::default());
     // The engine runs its requests on the runtime in which it is made.

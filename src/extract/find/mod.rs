@@ -25,17 +25,21 @@ pub fn discover(source: &Source, stores: &Stores) -> Result<Vec<Listed>> {
     let skip = Skip::new(&source.options.skip);
     let candidates = match pattern {
         Some(pattern) => matching(source, &root, &Pattern::new(pattern)?, &skip)?,
-        None => {
-            let label = root.to_string();
-            let file = if fixed.ends_with('/') || root.name().is_empty() { None } else { root.head()? };
-            vec![match file {
-                Some(file) => Candidate { named: vec![file], ..Candidate::new(label, root.parent()) },
-                None => Candidate { below: root.list()?, ..Candidate::new(label, root) },
-            }]
-        }
+        None => vec![file_or_folder(root)?],
     };
     let listed: Vec<_> = candidates.into_par_iter().map(|candidate| candidate.judge(source, &skip)).collect();
     itertools::Itertools::flatten_ok(listed.into_iter()).collect()
+}
+
+/// Asks first about whichever the name suggests, which mostly saves a request.
+fn file_or_folder(place: Place) -> Result<Candidate> {
+    let (label, is_likely_file) = (place.to_string(), place.name().contains('.'));
+    let below = if is_likely_file { Vec::new() } else { place.list()? };
+    let file = if below.is_empty() && !place.name().is_empty() { place.head()? } else { None };
+    Ok(match file {
+        Some(file) => Candidate { named: vec![file], ..Candidate::new(label, place.parent()) },
+        None => Candidate { below: if is_likely_file { place.list()? } else { below }, ..Candidate::new(label, place) },
+    })
 }
 
 /// The folders directly below `root` that a pattern may lead into, and every file that it may match.

@@ -98,7 +98,8 @@ def test_readers_that_skip_files_lose_no_row(lakesnap: Lakesnap, disk: Folder, d
     table = lakesnap.define(disk, sample.publish(disk / "raw"), deletion_vectors=deletion_vectors, **sample.config)
     lakesnap.run("snapshot")
 
-    whole, delta = scan(table).read_all(), open_table(table)
+    whole, delta = polars_scan(table).collect().to_arrow(compat_level=pl.CompatLevel.oldest()), open_table(table)
+    assert as_rows(whole) == sample.history()
     for column in ("id", "email", "dbt_valid_from", "dbt_valid_to"):
         for edge in pc.min_max(whole[column]).as_py().values():
             expected = as_rows(whole.filter(pc.field(column) == edge))

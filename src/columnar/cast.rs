@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray, new_null_array};
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::compute::{CastOptions, cast_with_options, concat, is_null, nullif};
 use arrow::datatypes::{DataType, Date32Type, Field, Fields, Int64Type, TimeUnit, TimestampMicrosecondType};
 use arrow::json::writer::{EncoderOptions, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions, array_value_to_string};
@@ -51,6 +51,11 @@ fn cast(array: &ArrayRef, to: &DataType, spelling: &Spelling) -> Cast {
         _ if is_text(from) && is_text(to) => by_arrow(array, to),
         (Utf8, _) => spelling::parse(array.as_string::<i32>().iter().map(|c| c.map(str::as_bytes)), to, spelling),
         (Utf8View, _) => spelling::parse(array.as_string_view().iter().map(|c| c.map(str::as_bytes)), to, spelling),
+        (Union(..), _) => {
+            let values = (0..array.len()).map(|row| cast(&array.as_union().value(row), to, spelling).or(Err(row)));
+            let values: Vec<_> = values.collect::<Result<_, _>>()?;
+            concat(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>()).or(Err(0))
+        }
         (LargeUtf8, _) => by_way_of(&Utf8View),
         (FixedSizeBinary(_), Binary | BinaryView) => by_way_of(&LargeBinary),
         (Binary | LargeBinary | BinaryView, Binary | BinaryView) => by_arrow(array, to),
@@ -125,8 +130,12 @@ fn time(array: &ArrayRef, to: &DataType, zone: Tz) -> Cast {
 
 fn members(array: &StructArray, fields: &Fields, spelling: &Spelling) -> Result<StructArray, usize> {
     let mut columns: Vec<_> = fields.iter().map(|field| new_null_array(field.data_type(), array.len())).collect();
-    let (found, values) = array.flatten();
-    for (field, values) in found.iter().zip(&values) {
+    let absent = is_null(array).or(Err(0usize))?;
+    for (field, values) in array.fields().iter().zip(array.columns()).filter(|(field, _)| !field.data_type().is_null())
+    {
+        // What lies under a NULL struct is no value, and need not fit.
+        let is_hidden = array.null_count() > 0 && !matches!(field.data_type(), DataType::Union(..));
+        let values = &if is_hidden { nullif(values, &absent).or(Err(0usize))? } else { values.clone() };
         if let Some(index) = namesake(fields, field.name()) {
             columns[index] = cast(values, fields[index].data_type(), spelling)?;
         } else if values.logical_null_count() < values.len() {
@@ -216,6 +225,26 @@ mod tests {
         assert_eq!(recast(&["2026-01-30 23:00:00", "2026-01-31 00:00:00"], "timestamp", "date"), Err(1));
         let nanos: ArrayRef = Arc::new(TimestampNanosecondArray::from(vec![-1]));
         assert_eq!(printed(&nanos, "timestamp_ntz").unwrap(), ["1969-12-31T23:59:59.999999"]);
+    }
+
+    #[test]
+    fn members_without_one_type_become_text() {
+        use arrow::array::{Int32Array, NullArray, UnionArray};
+        let kinds = [Field::new("int", DataType::Int32, true), Field::new("text", DataType::Utf8, true)];
+        let values: Vec<ArrayRef> =
+            vec![Arc::new(Int32Array::from(vec![5; 3])), Arc::new(StringArray::from(vec!["x"; 3]))];
+        let either =
+            UnionArray::try_new((0..).zip(kinds.map(Arc::new)).collect(), vec![0, 1, 0].into(), None, values).unwrap();
+        let members: Vec<ArrayRef> = vec![Arc::new(NullArray::new(3)), Arc::new(either)];
+        let fields = ["none", "either"]
+            .iter()
+            .zip(&members)
+            .map(|(name, member)| Field::new(*name, member.data_type().clone(), true));
+        let array: ArrayRef =
+            Arc::new(StructArray::new(fields.collect(), members, Some(vec![true, true, false].into())));
+        let stored = super::super::types::type_name(&storable(array.data_type()).unwrap());
+        assert_eq!(stored, "struct<none: string, either: string>");
+        assert_eq!(printed(&array, &stored).unwrap(), ["{none: , either: 5}", "{none: , either: x}", ""]);
     }
 
     #[test]

@@ -28,6 +28,27 @@ impl Number {
     /// Leading zeros and a plus sign would be lost, so they are numbers only where the type was declared.
     #[inline]
     pub fn parse(text: &[u8], spelling: &Spelling) -> Option<Self> {
+        Self::signed(text, spelling).or_else(|| Self::typeset(text, spelling))
+    }
+
+    /// A true minus sign and no-break spaces between thousands; under a declared type, also an accountant's
+    /// `(12.50)` and `12.50-`, and thousands set off by spaces or apostrophes.
+    #[cold]
+    fn typeset(text: &[u8], spelling: &Spelling) -> Option<Self> {
+        let text = str::from_utf8(text).ok().filter(|text| !text.is_ascii() || spelling.declared)?.trim();
+        let owed = text.strip_prefix('(').and_then(|inner| inner.strip_suffix(')')).or(text.strip_suffix('-'));
+        let negated = text.strip_prefix('\u{2212}').or(owed.filter(|_| spelling.declared));
+        let is_gap =
+            |c| matches!(c, '\u{a0}' | '\u{202f}') || (spelling.declared && matches!(c, ' ' | '\'' | '\u{2019}'));
+        let thousands = if spelling.decimal_separator == b',' { "." } else { "," };
+        let digits = negated.unwrap_or(text);
+        let grouped = spelling.grouped || (digits.contains(is_gap) && !digits.contains(thousands));
+        let plain = format!("{}{}", if negated.is_some() { "-" } else { "" }, digits.replace(is_gap, thousands));
+        Self::signed(plain.as_bytes(), &Spelling { grouped, ..spelling.clone() })
+    }
+
+    #[inline]
+    fn signed(text: &[u8], spelling: &Spelling) -> Option<Self> {
         let (negative, text) = match text {
             [b'-', rest @ ..] => (true, rest),
             [b'+', rest @ ..] if spelling.declared => (false, rest),
@@ -183,6 +204,18 @@ mod tests {
         }
         for text in ["9007199254740993", "0.12345678901234567890", "1e400", "1e-400"] {
             assert_eq!(number(text).unwrap().double(), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn typeset_numbers() {
+        let declared = Spelling { declared: true, ..Spelling::default() };
+        for text in ["\u{2212}1\u{a0}234.5", "(1234.50)", "1'234.5-", "-1 234.5"] {
+            assert_eq!(Number::parse(text.as_bytes(), &declared).unwrap().decimal(9, 1), Some(-12345), "{text}");
+            assert_eq!(number(text).is_some(), !text.is_ascii(), "{text}");
+        }
+        for text in ["12 34", "(-5)", "1,234 567"] {
+            assert_eq!(Number::parse(text.as_bytes(), &declared), None, "{text}");
         }
     }
 

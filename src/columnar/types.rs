@@ -99,7 +99,7 @@ fn storable_within(found: &DataType, levels: usize) -> Result<DataType> {
             let (key, value) = pair_of(entries).ok_or_else(unsupported)?;
             map_of(inner(key)?, inner(value)?)
         }
-        Union(..) => return Err(unsupported()),
+        Union(..) => Utf8View,
     })
 }
 

@@ -17,7 +17,7 @@ use super::{Extract, MAX_COLUMNS};
 use crate::columnar::cast::always_fits;
 use crate::columnar::times::DateOrder;
 use crate::columnar::types::{UNTYPED, is_text, storable, widen};
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, ErrorKind, Event, Result};
 
 /// What the parts hold of one column.
 struct Found {
@@ -32,9 +32,7 @@ struct Found {
 pub fn extract(mut parts: Vec<Part>, intake: &Intake) -> Result<Extract> {
     let found = gather(&parts)?;
     if parts.iter().all(|part| part.rows == 0) && found.iter().all(|found| !found.required) {
-        // A file with no bytes names no columns, which is not the same as dropping them all.
-        let schema = Arc::new(intake.reading.known.clone());
-        return Ok(Extract { schema, targets: Vec::new(), parts: Vec::new() });
+        return without_columns(intake);
     }
     parts.retain(|part| part.rows > 0);
     parts.iter_mut().for_each(|part| part.columns.sort_unstable_by(|a, b| a.expected.key.cmp(&b.expected.key)));
@@ -43,12 +41,37 @@ pub fn extract(mut parts: Vec<Part>, intake: &Intake) -> Result<Extract> {
     let (mut fields, mut targets) = (Vec::new(), Vec::new());
     for found in found.iter().filter(|found| found.required || !found.is_blank()) {
         let target = found.settle(&parts, shared_order)?;
-        let untyped = found.is_blank() && found.expected.data_type().is_none();
-        let metadata: HashMap<_, _> = untyped.then(|| (UNTYPED.to_owned(), "true".to_owned())).into_iter().collect();
-        fields.push(Field::new(&target.name, target.data_type.clone(), true).with_metadata(metadata));
+        let is_new = found.expected.data_type().is_none();
+        fields.push(field_of(&target.name, Some(&target.data_type).filter(|_| !(is_new && found.is_blank()))));
+        if is_new
+            && is_text(&target.data_type)
+            && let Some(warning) = target.strays(&parts)
+        {
+            (intake.reading.observer)(Event::Warning(warning));
+        }
         targets.push(target);
     }
     Ok(Extract { schema: Arc::new(Schema::new(fields)), targets, parts })
+}
+
+/// A file with no bytes names no columns, which is not the same as dropping them all.
+fn without_columns(intake: &Intake) -> Result<Extract> {
+    let mut fields = intake.reading.known.fields().to_vec();
+    if fields.is_empty() {
+        let declared = intake.source.columns.iter().filter_map(|column| intake.names.get(&column.name));
+        fields.extend(declared.map(|expected| Arc::new(field_of(&expected.name, expected.data_type()))));
+    }
+    if fields.is_empty() {
+        return Err(Error::refused("it is empty, and names no columns").hint(
+            "nothing was written; wait for an extract with rows and `skip` this one, or list the source's `columns`",
+        ));
+    }
+    Ok(Extract { schema: Arc::new(Schema::new(fields)), targets: Vec::new(), parts: Vec::new() })
+}
+
+fn field_of(name: &str, data_type: Option<&DataType>) -> Field {
+    let metadata: HashMap<_, _> = data_type.is_none().then(|| (UNTYPED.into(), "true".into())).into_iter().collect();
+    Field::new(name, data_type.cloned().unwrap_or(DataType::Utf8View), true).with_metadata(metadata)
 }
 
 /// The columns in the order of their first appearance.

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Field, Schema};
+use itertools::Itertools;
 
 use super::evidence::{Evidence, in_both_orders};
 use super::part::{Part, Values};
 use super::text::quoted;
 use crate::columnar::numbers::Number;
 use crate::columnar::spelling::{self, Spelling};
-use crate::columnar::times::DateOrder;
+use crate::columnar::times::{DateOrder, Moment};
 use crate::columnar::types::type_name;
 use crate::model::{Error, Result};
 
@@ -43,6 +44,40 @@ impl Target {
                 Spelling { date_order: self.date_order.or(evidence.date_order()).or(either), ..spelling.clone() };
             spelling::parse(alone(), &evidence.widened(&self.data_type), &spelling).err()?;
             Some(self.refusal(value?, &part.locate(row), &spelling))
+        })
+    }
+
+    /// Tells of a text column that would be numbers or dates but for a few values, such as `n/a` or `Total`.
+    pub fn strays(&self, parts: &[Part]) -> Option<String> {
+        const MOST_KINDS: usize = 3;
+        let (mut kinds, mut first, mut typed, mut others) = (Vec::new(), None, 0, 0);
+        for part in parts {
+            let column = part.column(&self.key).filter(|column| column.evidence.is_some());
+            let Some(Values::Staged(staged)) = column.map(|column| &column.values) else { continue };
+            let (cells, spelling) = (staged.load().ok()?, Spelling { declared: true, ..part.origin.spelling.clone() });
+            let values =
+                cells.as_string::<i32>().iter().enumerate().filter_map(|(row, value)| Some((row, value?.trim())));
+            for (row, value) in values.filter(|(_, value)| !value.is_empty()) {
+                let text = value.as_bytes();
+                // Leading zeros mark a code, which is rightly text.
+                let is_code = || text.iter().all(u8::is_ascii_digit) || value.starts_with('+');
+                if Number::parse(text, &part.origin.spelling).is_some() || Moment::parse(text, &spelling).is_some() {
+                    typed += 1;
+                } else if is_code() || kinds.len() > MOST_KINDS || others > typed + 1000 {
+                    return None;
+                } else {
+                    others += 1;
+                    first.get_or_insert_with(|| part.locate(row));
+                    kinds.extend((!kinds.iter().any(|kind| kind == value)).then(|| value.to_owned()));
+                }
+            }
+        }
+        let (name, kinds) = (&self.name, kinds.iter().map(|kind| quoted(kind)).join(", "));
+        first.filter(|_| typed > others).map(|place| {
+            format!(
+                "column `{name}` is text only because of {kinds} ({place}); if that is not meant, set `null_values`, \
+                 give the column a `data_type` or correct the file"
+            )
         })
     }
 

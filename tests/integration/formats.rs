@@ -178,6 +178,15 @@ fn rds_export() {
 }
 
 #[test]
+fn a_stray_value_is_kept_and_reported() {
+    let sandbox = series("", "");
+    sandbox.put("raw/2026-01-01/a.csv", "id,zip,n\n1,10115,5\n2,80331,6\nTotal,01067,11\n");
+    let run = sandbox.ok("snapshot").reports("column `id` is text only because of `Total` (a.csv line 4)");
+    assert!(!run.stderr.contains("`zip`"), "{run}");
+    assert_eq!(applied(&sandbox, "id,zip"), ["string string", "1,10115", "2,80331", "Total,01067"]);
+}
+
+#[test]
 fn a_refused_file_commits_nothing() {
     let sandbox = series("", "");
     sandbox.put("raw/2026-01-01/a.csv", "id,n\n1,5\n").ok("snapshot");

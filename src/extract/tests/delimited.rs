@@ -19,6 +19,7 @@ fn ways_of_saving_agree() {
         &format!("Prices\nMade on Jan 5, 2026\n\n{PLAIN}"),
         &format!("Prices,,\n,,\n{PLAIN}"),
         "sep=;\nid;name;price\n1;Ng, Zoë;1,5\n2;;1.234,25\n",
+        "id;name;price\n1;Ng, Zoë;1,5\n2;;1\u{a0}234,25\n",
         "id\tname\tprice\n1\tNg, Zoë\t1.5\n2\t\\N\t1234.25\n",
         " id | name |price\n 1|Ng, Zoë|1.50 \n2||\"1,234.25\"\n",
     ] {
@@ -77,6 +78,7 @@ fn faults_name_their_line() {
 #[test]
 fn empty_files_have_no_parts() {
     assert_eq!(csv("id,b\n").known("id int").table(), ["id int|b untyped"]);
+    csv("").refuses(&["is empty"]);
     assert_eq!(csv("").known("id int").table(), ["id int"]);
     assert_eq!(csv(PLAIN).file("b.csv", "").file("c.csv", "id,name,price\n").table(), TABLE);
 }

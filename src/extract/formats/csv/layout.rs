@@ -129,17 +129,17 @@ pub fn separators(rows: &[Record], may_have_commas: impl Fn(usize) -> Option<boo
     static SHAPES: LazyLock<[Regex; 4]> = LazyLock::new(|| {
         let either = "[1-9][0-9]{0,2}[.,][0-9]{3}";
         let grouped_point = r"[1-9][0-9]{0,2}(,[0-9]{3})+\.[0-9]+";
-        let comma = r"([1-9][0-9]{0,2}(\.[0-9]{3})+|0|[1-9][0-9]*),[0-9]+";
+        let comma = r"([1-9][0-9]{0,2}([.\s][0-9]{3})+|0|[1-9][0-9]*),[0-9]+";
         [either, grouped_point, comma, r"[0-9]*\.[0-9]+"]
-            .map(|shape| Regex::new(&format!("^-?{shape}$")).expect("the pattern is valid"))
+            .map(|shape| Regex::new(&format!("^[-\u{2212}]?{shape}$")).expect("the pattern is valid"))
     });
     let (mut doubt, mut grouped, mut commas, mut points) = (None, false, 0, 0);
     for (row, (column, field)) in
         rows.iter().flat_map(|row| row.fields.iter().enumerate().map(move |field| (row, field)))
     {
         let field = field.trim();
-        let is_numeric =
-            field.contains([',', '.']) && field.bytes().all(|byte| byte.is_ascii_digit() || b"-,.".contains(&byte));
+        let is_numeric = field.contains([',', '.'])
+            && field.chars().all(|c| c.is_ascii_digit() || "-,.\u{2212}\u{a0}\u{202f}".contains(c));
         let Some(believable) = may_have_commas(column).filter(|_| is_numeric) else { continue };
         if !believable && !field.contains(',') {
             points += 1;

@@ -22,7 +22,7 @@ mod snapshots;
 mod sources;
 mod yaml;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 pub use data_tests::DataTest;
@@ -33,8 +33,6 @@ pub use select::Selection;
 
 use crate::model::{Error, Location, Result};
 
-/// The name of the project file that is looked for in the working folder.
-pub const PROJECT_FILE: &str = "snapshots.yml";
 pub const RUN_RESULTS_FILE: &str = "run_results.json";
 pub const SOURCES_FILE: &str = "sources.json";
 
@@ -65,10 +63,6 @@ impl Project {
     /// Where compiled SQL and the results of commands go.
     pub fn target_folder(&self) -> PathBuf {
         self.root.join(self.dbt.text("target-path").unwrap_or("target"))
-    }
-
-    pub fn root(&self) -> &Path {
-        &self.root
     }
 
     /// The enabled nodes of one kind, in the order of their definitions.

@@ -3,9 +3,7 @@
 use itertools::Itertools;
 
 use super::yaml::{Data, Yaml};
-use crate::model::{
-    ExtractKind, HardDeletes, MaxDeletes, MetaColumns, Micros, Result, Rules, Strategy, normal_name, time,
-};
+use crate::model::{ExtractKind, HardDeletes, MaxDeletes, MetaColumns, Micros, Result, Rules, Strategy, normal_name};
 
 pub(super) fn rules(config: &Yaml) -> Result<Rules> {
     let refuse = |key: &str, message: &str, fix: &str| Err(config.at_key(key).error(message).hint(fix));

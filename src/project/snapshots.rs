@@ -9,7 +9,7 @@ use super::node::Body;
 use super::nodes::name_of;
 use super::yaml::Yaml;
 use super::{Kind, Node, Project, files, rules, sources};
-use crate::model::{Input, Location, Relation, Result, Rules, Snapshot, same_name};
+use crate::model::{Input, Location, Relation, Result, Rules, Snapshot, Source, same_name};
 
 impl Project {
     /// Compiles one snapshot, and whatever it reads.
@@ -18,7 +18,7 @@ impl Project {
         let config = &self.sound(node)?.config;
         let (rules, table) = (rules::rules(config)?, self.table(node)?);
         let input = self.input(node, &rules)?;
-        self.check_table_is_its_own(node, &table, &input)?;
+        self.check_table_is_its_own(node, &table)?;
         let table_properties = config.pairs("table_properties");
         if let Some(own) = table_properties.keys().find(|name| name.starts_with("lakesnap.")) {
             return Err(config.at_key("table_properties").error(format!("the property `{own}` is lakesnap's to set")));
@@ -116,7 +116,7 @@ impl Project {
     }
 
     /// Tables that overlap would corrupt one another, and a table among its extracts would be read as one.
-    fn check_table_is_its_own(&self, node: &Node, table: &Location, input: &Input) -> Result<()> {
+    fn check_table_is_its_own(&self, node: &Node, table: &Location) -> Result<()> {
         let tables = self.tables.get_or_init(|| {
             self.all(Kind::Snapshot).filter_map(|node| Some((node.index, self.table(node).ok()?))).collect()
         });
@@ -126,14 +126,18 @@ impl Project {
             let error = node.at.error(format!("its table, {table}, overlaps that of {other} ({})", other.at));
             return Err(error.hint("give one of them another `alias`, `schema` or `location`"));
         }
-        let Input::Source(source) = input else { return Ok(()) };
         let is_data = |name: &std::ffi::OsStr| !name.to_string_lossy().starts_with(['_', '.']);
-        match Path::new(&table.url).strip_prefix(&source.location.url) {
-            Ok(between) if between.iter().all(is_data) => Err(node
+        let holds_table = |source: &Source| {
+            Path::new(&table.url).strip_prefix(&source.location.url).is_ok_and(|between| between.iter().all(is_data))
+        };
+        let read = self.upstream(node).into_iter().chain([node.index]).map(|index| &self.nodes[index]);
+        let with_files = read.filter(|node| matches!(node.body, Body::Table(_) | Body::Files(_)));
+        match with_files.filter_map(|node| self.source(node).ok()).find(holds_table) {
+            Some(source) => Err(node
                 .at
                 .error(format!("its table, {table}, is inside the location that it reads, {}", source.location))
                 .hint("move `warehouse` out of that folder, or name the extracts with a glob such as `*.csv`")),
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 }

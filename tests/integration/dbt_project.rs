@@ -220,6 +220,13 @@ fn the_project_file_adds_to_a_dbt_source_and_seeds_can_be_joined() {
 }
 
 #[test]
+fn a_table_cannot_lie_in_a_folder_that_its_sql_reads() {
+    let sandbox = shop();
+    sandbox.write("snapshots.yml", "warehouse: data/history\nexternal: {location: data/}");
+    sandbox.run("snapshot --select orders_snap").exits(2).reports("is inside the location that it reads");
+}
+
+#[test]
 fn sql_that_only_passes_a_source_on_is_the_same_definition() {
     let sandbox = shop();
     sandbox.ok("snapshot --select people_snap");

@@ -87,7 +87,7 @@ impl Chart {
 fn round_up(value: u64) -> u64 {
     let scale = 10u64.pow(value.max(1).ilog10());
     let round = [2, 3, 4, 6, 8, 10].into_iter().map(|digit| scale.saturating_mul(digit));
-    let mut candidates = std::iter::once(scale / 5 * 6).chain(round);
+    let mut candidates = [scale / 5 * 6, scale / 5 * 8].into_iter().chain(round);
     candidates.find(|top| *top > value && top % 2 == 0).unwrap_or(value)
 }
 

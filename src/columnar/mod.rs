@@ -16,7 +16,7 @@ mod writer;
 use arrow::array::RecordBatch;
 
 pub use chunk::{Adopted, Chunk, Encoder};
-pub use ordered::in_order;
+pub use ordered::{ITEM_BYTES, in_order};
 pub use reader::{ParquetFile, Span};
 pub use writer::{FileWriter, Fingerprints, RowGroup, Seals};
 

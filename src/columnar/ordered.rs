@@ -7,7 +7,7 @@ use crate::model::{Error, Result};
 use crate::storage::Budget;
 
 /// The most that one item, such as a batch, is taken to weigh.
-const ITEM_BYTES: usize = 4 << 20;
+pub const ITEM_BYTES: usize = 4 << 20;
 
 /// Hands over one item. It fails once nobody reads on, which ends the work.
 pub type Emit<'a, T> = &'a dyn Fn(T) -> Result<()>;
@@ -21,7 +21,7 @@ pub fn in_order<T: Send + 'static>(
     work: impl Fn(usize, Emit<'_, T>) -> Result<()> + Send + Sync + 'static,
 ) -> impl Iterator<Item = Result<T>> + Send + 'static {
     let (workers, work) = (rayon::current_num_threads().min(parts), Arc::new(work));
-    let items_ahead = (budget.per_task() / 4 / ITEM_BYTES).clamp(1, 32);
+    let items_ahead = (budget.per_task() / 4 / ITEM_BYTES).clamp(1, 16);
     // `None` ends a part.
     let start = |worker: usize| -> Receiver<Result<Option<T>>> {
         let ((sender, receiver), work) = (sync_channel(items_ahead), work.clone());

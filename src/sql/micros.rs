@@ -12,7 +12,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast, try_cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Union, Values, cast, try_cast};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 
@@ -34,10 +34,12 @@ impl AnalyzerRule for ToMicros {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewritten = plan.transform_up_with_subqueries(|plan| {
-            // The schema of a VALUES list is fixed when it is parsed.
-            if matches!(plan, LogicalPlan::Values(_)) {
-                return Ok(Transformed::no(plan));
-            }
+            let plan = match plan {
+                // These two keep the schema that they were first given.
+                LogicalPlan::Values(values) => return values_in_micros(values).map(Transformed::yes),
+                LogicalPlan::Union(union) => LogicalPlan::Union(Union::try_new_with_loose_types(union.inputs)?),
+                other => other,
+            };
             let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
             let plan = plan.map_expressions(|expr| {
                 let name = names.save(&expr);
@@ -66,4 +68,21 @@ fn in_micros(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
         Expr::TryCast(inner) => try_cast(*inner.expr, micros),
         function => cast(function, micros),
     })
+}
+
+fn values_in_micros(Values { schema, mut values }: Values) -> Result<LogicalPlan> {
+    let mut fields = Vec::new();
+    for (column, (table, field)) in schema.iter().enumerate() {
+        let mut field = field.as_ref().clone();
+        if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = field.data_type() {
+            field.set_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()));
+            for row in &mut values {
+                let value = std::mem::take(&mut row[column]).transform_up(|expr| Ok(in_micros(expr, &schema)))?;
+                row[column] = cast(value.data, field.data_type().clone());
+            }
+        }
+        fields.push((table.cloned(), Arc::new(field)));
+    }
+    let schema = Arc::new(DFSchema::new_with_metadata(fields, schema.metadata().clone())?);
+    Ok(LogicalPlan::Values(Values { schema, values }))
 }

@@ -11,8 +11,9 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use itertools::Itertools;
 
-use crate::columnar::{Batches, in_order};
+use crate::columnar::{Batches, ITEM_BYTES, in_order};
 use crate::model::{Micros, Result};
 use crate::storage::Budget;
 
@@ -34,9 +35,21 @@ pub trait Scan: Send + Sync + 'static {
 impl dyn Scan {
     /// Every part in order, decoded on all cores.
     pub fn stream(self: Arc<Self>, columns: Vec<usize>, budget: &Budget) -> Batches<'static> {
-        Box::new(in_order(self.parts(), budget, move |part, emit| {
-            self.read(part, &columns)?.try_for_each(|batch| emit(batch?))
-        }))
+        // Batches travel in groups of one weight, so that workers can be whole parts ahead on narrow columns.
+        let groups = in_order(self.parts(), budget, move |part, emit| {
+            let (mut group, mut bytes) = (Vec::new(), 0);
+            for batch in self.read(part, &columns)? {
+                let batch = batch?;
+                bytes += batch.get_array_memory_size();
+                group.push(batch);
+                if bytes >= ITEM_BYTES / 2 {
+                    emit(std::mem::take(&mut group))?;
+                    bytes = 0;
+                }
+            }
+            emit(group)
+        });
+        Box::new(groups.flatten_ok())
     }
 }
 

@@ -117,7 +117,11 @@ fn logical_plan(query: &Select, now: Micros, budget: &Budget) -> Result<LogicalP
     let plan = futures::FutureExt::now_or_never(state.statement_to_plan(statement));
     let plan = plan.ok_or_else(|| Error::internal("planning SQL had to wait"))?.map_err(|error| {
         let error = Error::from(error);
-        Error { message: error.message.replace("datafusion.public.", ""), ..error }
+        match error.message.split_once("table 'datafusion.public.").and_then(|(_, rest)| rest.rsplit_once('\'')) {
+            Some((name, _)) => Error::config(format!("the SQL reads `{name}`, and there is no such table"))
+                .hint("`lakesnap list` shows the project's; in a model, name one with `ref()` or `source()`"),
+            None => error,
+        }
     })?;
     let only_reads = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     only_reads.verify_plan(&plan).map_err(|_| names::not_a_query())?;
@@ -273,6 +277,11 @@ mod tests {
         for condition in conditions {
             assert_eq!(run(&format!("select count(*) as n from people where until {condition}")), "n 6", "{condition}");
         }
+        let united = "select until from people union select timestamp '9999-12-30' union select now() order by 1";
+        assert_eq!(run(united), "Until 1970-01-03T00:00:00Z 9999-12-30T00:00:00Z 9999-12-31T00:00:00Z");
+        let listed =
+            "select count(*) as n from people, (values (timestamp '9999-12-31'), (now())) v(t) where t < until";
+        assert_eq!(run(listed), "n 6");
         let either = "select max(case when id = 1 then until else now() end) as t from people";
         assert_eq!(run(either), "t 9999-12-31T00:00:00Z");
     }

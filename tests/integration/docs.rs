@@ -8,7 +8,9 @@ use crate::support::{Run, Sandbox, repository};
 
 fn pages() -> Vec<(PathBuf, String)> {
     let docs = repository().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs.chain(repository().read_dir().unwrap().map(|entry| entry.unwrap().path())).filter(|path| path.extension().is_some_and(|e| e == "md"));
+    let pages = docs
+        .chain(repository().read_dir().unwrap().map(|entry| entry.unwrap().path()))
+        .filter(|path| path.extension().is_some_and(|e| e == "md"));
     pages.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
 

@@ -61,6 +61,14 @@ fn show_gives_back_each_extract() {
 }
 
 #[test]
+fn show_has_the_columns_of_its_moment() {
+    let days = ["id,old,flaky\n1,a,x\n", "id,new\n1,b\n", "id,flaky,new\n1,y,c\n"];
+    let sandbox = history_of(Storage::Disk, CHECK, &days);
+    let shown = |day| sandbox.ok(&format!("show t --as-of 2026-01-0{day} --format csv")).stdout;
+    assert_eq!([1, 2, 3].map(shown), [days[0], "id,flaky,new\n1,,b\n", days[2]]);
+}
+
+#[test]
 fn diff_gives_the_net_change() {
     for sandbox in every_marking() {
         let diff = sandbox.ok("diff t --from 2026-01-01 --to 2026-01-02").stdout;
@@ -123,6 +131,24 @@ fn keys_may_be_composite_or_computed() {
 }
 
 #[test]
+fn files_that_statistics_rule_out_are_not_opened() {
+    let sandbox = history_of(Storage::Disk, CHECK, &["id,v\n1,a\n2,a\n"]);
+    let data_files = || sandbox.list("warehouse/t").into_iter().filter(|file| file.ends_with(".parquet"));
+    let first: Vec<_> = data_files().collect();
+    sandbox.put("in/2026-01-02.csv", "id,v\n1,a\n2,a\n3,a\n").ok("snapshot");
+    let second = data_files().find(|file| !first.contains(file)).unwrap();
+    let bytes = sandbox.get(&second);
+
+    sandbox.delete(&second);
+    assert_eq!(sandbox.ok("show t --as-of 2026-01-01 --format csv").stdout, "id,v\n1,a\n2,a\n");
+    assert_eq!(sandbox.ok("history t 2 --json").json()[0]["opened_by"], "insert");
+    sandbox.run("history t 3").exits(1);
+
+    sandbox.put(&second, bytes).delete(&first[0]);
+    assert_eq!(sandbox.ok("diff t --from 2026-01-01 -f csv").stdout, "change,id,v,changed_columns\nadded,3,a,[]\n");
+}
+
+#[test]
 fn log_lists_each_extract_with_its_counts() {
     let sandbox = history_of(Storage::Disk, &format!("{CHECK}, hard_deletes: invalidate"), &DAYS);
     let log = sandbox.ok("log t --format csv").stdout;
@@ -162,6 +188,12 @@ fn query_and_show_read_sources_and_models() {
     );
 
     sandbox.run("query 'select * from orders_snapshot'").exits(1).reports("`lakesnap snapshot` creates it");
+    let twice = "query 'select a.id, b.id, map {1: 2} as m from shop.orders a, shop.customers b order by 1, 2 limit 1'";
+    assert_eq!(sandbox.ok(&format!("{twice} --json")).json(), json!([{"id": 1041, "id_2": 1, "m": "{1: 2}"}]));
+    sandbox
+        .run("query 'select * from order_snapshot'")
+        .exits(2)
+        .reports("`order_snapshot`, and there is no such table");
     sandbox.run("query 'select citty from shop.customers'").exits(2).reports("city");
     sandbox.run("query \"copy shop.customers to 'copy.csv'\"").exits(2).reports("must be one query");
     assert!(!sandbox.path("copy.csv").exists());

@@ -1,11 +1,13 @@
 //! Rows as a table of aligned columns. The first page of rows sets the widths.
+//!
+//! A table too wide for its terminal has its long text cut or, if that is not enough, becomes a record a row.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{SortColumn, concat_batches, lexsort_to_indices, take_record_batch};
-use console::{Style, Term, measure_text_width, truncate_str};
+use console::{Alignment, Style, Term, measure_text_width, pad_str, truncate_str};
 use itertools::Itertools;
 
 use super::cells::{self, Times};
@@ -24,6 +26,7 @@ const LEAST_CUT_WIDTH: usize = 16;
 /// One very long value does not pad every other row.
 const MOST_PADDED_WIDTH: usize = 200;
 
+#[derive(Clone)]
 struct Cell {
     text: String,
     style: Style,
@@ -56,19 +59,25 @@ pub fn write(rows: Rows, is_terminal: bool, budget: &Budget, output: &mut Output
             is_cut: false,
         })
         .collect();
-    if is_terminal {
+    let is_too_wide = is_terminal && {
         let may_cut = schema.fields().iter().map(|field| !field.data_type().is_primitive()).collect::<Vec<_>>();
-        fit(&mut columns, &may_cut, Term::stdout().size().1.into());
+        !fit(&mut columns, &may_cut, Term::stdout().size().1.into())
+    };
+    let (names, count) = (lines.remove(0), AtomicUsize::new(lines.len()));
+    let render = |lines: &[Vec<Cell>]| match is_too_wide {
+        true => as_records(lines, &names),
+        false => as_lines(lines, &columns, is_terminal),
+    };
+    if !is_too_wide {
+        let rule = columns.iter().map(|column| Cell { text: "-".repeat(column.width), style: Style::new().dim() });
+        output.put(render(&[names.clone(), rule.collect()]).as_bytes())?;
     }
-    let count = AtomicUsize::new(lines.len() - 1);
-    let rule = columns.iter().map(|column| Cell { text: "-".repeat(column.width), style: Style::new().dim() });
-    lines.insert(1, rule.collect());
-    output.put(render(&lines, &columns, is_terminal).as_bytes())?;
+    output.put(render(&lines).as_bytes())?;
 
     let encode = |piece: Vec<RecordBatch>| {
         let lines = cells_of(&piece, changed_columns)?;
         count.fetch_add(lines.len(), Ordering::Relaxed);
-        Ok(render(&lines, &columns, is_terminal))
+        Ok(render(&lines))
     };
     in_pieces(batches, PAGE_ROWS, budget, encode, |text| output.put(text.as_bytes()))?;
     if is_terminal {
@@ -117,20 +126,30 @@ fn cells_of(batches: &[RecordBatch], changed_columns: Option<usize>) -> Result<V
     Ok(lines)
 }
 
-/// Narrows the widest text columns until the table fits, if it can be made to.
-fn fit(columns: &mut [Column], may_cut: &[bool], room: usize) {
+/// Narrows the widest text columns until the table fits, or says that it cannot.
+fn fit(columns: &mut [Column], may_cut: &[bool], room: usize) -> bool {
     let capped =
         |column: &Column, may_cut: bool, cap: usize| if may_cut { column.width.min(cap) } else { column.width };
     let total = |cap| columns.iter().zip(may_cut).map(|(column, cut)| capped(column, *cut, cap) + GAP.len()).sum();
     let fits = |cap: &usize| room + GAP.len() >= total(*cap);
-    let Some(cap) = (LEAST_CUT_WIDTH..=MOST_PADDED_WIDTH).rev().find(fits) else { return };
+    let Some(cap) = (LEAST_CUT_WIDTH..=MOST_PADDED_WIDTH).rev().find(fits) else { return false };
     for (column, may_cut) in columns.iter_mut().zip(may_cut) {
         let width = capped(column, *may_cut, cap);
         (column.is_cut, column.width) = (width < column.width, width);
     }
+    true
 }
 
-fn render(lines: &[Vec<Cell>], columns: &[Column], is_terminal: bool) -> String {
+fn as_records(lines: &[Vec<Cell>], names: &[Cell]) -> String {
+    let width = names.iter().map(|name| measure_text_width(&name.text)).max().unwrap_or(0);
+    let field = |(name, cell): (&Cell, &Cell)| {
+        let name = name.style.apply_to(pad_str(&name.text, width, Alignment::Left, None));
+        format!("{name}{GAP}{}\n", cell.style.apply_to(&cell.text))
+    };
+    lines.iter().map(|line| names.iter().zip(line).map(field).collect::<String>() + "\n").collect()
+}
+
+fn as_lines(lines: &[Vec<Cell>], columns: &[Column], is_terminal: bool) -> String {
     let shown = |(cell, column): (&Cell, &Column)| {
         let text =
             if column.is_cut { truncate_str(&cell.text, column.width, "…") } else { cell.text.as_str().into() };

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Date32Type, FieldRef, Int32Type, Int64Type, Tim
 use arrow::json::writer::{EncoderOptions, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::model::{Error, Result, time};
+use crate::model::{Result, time};
 
 /// Appends the value of a row that is not NULL.
 pub type Cells<'a> = Box<dyn FnMut(usize, &mut Vec<u8>) + 'a>;
@@ -66,9 +66,10 @@ pub fn json<'a>(field: &'a FieldRef, column: &'a ArrayRef) -> Result<Cells<'a>> 
             out.push(b'"');
         }));
     }
-    let mut encoder = make_encoder(field, column, &OPTIONS).map_err(|error| {
-        Error::refused(format!("the column `{}` cannot be written as text: {error}", field.name()))
-            .hint("use `--format parquet`")
-    })?;
+    // JSON has no form for a map whose keys are not text, so such a value becomes text itself.
+    let Ok(mut encoder) = make_encoder(field, column, &OPTIONS) else {
+        let formatter = ArrayFormatter::try_new(column, &FormatOptions::new())?;
+        return Ok(Box::new(move |row, out| _ = serde_json::to_writer(out, &formatter.value(row).to_string())));
+    };
     Ok(Box::new(move |row, out| encoder.encode(row, out)))
 }

@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowWriterOptions, compute_leaves};
 use parquet::basic::Compression;
+use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::in_pieces;
@@ -24,9 +25,7 @@ pub fn write(rows: Rows, budget: &Budget, output: &mut Output) -> Result<()> {
         .set_dictionary_page_size_limit(DICTIONARY_BYTES)
         .set_statistics_enabled(EnabledStatistics::Chunk);
     let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-    let writer = ArrowWriter::try_new_with_options(output, Arc::clone(&rows.schema), options).map_err(|error| {
-        Error::refused(format!("these rows cannot be written as Parquet: {error}")).hint("cast that column to text")
-    })?;
+    let writer = ArrowWriter::try_new_with_options(output, Arc::clone(&rows.schema), options).map_err(unfit)?;
     let (mut file, row_groups) = writer.into_serialized_writer()?;
     let encode = |piece: Vec<RecordBatch>| {
         // The number of the row group matters only to encryption.
@@ -34,7 +33,8 @@ pub fn write(rows: Rows, budget: &Budget, output: &mut Output) -> Result<()> {
         for batch in piece {
             let mut writers = writers.iter_mut();
             for (field, column) in rows.schema.fields().iter().zip(batch.columns()) {
-                compute_leaves(field, column)?.iter().zip(&mut writers).try_for_each(|(leaf, to)| to.write(leaf))?;
+                let leaves = compute_leaves(field, column).map_err(unfit)?;
+                leaves.iter().zip(&mut writers).try_for_each(|(leaf, writer)| writer.write(leaf)).map_err(unfit)?;
             }
         }
         Ok(writers.into_iter().map(|writer| writer.close()).collect::<Result<Vec<_>, _>>()?)
@@ -45,4 +45,8 @@ pub fn write(rows: Rows, budget: &Budget, output: &mut Output) -> Result<()> {
         Ok(row_group.close().map(drop)?)
     })?;
     Ok(file.close().map(drop)?)
+}
+
+fn unfit(error: ParquetError) -> Error {
+    Error::refused(format!("a column cannot be written as Parquet: {error}")).hint("cast it to text")
 }

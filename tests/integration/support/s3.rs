@@ -10,8 +10,8 @@ use object_store::aws::AmazonS3Builder;
 use s3s::access::S3Access;
 use s3s::auth::SimpleAuth;
 use s3s::dto::HeadObjectInput;
-use s3s::{S3Request, S3Result, s3_error};
 use s3s::service::S3ServiceBuilder;
+use s3s::{S3Request, S3Result, s3_error};
 
 use super::RUNTIME;
 

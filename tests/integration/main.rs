@@ -15,3 +15,4 @@ mod init;
 mod reading;
 mod storage;
 mod support;
+mod upkeep;

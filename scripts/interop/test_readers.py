@@ -34,7 +34,7 @@ def polars_scan(table: Folder) -> pl.LazyFrame:
 READERS: dict[str, Callable[[Folder], Any]] = {
     "datafusion": lambda table: scan(table).read_all(),
     "polars": lambda table: polars_scan(table).collect().to_arrow(),
-    "pyarrow": lambda table: open_table(table).to_pyarrow_table(),
+    "pyarrow": lambda table: open_table(table).to_pyarrow_table(engine="pyarrow"),
 }
 
 
@@ -107,7 +107,7 @@ def test_readers_that_skip_files_lose_no_row(lakesnap: Lakesnap, disk: Folder, d
             assert as_rows(pa.table(query.read_all())) == expected
             assert as_rows(polars_scan(table).filter(pl.col(column) == edge).collect().to_arrow()) == expected
             if not deletion_vectors:
-                assert as_rows(delta.to_pyarrow_table(filters=[(column, "=", edge)])) == expected
+                assert as_rows(delta.to_pyarrow_table(engine="pyarrow", filters=[(column, "=", edge)])) == expected
     still_open = polars_scan(table).filter(pl.col("dbt_valid_to").is_null()).collect()
     assert len(still_open) == whole["dbt_valid_to"].null_count
 

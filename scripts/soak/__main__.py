@@ -28,6 +28,7 @@ from scripts.support.servers import minio
 
 TRIALS_PER_STAGE = 20
 MOST_FAILURES = 5
+STORES = ("disk", "minio")
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Kind:
     flag: str
     trial: Callable[[Stage, random.Random], str | None]
     default_count: int
-    stores: tuple[str, ...] = ("disk", "minio")
+    stores: tuple[str, ...] = STORES
 
 
 KINDS = [
@@ -52,13 +53,16 @@ KINDS = [
 def soak(kind: Kind, count: int, args: argparse.Namespace, stores: dict[str, Folder], projects: Path) -> Counter[str]:
     """Runs trials until `count` of them have met their fault. The stores take turns."""
     outcomes: Counter[str] = Counter()
-    per_stage, number = min(TRIALS_PER_STAGE, -(-count // len(kind.stores))), 0
+    usable = [store for store in kind.stores if store in args.stores]
+    if not usable:
+        return outcomes
+    per_stage, number = min(TRIALS_PER_STAGE, -(-count // len(usable))), 0
     while outcomes.total() < count and outcomes["FAILED"] < MOST_FAILURES:
         assert number < 10 * count + 20, f"the {kind.flag} keep missing"
         name = f"{kind.flag}-{args.seed}-{number}"
         rng = random.Random(name)
         if number % per_stage == 0:
-            store = kind.stores[number // per_stage % len(kind.stores)]
+            store = usable[number // per_stage % len(usable)]
             stage = Stage.create(args.bin, rng, stores[store] / name, projects / name)
         try:
             if outcome := kind.trial(stage, rng):
@@ -74,6 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--bin", type=Path, default=Path("target/debug/lakesnap"))
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--stores", nargs="+", choices=STORES, default=STORES)
     for kind in KINDS:
         parser.add_argument(f"--{kind.flag}", dest=kind.flag, type=int, metavar="N")
     args = parser.parse_args()

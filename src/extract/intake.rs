@@ -63,6 +63,11 @@ impl<'a> Intake<'a> {
         (self.reading.scratch.budget().per_task() / 8).clamp(256 << 10, 4 << 20)
     }
 
+    /// How many cells one part may have. Sparse records spread into far more cells than they have bytes.
+    pub fn part_cells(&self) -> usize {
+        self.block_bytes() / 2
+    }
+
     /// The columns that a file names, which must all differ.
     pub fn header<'n>(&self, origin: &Origin, names: impl IntoIterator<Item = &'n str>) -> Result<Vec<Arc<Expected>>> {
         let names: Vec<_> = names.into_iter().take(MAX_COLUMNS + 1).collect();

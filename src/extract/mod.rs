@@ -20,7 +20,6 @@ mod text;
 mod tests;
 
 use arrow::datatypes::{DataType, Schema, SchemaRef};
-use rayon::prelude::*;
 
 pub use find::{Completeness, Listed, discover};
 pub use part::Part;
@@ -54,10 +53,7 @@ pub fn open(source: &Source, listed: &Listed, reading: &Reading) -> Result<Extra
     let intake = Intake::new(source, reading)?;
     let parts = match listed.delta_version() {
         Some(version) => formats::delta::read(listed.folder(), version, &intake)?,
-        None => {
-            let files: Vec<_> = listed.files.par_iter().map(|file| formats::read(file, listed, &intake)).collect();
-            itertools::Itertools::flatten_ok(files.into_iter()).collect::<Result<_>>()?
-        }
+        None => formats::read(listed, &intake)?,
     };
     resolve::extract(parts, &intake).map_err(|error| listed.placed(error))
 }

@@ -111,8 +111,15 @@ impl Target {
             numeric if numeric.is_numeric() && value.contains(',') && (is_number(b',') || is_number(b'.')) => {
                 "set `decimal_separator` to `\",\"` or `\".\"` under the source's `external`".to_owned()
             }
-            numeric if numeric.is_numeric() && is_number(b'.') => {
-                retype(if numeric.is_floating() || value.len() < 16 { "decimal(38,18)" } else { "double" })
+            numeric
+                if numeric.is_numeric()
+                    && let Some(number) = Number::parse(text, spelling) =>
+            {
+                retype(match () {
+                    () if !numeric.is_floating() && number.double().is_some() => "double",
+                    () if number.decimal(38, 18).is_some() => "decimal(38,18)",
+                    () => "string",
+                })
             }
             _ if is_time => format!(
                 "set `date_format` or `timestamp_format` under the source's `external`; or {}",

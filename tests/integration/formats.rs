@@ -178,6 +178,17 @@ fn rds_export() {
 }
 
 #[test]
+fn a_remote_file_of_many_requests_keeps_every_row() {
+    let sandbox = Sandbox::on(Storage::S3);
+    configure(&sandbox, "raw/", "", "", CHECK);
+    let rows: String = (0..6000).map(|id| format!("{id},n{id:0>1500}\n")).collect();
+    sandbox.put("raw/a.csv", format!("id,note\n{rows}")).ok("snapshot --memory-limit 128MB");
+    let mut expected: Vec<_> = rows.lines().collect();
+    expected.sort_unstable();
+    assert!(sandbox.table("t").lines("id,note") == expected);
+}
+
+#[test]
 fn a_stray_value_is_kept_and_reported() {
     let sandbox = series("", "");
     sandbox.put("raw/2026-01-01/a.csv", "id,zip,n\n1,10115,5\n2,80331,6\nTotal,01067,11\n");

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, FixedSizeBinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use arrow::ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
 use parquet::basic::Compression;
 use serde_json::json;
 
@@ -27,12 +28,13 @@ fn avro(batch: &RecordBatch) -> Vec<u8> {
 }
 
 fn arrow_file(batch: &RecordBatch) -> Vec<u8> {
-    let mut writer = arrow::ipc::writer::FileWriter::try_new(Vec::new(), &batch.schema()).unwrap();
+    let options = IpcWriteOptions::default().try_with_compression(Some(arrow::ipc::CompressionType::ZSTD)).unwrap();
+    let mut writer = FileWriter::try_new_with_options(Vec::new(), &batch.schema(), options).unwrap();
     writer.write(batch).and_then(|()| writer.into_inner()).unwrap()
 }
 
 fn arrow_stream(batch: &RecordBatch) -> Vec<u8> {
-    let mut writer = arrow::ipc::writer::StreamWriter::try_new(Vec::new(), &batch.schema()).unwrap();
+    let mut writer = StreamWriter::try_new(Vec::new(), &batch.schema()).unwrap();
     writer.write(batch).and_then(|()| writer.into_inner()).unwrap()
 }
 
@@ -96,7 +98,11 @@ fn another_format_opens_no_version() {
 #[test]
 fn a_cut_off_file_is_refused() {
     let cut = |mut bytes: Vec<u8>, by: usize| bytes.drain(..bytes.len() - by).collect::<Vec<_>>();
+    let mut overstated = arrow_file(&batch([("id", typed(["1"; 1000], DataType::Int64))]));
+    let zstd_frame = overstated.windows(4).position(|bytes| bytes == [0x28, 0xb5, 0x2f, 0xfd]).unwrap();
+    overstated[zstd_frame - 2] = 0x7f;
     for (name, content) in [
+        ("a.feather", overstated),
         ("a.avro", cut(avro(&orders()), 20)),
         ("a.arrow", cut(arrow_file(&orders()), 20)),
         ("a.arrows", cut(arrow_stream(&orders()), 8)),

@@ -1,6 +1,8 @@
 //! A file's bytes, decompressed: as a stream, or at any offset.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::thread::JoinHandle;
 
 use bytes::Bytes;
 
@@ -9,7 +11,11 @@ use crate::model::{Error, Result};
 use crate::storage::Object;
 
 /// A file up to this size is fetched once, whole.
-const HEAD_BYTES: u64 = 1 << 20;
+pub const HEAD_BYTES: u64 = 1 << 20;
+/// How much of a local file is read at a time: little enough to stay in cache.
+const LOCAL_BYTES: u64 = 256 << 10;
+/// How many requests for a remote stream are under way at a time.
+const REQUESTS_AHEAD: usize = 4;
 /// How much decompressed data shows a file's format.
 const START_BYTES: u64 = 512;
 
@@ -29,12 +35,13 @@ pub struct Input<'a> {
     pub name: &'a str,
     object: &'a Object,
     head: Bytes,
+    request_bytes: u64,
     compression: Option<Compression>,
     start: Vec<u8>,
 }
 
 impl<'a> Input<'a> {
-    pub fn open(name: &'a str, object: &'a Object) -> Result<Self> {
+    pub fn open(name: &'a str, object: &'a Object, request_bytes: u64) -> Result<Self> {
         let head = object.read(0..object.size().min(HEAD_BYTES))?;
         let compression = match *head {
             [0x1f, 0x8b, ..] => Some(Compression::Gzip),
@@ -46,7 +53,8 @@ impl<'a> Input<'a> {
             }
             _ => None,
         };
-        let (mut input, mut start) = (Self { name, object, head, compression, start: Vec::new() }, Vec::new());
+        let (mut input, mut start) =
+            (Self { name, object, head, request_bytes, compression, start: Vec::new() }, Vec::new());
         input.stream()?.take(START_BYTES).read_to_end(&mut start).map_err(|error| damaged(name, &error))?;
         input.start = start;
         Ok(input)
@@ -58,7 +66,7 @@ impl<'a> Input<'a> {
     }
 
     pub fn stream(&self) -> Result<Box<dyn BufRead + Send>> {
-        let stored = self.stored();
+        let stored = Stored { ahead: (!self.object.place.is_local()).then(VecDeque::new), ..self.stored() };
         Ok(match self.compression {
             None => Box::new(stored),
             Some(Compression::Gzip) => Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(stored))),
@@ -82,24 +90,42 @@ impl<'a> Input<'a> {
 
     /// The bytes as they are stored.
     pub fn stored(&self) -> Stored {
-        Stored { object: self.object.clone(), offset: 0, block: Cursor::new(self.head.clone()) }
+        let step = if self.object.place.is_local() { LOCAL_BYTES } else { self.request_bytes };
+        Stored { object: self.object.clone(), step, offset: 0, block: Cursor::new(self.head.clone()), ahead: None }
     }
 }
 
 /// Reads an object a block at a time, from anywhere.
 pub struct Stored {
     object: Object,
+    step: u64,
     /// Where `block` starts.
     offset: u64,
     block: Cursor<Bytes>,
+    /// The requests for the blocks that follow, where it is read only forwards.
+    ahead: Option<VecDeque<JoinHandle<Result<Bytes>>>>,
+}
+
+impl Stored {
+    fn fetch(&mut self, start: u64) -> io::Result<Bytes> {
+        let size = self.object.size();
+        let range = |start: u64| start.min(size)..start.saturating_add(self.step).min(size);
+        let Some(ahead) = &mut self.ahead else { return Ok(self.object.read(range(start))?) };
+        let next = (ahead.len()..REQUESTS_AHEAD).map(|block| range(start + block as u64 * self.step));
+        for range in next.filter(|range| !range.is_empty()) {
+            let object = self.object.clone();
+            ahead.push_back(std::thread::Builder::new().spawn(move || object.read(range))?);
+        }
+        let Some(request) = ahead.pop_front() else { return Ok(Bytes::new()) };
+        Ok(request.join().map_err(|_| Error::internal("a request panicked"))??)
+    }
 }
 
 impl BufRead for Stored {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.block.fill_buf()?.is_empty() {
-            let (size, start) = (self.object.size(), self.offset + self.block.position());
-            let length = if self.object.place.is_local() { 256 << 10 } else { 8 << 20 };
-            self.block = Cursor::new(self.object.read(start.min(size)..start.saturating_add(length).min(size))?);
+            let start = self.offset + self.block.position();
+            self.block = Cursor::new(self.fetch(start)?);
             self.offset = start;
         }
         self.block.fill_buf()

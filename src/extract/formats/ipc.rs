@@ -1,21 +1,26 @@
 //! Arrow IPC, as a file (Feather) or as a stream.
 
-use arrow::ipc::reader::{FileReader, StreamReader};
+use std::sync::Arc;
+
+use arrow::buffer::Buffer;
+use arrow::ipc::reader::{FileDecoder, StreamReader, read_footer_length};
+use arrow::ipc::{Block, convert, root_as_footer, root_as_message};
 
 use super::input::{Input, Tail};
 use super::{cut_off, damaged};
 use crate::extract::intake::Intake;
 use crate::extract::part::Part;
 use crate::model::Result;
+use crate::storage::Object;
 
+/// More than zstd or LZ4 can achieve.
+const MAX_COMPRESSION: i64 = 40_000;
 const END_OF_STREAM: [u8; 8] = [0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];
 
 pub fn read(input: &Input, intake: &Intake) -> Result<Vec<Part>> {
     let (origin, failed) = (intake.origin(input.name), |error| damaged(input.name, &error));
     if input.start().starts_with(b"ARROW1") {
-        input.seekable()?;
-        let reader = FileReader::try_new(input.stored(), None).map_err(failed)?;
-        return intake.batches(&origin, reader.schema(), reader.map(|batch| batch.map_err(failed)));
+        return read_file(input.name, input.seekable()?, intake);
     }
     if !input.start().starts_with(&END_OF_STREAM[..4]) {
         return Err(cut_off(input.name, "it does not start as Arrow does"));
@@ -27,4 +32,42 @@ pub fn read(input: &Input, intake: &Intake) -> Result<Vec<Part>> {
         return Err(cut_off(input.name, "its stream has no end marker"));
     }
     Ok(parts)
+}
+
+/// Arrow's own file reader allocates whatever length a file states, and a damaged one would end the process.
+fn read_file(name: &str, object: &Object, intake: &Intake) -> Result<Vec<Part>> {
+    let (size, failed) = (object.size(), |error| damaged(name, &error));
+    let wrong = || cut_off(name, "its footer and its contents disagree");
+    let end = size.checked_sub(10).ok_or_else(wrong)?;
+    let length = read_footer_length((*object.read(end..size)?).try_into().map_err(|_| wrong())?).map_err(failed)?;
+    let footer = object.read(end.checked_sub(length as u64).ok_or_else(wrong)?..end)?;
+    let footer = root_as_footer(&footer).map_err(|_| wrong())?;
+    let schema = Arc::new(convert::fb_to_schema(footer.schema().ok_or_else(wrong)?));
+    let fetch = |block: &Block| {
+        let start = u64::try_from(block.offset()).ok();
+        let end = start.and_then(|start| {
+            start.checked_add_signed(block.bodyLength())?.checked_add_signed(block.metaDataLength().into())
+        });
+        let (start, end) = start.zip(end).filter(|(start, end)| start <= end && *end <= size).ok_or_else(wrong)?;
+        let bytes = object.read(start..end)?;
+        check_lengths(&bytes, block).map(|()| Buffer::from(bytes)).ok_or_else(wrong)
+    };
+    let mut decoder = FileDecoder::new(schema.clone(), footer.version());
+    for block in footer.dictionaries().into_iter().flatten() {
+        decoder.read_dictionary(block, &fetch(block)?).map_err(failed)?;
+    }
+    let decode = |block| decoder.read_record_batch(block, &fetch(block)?).map_err(failed)?.ok_or_else(wrong);
+    intake.batches(&intake.origin(name), schema, footer.recordBatches().into_iter().flatten().map(decode))
+}
+
+/// Each compressed buffer starts with its uncompressed length.
+fn check_lengths(bytes: &[u8], block: &Block) -> Option<()> {
+    let (header, body) = bytes.split_at_checked(block.metaDataLength().try_into().ok()?)?;
+    let message = root_as_message(header.strip_prefix(&END_OF_STREAM[..4]).unwrap_or(header).get(4..)?).ok()?;
+    let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data())?;
+    let compressed = batch.compression().and(batch.buffers()).into_iter().flatten();
+    compressed.filter(|buffer| buffer.length() > 0).try_for_each(|buffer| {
+        let stated = i64::from_le_bytes(*body.get(buffer.offset().try_into().ok()?..)?.first_chunk()?);
+        (stated / MAX_COMPRESSION <= buffer.length().min(body.len() as i64)).then_some(())
+    })
 }

@@ -11,11 +11,16 @@ mod parquet;
 mod xlsx;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::LazyLock;
+
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::Listed;
 use super::intake::Intake;
 use super::part::Part;
 use super::text::Blocks;
+use crate::columnar::ParquetFile;
 use crate::model::{Error, FileFormat, Result};
 use crate::storage::Object;
 use input::Input;
@@ -34,10 +39,51 @@ fn guarded<T>(name: &str, decode: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err(cut_off(name, "it does not decode")))
 }
 
+/// The parts of all of an extract's files, in order.
+pub fn read(listed: &Listed, intake: &Intake) -> Result<Vec<Part>> {
+    // A store answers many requests in the time of one, so the start of many files is fetched at once.
+    static FETCHERS: LazyLock<Option<ThreadPool>> =
+        LazyLock::new(|| ThreadPoolBuilder::new().num_threads(16).build().ok());
+    let at_once = (intake.reading.scratch.budget().for_tasks() / 8 / input::HEAD_BYTES as usize).clamp(2, 256);
+    let mut parts = Vec::new();
+    for files in listed.files.chunks(at_once) {
+        let fetch = || files.par_iter().map(|file| Fetched::new(listed.name_of(file), file, intake)).collect();
+        let is_slow = files.len() > 1 && !listed.folder().is_local();
+        let fetched: Vec<_> = if is_slow && let Some(pool) = &*FETCHERS { pool.install(fetch) } else { fetch() };
+        let read = files.par_iter().zip(fetched).map(|(file, fetched)| read_file(file, fetched?, listed, intake));
+        for file in read.collect::<Vec<_>>() {
+            parts.extend(file.map_err(|error| listed.placed(error))?);
+        }
+    }
+    Ok(parts)
+}
+
+/// A file after the one request that shows what it holds.
+enum Fetched<'a> {
+    Footer(ParquetFile),
+    Start(Input<'a>),
+}
+
+impl<'a> Fetched<'a> {
+    fn new(name: &'a str, file: &'a Object, intake: &Intake) -> Result<Self> {
+        let format = chosen(intake).or(by_extension(name));
+        if format == Some(FileFormat::Parquet) && input::without_compression(name) == name {
+            return ParquetFile::open(file.clone(), intake.reading.scratch).map(Self::Footer);
+        }
+        Input::open(name, file, 2 * intake.block_bytes() as u64).map(Self::Start)
+    }
+}
+
+fn chosen(intake: &Intake) -> Option<FileFormat> {
+    intake.options.file_format.filter(|format| *format != FileFormat::Dms)
+}
+
 /// The parts of one file, with the columns that its Hive folders add.
-pub fn read(file: &Object, listed: &Listed, intake: &Intake) -> Result<Vec<Part>> {
-    let name = listed.name_of(file);
-    let mut parts = read_file(name, file, intake).map_err(|error| listed.placed(error))?;
+fn read_file(file: &Object, fetched: Fetched, listed: &Listed, intake: &Intake) -> Result<Vec<Part>> {
+    let mut parts = match fetched {
+        Fetched::Footer(footer) => parquet::read(listed.name_of(file), footer, intake)?,
+        Fetched::Start(input) => read_input(&input, file.size(), intake)?,
+    };
     parts.retain(|part| !part.columns.is_empty());
     for (column, value) in listed.partition_of(file) {
         intake.fill(&mut parts, &column, value.as_deref(), usize::MAX);
@@ -48,29 +94,25 @@ pub fn read(file: &Object, listed: &Listed, intake: &Intake) -> Result<Vec<Part>
     Ok(parts)
 }
 
-fn read_file(name: &str, file: &Object, intake: &Intake) -> Result<Vec<Part>> {
+fn read_input(input: &Input, size: u64, intake: &Intake) -> Result<Vec<Part>> {
     use FileFormat::*;
-    let chosen = intake.options.file_format.filter(|format| *format != Dms);
-    let named = by_extension(name);
-    // Looking at its first bytes would double the requests for a small file.
-    if chosen.or(named) == Some(Parquet) && input::without_compression(name) == name {
-        return parquet::read(name, file, intake);
-    }
-    let input = Input::open(name, file)?;
-    let text = || Blocks::new(name, input.stream()?, file.size(), intake.options.encoding.as_deref(), intake);
+    let (name, chosen) = (input.name, chosen(intake));
+    let text = || Blocks::new(name, input.stream()?, size, intake.options.encoding.as_deref(), intake);
     let format = match (by_content(name, input.start())?, chosen) {
         (Some(found), Some(chosen)) if found != chosen => {
             let found = format!("{found:?}").to_lowercase();
             return Err(Error::refused(format!("{name} holds `{found}`, not what `file_format` says"))
                 .hint("correct or remove `file_format`, or narrow the location to the files that are meant"));
         }
-        (found, _) => found.or(chosen).or(named),
+        (found, _) => found.or(chosen).or(by_extension(name)),
     };
     match format {
-        Some(Parquet) => parquet::read(name, input.seekable()?, intake),
-        Some(Avro) => guarded(name, || avro::read(&input, intake)),
-        Some(Arrow) => guarded(name, || ipc::read(&input, intake)),
-        Some(Xlsx) => guarded(name, || xlsx::read(&input, intake)),
+        Some(Parquet) => {
+            parquet::read(name, ParquetFile::open(input.seekable()?.clone(), intake.reading.scratch)?, intake)
+        }
+        Some(Avro) => guarded(name, || avro::read(input, intake)),
+        Some(Arrow) => guarded(name, || ipc::read(input, intake)),
+        Some(Xlsx) => guarded(name, || xlsx::read(input, intake)),
         Some(Json) => json::read(name, text()?, intake),
         Some(Tsv) => csv::read(name, text, "\t", intake),
         None if intake.options.delimiter.is_none() && json::starts(input.start()) => json::read(name, text()?, intake),

@@ -6,14 +6,13 @@ use crate::columnar::{ParquetFile, Span};
 use crate::extract::intake::Intake;
 use crate::extract::part::{Column, Numbering, Part, Values};
 use crate::model::Result;
-use crate::storage::Object;
 
 /// A row group of up to this many rows stays one part, so that its chunks can be copied as they are.
 const MAX_PART_ROWS: usize = 1_100_000;
 
-pub fn read(name: &str, object: &Object, intake: &Intake) -> Result<Vec<Part>> {
+pub fn read(name: &str, file: ParquetFile, intake: &Intake) -> Result<Vec<Part>> {
     let scratch = intake.reading.scratch;
-    let (file, origin) = (ParquetFile::open(object.clone(), scratch)?, intake.origin(name));
+    let origin = intake.origin(name);
     let fields = file.schema().fields();
     let mut header = intake.header(&origin, fields.iter().map(|field| field.name().as_str()))?;
     for (expected, stored) in header.iter_mut().zip(file.footer().file_metadata().schema().get_fields()) {

@@ -18,6 +18,7 @@ fn ways_of_saving_agree() {
         &PLAIN.replace('\n', ",\n"),
         &format!("Prices\nMade on Jan 5, 2026\n\n{PLAIN}"),
         &format!("Prices,,\n,,\n{PLAIN}"),
+        &format!("Prices,,,,,,\n{}", PLAIN.replace('\n', ",,,,\n")),
         "sep=;\nid;name;price\n1;Ng, Zoë;1,5\n2;;1.234,25\n",
         "id;name;price\n1;Ng, Zoë;1,5\n2;;1\u{a0}234,25\n",
         "id\tname\tprice\n1\tNg, Zoë\t1.5\n2\t\\N\t1234.25\n",
@@ -25,6 +26,8 @@ fn ways_of_saving_agree() {
     ] {
         assert_eq!(csv(text).table(), TABLE, "{text:?}");
     }
+    assert_eq!(csv(format!("Prices, final\n{PLAIN}")).known("id bigint|name string").table(), TABLE);
+    assert_eq!(csv("code,NA,,,\nx,NA,,,\n").options("null_values: [NA]").table(), ["code string|NA untyped", "x|~"]);
     let latin = b"a \"title\nid||name||price\n1||'Ng, Zo\xeb'||1.5\n2||NA||1234.25\n";
     let options = "encoding: latin-1, delimiter: '||', quote: \"'\", null_values: [NA], skip_rows: 1";
     assert_eq!(csv(latin).options(options).table(), TABLE);

@@ -68,3 +68,13 @@ fn blocks_keep_order() {
         assert!(folder.table()[1..].iter().cloned().eq((0..30_000).map(|n| format!("{n}|{{a: }}\n{{}}"))));
     }
 }
+
+#[test]
+fn sparse_records_make_more_parts() {
+    let with_keys = |keys: usize| json((0..12_000).map(|n| format!("{{\"k{}\":{n}}}", n % keys)).join("\n"));
+    let extract = with_keys(300).open().unwrap();
+    assert!(extract.parts().len() > 20);
+    let values = (0..extract.parts().len()).flat_map(|part| printed(&extract, part, &[7], None));
+    assert!(values.filter(|value| value != "~").eq((7..12_000).step_by(300).map(|n| n.to_string())));
+    with_keys(12_000).refuses(&["more than 10000 columns"]);
+}

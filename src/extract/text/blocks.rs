@@ -109,7 +109,7 @@ impl<'a> Blocks<'a> {
     pub fn parse(
         mut self,
         mut cut: impl FnMut(&mut Block, bool) -> Result<usize> + Send,
-        parse: impl Fn(Block) -> Result<Part> + Sync,
+        parse: impl Fn(Block) -> Result<Vec<Part>> + Sync,
     ) -> Result<Vec<Part>> {
         let (name, converted, line_end) = (self.name, self.converted, self.line_end);
         let (failed, mut finished) = (AtomicBool::new(false), false);
@@ -132,7 +132,7 @@ impl<'a> Blocks<'a> {
         let mut parts: Vec<_> =
             if is_small { blocks.map(run).collect() } else { blocks.par_bridge().map(run).collect() };
         parts.sort_unstable_by_key(|(index, _)| *index);
-        parts.into_iter().map(|(_, part)| part).collect()
+        itertools::Itertools::flatten_ok(parts.into_iter().map(|(_, parts)| parts)).collect()
     }
 
     fn next_block(&mut self, cut: &mut impl FnMut(&mut Block, bool) -> Result<usize>) -> Result<Block> {

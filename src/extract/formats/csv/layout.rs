@@ -17,7 +17,7 @@ pub const SAMPLE_RECORDS: usize = 200;
 /// How many records may stand above the header.
 const MAX_TITLE_RECORDS: usize = 20;
 
-/// A record that is not blank. NULL is the empty string here.
+/// A record that is not blank.
 pub struct Record {
     pub fields: Vec<String>,
     /// How many lines come before it.
@@ -46,7 +46,9 @@ impl Record {
 /// The first records, up to any that cannot be split.
 pub fn sample(text: &[u8], dialect: &Dialect) -> Vec<Record> {
     let (mut text, mut cells, mut records) = (text.to_vec(), Vec::new(), Vec::new());
-    let mut splitter = Splitter::new(dialect, &mut text);
+    // A column may be called `NA`.
+    let dialect = Dialect { nulls: Vec::new(), ..dialect.clone() };
+    let mut splitter = Splitter::new(&dialect, &mut text);
     while !splitter.is_done() && records.len() < SAMPLE_RECORDS {
         let line = splitter.line;
         if splitter.record(&mut cells, MAX_COLUMNS + 1).is_err() {
@@ -63,10 +65,10 @@ pub fn sample(text: &[u8], dialect: &Dialect) -> Vec<Record> {
     records
 }
 
-/// The number of fields that most records have, and how many have it.
-fn usual_width(records: &[Record]) -> (usize, usize) {
+/// The number of fields that most records have.
+fn usual_width(records: &[Record]) -> usize {
     let counts = records.iter().map(|record| record.fields.len()).counts();
-    counts.into_iter().max_by_key(|(width, count)| (*count, *width)).unwrap_or((0, 0))
+    counts.into_iter().max_by_key(|(width, count)| (*count, *width)).map_or(0, |(width, _)| width)
 }
 
 /// Of some dialects, best first, the one that splits the header and most rows alike, with its sample.
@@ -101,12 +103,22 @@ pub fn best_dialect(
 
 /// Which record is the header: the first, unless it is plainly a title above one.
 pub fn header_position(records: &[Record], names: &Names) -> usize {
-    let (width, _) = usual_width(records);
+    let names_two = |record: &Record| record.filled().filter(|field| names.get(field).is_some()).count() > 1;
+    if let Some(position) = records.iter().take(MAX_TITLE_RECORDS).position(names_two).filter(|position| {
+        !records[..*position].iter().any(|record| record.names_a_column(names) && record.filled().count() > 1)
+    }) {
+        return position;
+    }
+    // Spreadsheets pad titles with empty fields, and sometimes every row.
+    let extent =
+        |record: &Record| record.fields.iter().rposition(|field| !field.trim().is_empty()).map_or(0, |at| at + 1);
+    let width = usual_width(records).min(records.iter().map(extent).max().unwrap_or(0));
     let is_title = |record: &Record| {
-        let filled = record.filled().count();
-        let is_short = record.fields.len() < width || record.fields.last().is_some_and(|last| last.trim().is_empty());
+        let is_sparse = record.filled().count() * 2 <= width;
         let is_names = record.filled().all(|field| names.get(field).is_some());
-        is_short && !is_names && (filled * 2 <= width || record.looks_like_data() || record.fields[0].starts_with('#'))
+        extent(record) < width
+            && !is_names
+            && (is_sparse || record.looks_like_data() || record.fields[0].starts_with('#'))
     };
     let position = records.iter().take(MAX_TITLE_RECORDS).take_while(|record| is_title(record)).count();
     let is_header = |record: &Record| record.names_a_column(names) || !record.looks_like_data();

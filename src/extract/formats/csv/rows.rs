@@ -33,16 +33,24 @@ pub struct Rows<'a> {
 }
 
 impl Rows<'_> {
-    pub fn parse(&self, mut block: Block) -> Result<Part> {
-        let width = self.header.len();
-        let likely_rows =
-            memchr::memchr_iter(self.dialect.line_end, &block.text).count().min(block.text.len() / width.max(1)) + 1;
-        let mut columns: Vec<_> = (0..width).map(|_| Vec::with_capacity(likely_rows)).collect();
-        let (mut record, mut lines) = (Vec::new(), Vec::with_capacity(likely_rows));
+    pub fn parse(&self, mut block: Block) -> Result<Vec<Part>> {
+        let line_count = memchr::memchr_iter(self.dialect.line_end, &block.text).count() + 1;
+        let most_rows = line_count.min(self.intake.part_cells().div_ceil(self.header.len().max(1)));
         let mut splitter = Splitter::new(self.dialect, &mut block.text);
+        let mut parts = vec![self.part(&mut splitter, block.line, most_rows)?];
         while !splitter.is_done() {
+            parts.push(self.part(&mut splitter, block.line, most_rows)?);
+        }
+        Ok(parts)
+    }
+
+    fn part(&self, splitter: &mut Splitter, first_line: u64, most_rows: usize) -> Result<Part> {
+        let width = self.header.len();
+        let mut columns: Vec<_> = (0..width).map(|_| Vec::with_capacity(most_rows)).collect();
+        let (mut record, mut lines) = (Vec::new(), Vec::with_capacity(most_rows));
+        while !splitter.is_done() && lines.len() < most_rows {
             let (line, start) = (splitter.line, splitter.at);
-            let place = || format!("{} {} {}", self.origin.name, self.noun, block.line + u64::from(line));
+            let place = || format!("{} {} {}", self.origin.name, self.noun, first_line + u64::from(line));
             let count = splitter.record(&mut record, 2 * width + 8).map_err(|fault| malformed(&place(), fault))?;
             let text = &*splitter.text;
             if count != width || record[0].size() == 0 || width == 1 {
@@ -68,11 +76,12 @@ impl Rows<'_> {
             lines.push(line);
         }
         let columns = columns.iter().zip(&self.header).zip(&self.names).map(|((cells, expected), name)| {
-            let column = self.intake.cells(expected, Cells { text: &block.text, cells, json: false }, &self.origin)?;
+            let column =
+                self.intake.cells(expected, Cells { text: splitter.text, cells, json: false }, &self.origin)?;
             Ok::<_, Error>(Column { optional: name.trim().is_empty(), ..column })
         });
         let (rows, columns) = (lines.len(), columns.try_collect()?);
-        let numbering = numbering(self.noun, block.line, lines, self.intake.reading.scratch)?;
+        let numbering = numbering(self.noun, first_line, lines, self.intake.reading.scratch)?;
         Ok(Part { rows, origin: self.origin.clone(), numbering, parquet: None, columns })
     }
 

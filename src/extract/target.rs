@@ -83,54 +83,40 @@ impl Target {
 
     /// Says why `value` cannot be read, and which option would let it be.
     pub fn refusal(&self, value: &str, place: &str, spelling: &Spelling) -> Error {
-        let (name, text, shown) = (&self.name, value.trim().as_bytes(), quoted(value));
-        let is_time = matches!(self.data_type, DataType::Date32 | DataType::Timestamp(..));
-        let orders = in_both_orders(text);
-        if is_time && spelling.date_order.is_none() && matches!(orders, [Some(a), Some(b)] if a != b) {
-            let mark = if value.contains('/') { '/' } else { '-' };
-            return Error::refused(format!("{place}: {shown} in column `{name}` could have its day or its month first"))
-                .hint(format!(
-                    "nothing was written; set `date_format: \"%d{mark}%m{mark}%Y\"` or `date_format: \"%m{mark}%d{mark}%Y\"` \
-                     under the source's `external`"
-                ));
-        }
-        let is_number = |decimal_separator| {
-            Number::parse(text, &Spelling { decimal_separator, grouped: true, ..Spelling::default() }).is_some()
+        let (name, shown) = (&self.name, quoted(value));
+        let has_two_readings = matches!(in_both_orders(value.trim().as_bytes()), [Some(a), Some(b)] if a != b);
+        let (cause, fix) = if self.data_type.is_temporal() && spelling.date_order.is_none() && has_two_readings {
+            let fix = r#"set `date_format` to `"%d/%m/%Y"` or `"%m/%d/%Y"` under the source's `external`"#;
+            let fix = if value.contains('/') { fix.to_owned() } else { fix.replace('/', "-") };
+            (format!("in column `{name}` could have its day or its month first"), fix)
+        } else {
+            let cause = format!("does not fit column `{name}`, which is `{}`", type_name(&self.data_type));
+            (cause, self.fix_for(value.trim(), spelling))
+        };
+        Error::refused(format!("{place}: {shown} {cause}")).hint(format!("nothing was written; {fix}"))
+    }
+
+    fn fix_for(&self, value: &str, spelling: &Spelling) -> String {
+        const USUAL_NULLS: [&str; 8] = ["null", "na", "n/a", "#n/a", "none", "nan", "-", "0000-00-00"];
+        let number =
+            |spelling: &Spelling| Number::parse(value.as_bytes(), spelling).filter(|_| self.data_type.is_numeric());
+        let with = |decimal_separator| number(&Spelling { decimal_separator, grouped: true, ..Spelling::default() });
+        let wider = match number(spelling) {
+            Some(number) if !self.data_type.is_floating() && number.double().is_some() => "double",
+            Some(number) if number.decimal(38, 18).is_some() => "decimal(38,18)",
+            _ => "string",
         };
         let retype =
-            |to: &str| format!("give `{name}` another `data_type`, such as `{to}`, under the source's `columns`");
-        let fix = match &self.data_type {
-            _ if ["null", "na", "n/a", "#n/a", "none", "nan", "-", "0000-00-00"]
-                .contains(&value.trim().to_lowercase().as_str()) =>
-            {
-                format!(
-                    "if it means no value, add it to `null_values` under the source's `external`; or {}",
-                    retype("string")
-                )
-            }
-            numeric if numeric.is_numeric() && value.contains(',') && (is_number(b',') || is_number(b'.')) => {
-                "set `decimal_separator` to `\",\"` or `\".\"` under the source's `external`".to_owned()
-            }
-            numeric
-                if numeric.is_numeric()
-                    && let Some(number) = Number::parse(text, spelling) =>
-            {
-                retype(match () {
-                    () if !numeric.is_floating() && number.double().is_some() => "double",
-                    () if number.decimal(38, 18).is_some() => "decimal(38,18)",
-                    () => "string",
-                })
-            }
-            _ if is_time => format!(
-                "set `date_format` or `timestamp_format` under the source's `external`; or {}",
-                retype("string")
-            ),
-            _ => retype("string"),
+            format!("give `{}` another `data_type`, such as `{wider}`, under the source's `columns`", self.name);
+        let option = if USUAL_NULLS.contains(&value.to_lowercase().as_str()) {
+            "if it means no value, add it to `null_values`"
+        } else if number(spelling).is_none() && with(b',').or(with(b'.')).is_some() {
+            r#"set `decimal_separator` to `","` or `"."`"#
+        } else if self.data_type.is_temporal() {
+            "set `date_format` or `timestamp_format`"
+        } else {
+            return retype;
         };
-        Error::refused(format!(
-            "{place}: {shown} does not fit column `{name}`, which is `{}`",
-            type_name(&self.data_type)
-        ))
-        .hint(format!("nothing was written; {fix}"))
+        format!("{option} under the source's `external`; or {retype}")
     }
 }

@@ -62,7 +62,7 @@ impl Candidate {
             delta: None,
         };
         if let Some((version, commit)) = self.latest_commit() {
-            listed.delta = Some((version, self.below.iter().map(Object::size).sum()));
+            listed.delta = Some(version);
             listed.files.push(commit.clone());
             return Ok(Some(listed));
         }

@@ -21,8 +21,8 @@ pub struct Listed {
     pub(super) folder: Place,
     /// The keys of `key=value` folders that date the extract.
     pub(super) not_columns: BTreeSet<String>,
-    /// The version of a Delta table, and about how large it is.
-    pub(super) delta: Option<(u64, u64)>,
+    /// The version of a Delta table.
+    pub(super) delta: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,10 +48,6 @@ impl Listed {
         let mut hash = Xxh3::new();
         self.files.iter().for_each(|file| hash.update(describe(file).as_bytes()));
         format!("{:032x}", hash.digest128())
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.delta.map_or_else(|| self.files.iter().map(Object::size).sum(), |(_, bytes)| bytes)
     }
 
     pub fn modified(&self) -> Option<Micros> {
@@ -111,7 +107,7 @@ impl Listed {
     }
 
     pub fn delta_version(&self) -> Option<u64> {
-        self.delta.map(|(version, _)| version)
+        self.delta
     }
 
     /// The names and values of the Hive folders between the extract's own and a file.

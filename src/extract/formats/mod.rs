@@ -136,7 +136,7 @@ fn by_extension(name: &str) -> Option<FileFormat> {
 fn by_content(name: &str, start: &[u8]) -> Result<Option<FileFormat>> {
     let unsupported = |what: &str| {
         Error::refused(format!("{name} is {what}, which lakesnap does not read"))
-            .hint("unpack or convert it, or list it under `skip`; the formats are Parquet, CSV, JSON, Avro, Arrow, xlsx and Delta")
+            .hint("unpack it, convert it to Parquet, CSV, JSON, Avro, Arrow or xlsx, or list it under `skip`")
     };
     Ok(Some(match start {
         [b'P', b'A', b'R', b'1', 0x15 | 0x19 | 0x00, ..] => FileFormat::Parquet,

@@ -58,6 +58,7 @@ fn the_table_governs_and_widens() {
     values("1|007").known("v bigint").refuses(&["a.csv line 3: `007` does not fit column `v`, which is `bigint`"]);
     values("1.5|x").known("v bigint").refuses(&["line 3: `x` does not fit", "data_type"]);
     values("9007199254740993").known("v double").refuses(&["does not fit"]);
+    values("1,234").known("v bigint").refuses(&["decimal_separator"]);
     values("N/A").known("v date").refuses(&["null_values"]);
 }
 

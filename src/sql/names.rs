@@ -103,17 +103,17 @@ impl VisitorMut for TableNames<'_> {
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Infallible> {
         let TableFactor::Table { name, alias, args, .. } = factor else { return ControlFlow::Continue(()) };
         let parts: Vec<Ident> = name.0.iter().filter_map(|part| part.as_ident().cloned()).collect();
-        let dotted = parts.iter().map(|part| &part.value).join(".");
+        let dotted = joined(&parts);
         let mut known_as = None;
         if let Some(args) = args {
             // Unlike other functions, those in FROM are looked up exactly.
             *name = ObjectName::from(vec![Ident::new(normal_name(&dotted))]);
             if let Some(ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(first))) = args.args.first_mut()
-                && let ast::Expr::Identifier(table) = first.clone()
+                && let Some(table) = name_parts(first)
                 && same_name(&dotted, AS_OF)
             {
-                *first = ast::Expr::value(ast::Value::SingleQuotedString(table.value.clone()));
-                known_as = Some(table);
+                *first = ast::Expr::value(ast::Value::SingleQuotedString(joined(&table)));
+                known_as = table.last().cloned();
             }
         } else if parts.len() > 1 && self.tables.iter().any(|table| same_name(table, &dotted)) {
             *name = ObjectName::from(vec![Ident::with_quote('"', self.spellings.of(&dotted))]);
@@ -124,4 +124,17 @@ impl VisitorMut for TableNames<'_> {
         }
         ControlFlow::Continue(())
     }
+}
+
+/// The parts of an argument that is a name. One that `ref()` rendered has two.
+fn name_parts(argument: &ast::Expr) -> Option<Vec<Ident>> {
+    match argument {
+        ast::Expr::Identifier(name) => Some(vec![name.clone()]),
+        ast::Expr::CompoundIdentifier(parts) => Some(parts.clone()),
+        _ => None,
+    }
+}
+
+fn joined(parts: &[Ident]) -> String {
+    parts.iter().map(|part| &part.value).join(".")
 }

@@ -176,6 +176,16 @@ fn query_reads_snapshots_at_any_moment() {
 }
 
 #[test]
+fn a_model_reads_a_snapshot_at_a_moment() {
+    let sandbox = history_of(Storage::Disk, &format!("{CHECK}, hard_deletes: invalidate"), &DAYS);
+    let sql = "select t.id, plan from as_of({{ ref('t') }}, '2026-01-02') order by 1";
+    sandbox.write("models/second_day.sql", sql);
+    for command in ["show second_day".to_owned(), format!("query \"{sql}\"")] {
+        assert_eq!(sandbox.ok(&format!("{command} --format csv")).stdout, "id,plan\n1,pro\n3,\n");
+    }
+}
+
+#[test]
 fn query_and_show_read_sources_and_models() {
     let sandbox = Sandbox::sample();
     sandbox.write("models/plans.sql", "select plan, count(*) as n from {{ source('shop', 'customers') }} group by 1");

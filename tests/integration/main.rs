@@ -8,6 +8,7 @@ mod dbt_project;
 mod dbt_scenarios;
 mod dbt_tests;
 mod docs;
+mod format_1;
 mod formats;
 mod formats_recipes;
 mod formats_typed;

@@ -1,0 +1,63 @@
+//! A table that an earlier build wrote. It pins what is stored: properties, journals, checksums and fingerprints.
+
+use serde_json::json;
+
+use crate::support::{Sandbox, copy_folder, repository};
+
+const COLUMNS: &str = "id,name,dbt_valid_from,dbt_valid_to,dbt_is_deleted";
+const HISTORY: [&str; 10] = [
+    "1,bolt,2026-01-01 00:00:00,2026-01-02 00:00:00,False",
+    "1,hex bolt,2026-01-02 00:00:00,,False",
+    "2,a name of over twelve bytes,2026-01-01 00:00:00,,False",
+    "3,écrou,2026-01-01 00:00:00,,False",
+    "4,,2026-01-01 00:00:00,,False",
+    "6,,2026-01-01 00:00:00,,False",
+    "7,pin,2026-01-01 00:00:00,,False",
+    "8,nail,2026-01-01 00:00:00,,False",
+    "9,clip,2026-01-01 00:00:00,2026-01-03 00:00:00,False",
+    "9,clip,2026-01-03 00:00:00,,True",
+];
+
+fn fixture() -> Sandbox {
+    let sandbox = Sandbox::new();
+    copy_folder(&repository().join("tests/fixtures/format-1"), &sandbox.path(""));
+    sandbox
+}
+
+#[test]
+fn an_earlier_builds_table_verifies_and_reads_whole() {
+    let sandbox = fixture();
+    sandbox.ok("verify items --deep").prints("sound, with 10 versions of 8 keys (7 live)");
+    assert_eq!(sandbox.table("items").lines(COLUMNS), HISTORY);
+    assert_eq!(sandbox.ok("log items --json").json().as_array().unwrap().len(), 3);
+
+    let rows = sandbox.ok("query 'select * from items order by id, dbt_valid_from' --json").json();
+    assert_eq!(rows.as_array().unwrap().len(), HISTORY.len());
+    let second = json!({
+        "id": 2, "name": "a name of over twelve bytes", "price": 2.25, "weight": 0.25, "sold": true,
+        "since": "2025-03-02", "seen": "2025-03-02T09:30:00.12Z", "size": {"w": 2, "unit": "mm"}, "tags": ["a", "a"],
+        "dbt_scd_id": "7dd44d76bed60acec6c3e3b8be6d56cd", "dbt_updated_at": "2026-01-01T00:00:00Z",
+        "dbt_valid_from": "2026-01-01T00:00:00Z", "dbt_valid_to": null, "dbt_is_deleted": "False",
+    });
+    assert_eq!(rows[2], second);
+}
+
+#[test]
+fn an_earlier_builds_table_takes_another_extract() {
+    let sandbox = fixture();
+    // Key 7 changes and 9 returns. Key 5 is still in the extract, and must stay erased.
+    sandbox.write("in/2026-01-04.jsonl", sandbox.read("in/2026-01-02.jsonl").replace("pin", "peg"));
+    let run = sandbox.ok("snapshot").prints("1 new, 1 changed, 0 deleted, 7 unchanged  commit 5");
+    assert_eq!(run.stdout.lines().count(), 1, "{run}");
+
+    let changes = [
+        "7,peg,2026-01-04 00:00:00,,False",
+        "7,pin,2026-01-01 00:00:00,2026-01-04 00:00:00,False",
+        HISTORY[7],
+        HISTORY[8],
+        "9,clip,2026-01-03 00:00:00,2026-01-04 00:00:00,True",
+        "9,clip,2026-01-04 00:00:00,,False",
+    ];
+    assert_eq!(sandbox.table("items").lines(COLUMNS), [&HISTORY[..6], &changes].concat());
+    sandbox.ok("verify items --deep");
+}

@@ -35,6 +35,8 @@ mod cli;
 mod columnar;
 mod engine;
 mod extract;
+#[cfg(test)]
+mod fuzz;
 mod model;
 mod ops;
 mod project;

@@ -218,6 +218,7 @@ impl Cursor<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::{garble, pick, seeds};
     use crate::model::time;
 
     fn read(text: &str, spelling: &Spelling) -> Option<String> {
@@ -259,5 +260,35 @@ mod tests {
         let berlin = Spelling::in_zone(Tz::Europe__Berlin);
         assert_eq!(read("2026-03-29 02:30:00", &berlin).as_deref(), Some("2026-03-29 01:30:00"));
         assert_eq!(read("2026-10-25 02:30:00", &berlin).as_deref(), Some("2026-10-25 00:30:00"));
+    }
+
+    #[test]
+    fn fuzz_every_spelling_reads_back_and_garbled_ones_do_not_panic() {
+        let dates = ["%Y-%m-%d", "%Y/%-m/%-d", "%Y%m%d", "%d.%m.%Y", "%d-%b-%Y", "%B %-d, %Y", "%m/%d/%Y"];
+        let times = [" %H:%M:%S%.f", "T%H%M%S%.6f", " %-I:%M:%S%.f %p", "T%H:%M:%S%.9f"];
+        for seed in seeds(5000) {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let instant = rng.i64(-300_000 * DAY..2_900_000 * DAY);
+            let offset = chrono::FixedOffset::east_opt(rng.i32(-48..56) * 900).unwrap();
+            let layout = [pick(rng, &dates), pick(rng, &times), pick(rng, &["%z", "%:z", " %z"])].concat();
+            let text = offset.timestamp_micros(instant).unwrap().format(&layout).to_string();
+            let zone = pick(rng, &chrono_tz::TZ_VARIANTS);
+            let mut spelling = Spelling { date_order: Some(DateOrder::MonthFirst), ..Spelling::in_zone(zone) };
+            assert_eq!(read(&text, &spelling), Some(time::text(instant)), "seed {seed}: {text}");
+
+            // A repeated hour is read as its first pass, which shows the same time.
+            let wall = wall_of(instant, zone).unwrap();
+            let first = instant_of(wall, zone).unwrap();
+            assert!(first <= instant && wall_of(first, zone) == Some(wall), "seed {seed}: {text} in {zone}");
+
+            spelling.timestamp_format = [None, Some("%s".into()), Some(garble(rng, &layout))][rng.usize(..3)].clone();
+            let number = (rng.i64(..) >> rng.u32(..40)).to_string();
+            for near in [garble(rng, &text), garble(rng, &text[..10]), garble(rng, &number)] {
+                if let Some(moment) = Moment::parse(near.as_bytes(), &spelling) {
+                    assert!(moment.has_time || day_of(moment.wall).is_some(), "seed {seed}: {near:?}");
+                    _ = (moment.instant(zone), moment.wall_in(zone));
+                }
+            }
+        }
     }
 }

@@ -74,6 +74,7 @@ pub fn parse(text: &str) -> Option<Micros> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::{garble, pick, seeds};
 
     #[test]
     fn text_has_no_trailing_zeros() {
@@ -92,5 +93,24 @@ mod tests {
         }
         assert_eq!(parse("20260131"), parse("2026-01-31"));
         assert_eq!(parse("31/01/2026"), None);
+    }
+
+    #[test]
+    fn fuzz_written_times_read_back_and_garbled_ones_do_not_panic() {
+        let range = parse("0001-01-01").unwrap()..parse("9999-12-31").unwrap();
+        for seed in seeds(5000) {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let unit = pick(rng, &[1, 1000, SECOND, DAY]);
+            let time = rng.i64(range.clone()) / unit * unit;
+            for written in [text(time), iso(time), format!("{}+00:00", text(time))] {
+                assert_eq!(parse(&written), Some(time), "seed {seed}: {written}");
+                for near in [garble(rng, &written), garble(rng, &written.replace(['-', ':'], ""))] {
+                    if let Some(read) = parse(&near).filter(|read| range.contains(read)) {
+                        assert_eq!(parse(&iso(read)), Some(read), "seed {seed}: {near:?}");
+                    }
+                }
+            }
+            assert!(!text(rng.i64(..)).is_empty());
+        }
     }
 }

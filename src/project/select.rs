@@ -167,3 +167,47 @@ fn results(path: &Path, field: &str) -> Result<HashMap<String, String>> {
     let pair = |result: &Json| Some((result["unique_id"].as_str()?.to_owned(), result[field].as_str()?.to_owned()));
     Ok(results.iter().filter_map(pair).collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz::{garble, jumble, pick, seeds};
+    use crate::model::ErrorKind;
+
+    #[test]
+    fn fuzz_selectors_combine_as_sets_or_are_config_errors() {
+        let project = Project::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("snapshots.yml"), None).unwrap();
+        let observer: Observer = std::sync::Arc::new(|_| {});
+        let chosen = |select: &str, exclude: &str| -> Result<Nodes> {
+            let selection = Selection { select: vec![select.into()], exclude: vec![exclude.into()], state: None };
+            Ok(project.select(&selection, &Kind::ALL, &observer)?.iter().map(|node| node.index).collect())
+        };
+        let pieces = "orders_snapshot * ? [ ] { } . / : + @ 2 tag: source: path: config. result: shop .sql";
+        let values = ["orders_snapshot", "*_snapshot", "source:shop", "source:shop.orders", "config.strategy:check"];
+        let term = |rng: &mut fastrand::Rng| {
+            let (up, down) = (["", "+", "1+", "@"], ["", "+", "1", "+99999999999999999999"]);
+            let usual = [pick(rng, &up), pick(rng, &values), pick(rng, &down)].concat();
+            let text = if rng.bool() { usual } else { jumble(rng, pieces, 5) };
+            let text = if rng.bool() { garble(rng, &text) } else { text };
+            // Spaces and commas are what joins terms.
+            text.replace(|c: char| c == ',' || c.is_whitespace(), "")
+        };
+        let mut overlaps = 0;
+        for seed in seeds(1000) {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let (a, b) = (term(rng), term(rng));
+            let case = format!("seed {seed}: {a:?} and {b:?}");
+            match (chosen(&a, ""), chosen(&b, "")) {
+                (Err(error), _) | (_, Err(error)) => assert_eq!(error.kind, ErrorKind::Config, "{case}"),
+                _ if a.is_empty() || b.is_empty() => {}
+                (Ok(left), Ok(right)) => {
+                    assert_eq!(chosen(&format!("{a} {b}"), ""), Ok(&left | &right), "{case}");
+                    assert_eq!(chosen(&format!("{a},{b}"), ""), Ok(&left & &right), "{case}");
+                    assert_eq!(chosen(&a, &b), Ok(&left - &right), "{case}");
+                    overlaps += usize::from(!left.is_disjoint(&right));
+                }
+            }
+        }
+        assert!(overlaps > 5, "{overlaps}");
+    }
+}

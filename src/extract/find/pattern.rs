@@ -6,12 +6,15 @@ use regex::Regex;
 
 use crate::model::{Error, Micros, Result};
 
-/// An ISO date, or date and time. Names cannot always hold a `:`, so its usual stand-ins count too. A time that
-/// no `T` or space announces is taken only where nothing else in the pattern can match it: it may be a part number.
+/// An ISO date, or date and time. Names cannot always hold a `:`, so its usual stand-ins count too. Digits that may
+/// be a part number are taken only where nothing else in the pattern can match them: a time that has no `T` or space
+/// before it and is not spelled out as `02-00-00`, and a fraction that no zone follows.
 const ISO: &str = concat!(
     "[0-9]{4}-?[0-9]{2}-?[0-9]{2}",
-    "(?:(?:[T ]|%20)[0-9]{2}(?:(?:[:-]|%3A)?[0-9]{2}){0,2}|(?:[_-]?[0-9]{2}(?:(?:[:-]|%3A)?[0-9]{2}){1,2})??)",
-    r"(?:\.[0-9]{1,9})??(?:Z|\+[0-9]{2}(?::|%3A)?[0-9]{2}|-[0-9]{2}(?::|%3A)[0-9]{2}|(?:-[0-9]{4})??)",
+    "(?:(?:[T ]|%20)[0-9]{2}(?:(?:[:-]|%3A)?[0-9]{2}){0,2}|[_-][0-9]{2}(?:(?:[:-]|%3A)[0-9]{2}){2}",
+    "|(?:[_-]?[0-9]{2}(?:(?:[:-]|%3A)?[0-9]{2}){1,2})??)",
+    r"(?:(?:\.[0-9]{1,9})?(?:Z|\+[0-9]{2}(?::|%3A)?[0-9]{2}|-[0-9]{2}(?::|%3A)[0-9]{2})",
+    r"|(?:\.[0-9]{1,9})??(?:-[0-9]{4})??)",
 );
 
 /// The part of a location below its last fixed folder.
@@ -59,6 +62,17 @@ pub fn split(url: &str, is_there: impl Fn(&str) -> bool) -> (&str, Option<&str>)
     (url, None)
 }
 
+/// A glob for the first folder of any name that `segment` matches.
+fn first_folder(segment: &str) -> String {
+    // These reach into folders with no slash to show where. Two are layouts: `01/31/26`.
+    let hides_slash = ["**", "%D", "%x"].iter().any(|token| segment.contains(token));
+    match segment.split_once('/') {
+        None if !hides_slash => segment.to_owned(),
+        Some((start, _)) if !hides_slash && !segment.contains(',') => format!("{start}}}"),
+        _ => "*".to_owned(),
+    }
+}
+
 impl Pattern {
     pub fn new(pattern: &str) -> Result<Self> {
         let segments: Vec<_> = segments(pattern).filter(|segment| !segment.is_empty()).map(str::to_owned).collect();
@@ -72,10 +86,7 @@ impl Pattern {
         };
         let mut layouts = Vec::new();
         let whole = compile(&segments.join("/"), &mut layouts)?;
-        let first = match segments.first().and_then(|first| first.split_once('/')) {
-            Some((start, _)) => format!("{start}}}"),
-            None => segments.first().cloned().unwrap_or_default(),
-        };
+        let first = first_folder(segments.first().map_or("", String::as_str));
         Ok(Self { whole, first: compile(&first, &mut Vec::new())?, layouts, segments })
     }
 
@@ -192,7 +203,9 @@ fn translate(mut glob: &str, layouts: &mut Vec<Option<String>>) -> Option<String
             }
             _ if first == '{' => return None,
             _ if first == '[' => {
-                format!("[{}]", inner.strip_prefix('!').map_or(inner.to_owned(), |not| format!("^/{not}")))
+                let (not, members) = inner.strip_prefix(['!', '^']).map_or(("", inner), |members| ("^", members));
+                let members = (!members.is_empty()).then(|| regex::escape(members).replace(r"\-", "-"))?;
+                format!("[[{not}{members}]&&[^/]]")
             }
             _ => regex::escape(token),
         };
@@ -224,6 +237,7 @@ fn translate_layout(layout: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::{garble, jumble, pick, seeds};
     use crate::model::time;
 
     fn as_of(pattern: &str, name: &str) -> Option<String> {
@@ -247,10 +261,79 @@ mod tests {
             ("o_{as_of}_*.csv", "o_2026-01-31_0001_part.csv", "2026-01-31 00:00:00"),
             ("o_{as_of}*.csv", "o_2026-01-31-01.csv", "2026-01-31 00:00:00"),
             ("o_{as_of}*.csv", "o_2026-01-31T01:30-a.csv", "2026-01-31 01:30:00"),
+            ("o_{as_of}*.csv", "o_2026-01-31_12-32-42_part1.csv", "2026-01-31 12:32:42"),
+            ("o_{as_of}*.csv", "o_2026-01-31T04:00:00.5+02:00_part1.csv", "2026-01-31 02:00:00.5"),
+            ("o_{as_of}*.csv", "o_2026-01-31T04:00:00.001.csv", "2026-01-31 04:00:00"),
         ] {
             assert_eq!(as_of(pattern, name).as_deref(), Some(expected), "{name}");
         }
         assert_eq!(as_of("{as_of}.csv", "2026-02-30.csv"), None);
         assert_eq!(as_of("{as_of}.csv", "2026-01-31.csv.bak"), None);
+    }
+
+    #[test]
+    fn wildcards_keep_to_their_folders() {
+        for (pattern, folder) in [("**.csv", "2026"), ("{eu,us/east,asia}/*.csv", "asia"), ("{as_of:%D}", "01")] {
+            assert!(Pattern::new(pattern).unwrap().may_start_with(folder), "{pattern}");
+        }
+        assert!(!Pattern::new("{as_of:%Y/%m}").unwrap().may_start_with("old"));
+        for pattern in ["a[!x]b", "a[^x]b", "a[+-9]b"] {
+            let pattern = Pattern::new(pattern).unwrap();
+            assert!(pattern.matches("a1b").is_some() && pattern.matches("axb").or(pattern.matches("a/b")).is_none());
+        }
+    }
+
+    #[test]
+    fn fuzz_dated_names_give_back_their_time() {
+        let layouts = [
+            ("{as_of}", "%Y-%m-%d", time::DAY),
+            ("{as_of}", "%Y%m%d", time::DAY),
+            ("{as_of}", "%Y%m%dT%H%M%S", time::SECOND),
+            ("{as_of}", "%Y-%m-%d_%H-%M-%S", time::SECOND),
+            ("{as_of}", "%Y-%m-%dT%H%%3A%M%%3A%S%.6fZ", 1),
+            ("{as_of:%Y/%m/%d/%H}", "%Y/%m/%d/%H", 3600 * time::SECOND),
+            ("{as_of:%d%b%Y}", "%d%b%Y", time::DAY),
+            ("{as_of:%Y}/day={as_of:%j}", "%Y/day=%j", time::DAY),
+            ("{as_of:%s}", "%s", time::SECOND),
+        ];
+        let starts = [("", ""), ("dt=", "dt="), ("*_", "shop2_"), ("*", "é-"), ("**/", "a/b/")];
+        let ends = [(".csv", ".csv"), ("/", "/part-0"), ("/*.{csv,tsv}", "/1.tsv"), ("*.csv", "_part1.csv")];
+        for seed in seeds(150) {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let ((glob, layout, unit), start, end) = (pick(rng, &layouts), pick(rng, &starts), pick(rng, &ends));
+            let pattern = Pattern::new(&[start.0, glob, end.0].concat()).unwrap();
+            for _ in 0..20 {
+                let moment = rng.i64(0..40_000 * time::DAY) / unit * unit;
+                let date = chrono::DateTime::from_timestamp_micros(moment).unwrap().format(layout);
+                let name = format!("{}{date}{}", start.1, end.1);
+                let read = |name: &str| pattern.as_of(&pattern.matches(name)?.dates);
+                assert_eq!(read(&name), Some(moment), "seed {seed}: {name}");
+                read(&garble(rng, &name));
+            }
+        }
+    }
+
+    /// A folder that is wrongly passed over would make its rows look deleted.
+    #[test]
+    fn fuzz_no_folder_with_a_match_is_passed_over() {
+        let pieces = "a b / / * ** ? [ab] [!a] [^a] [.-b] {a,b} {a,b/a,c} {as_of} {as_of:%Y/%m} {as_of:%D} { } [ ]";
+        let mut matched = 0;
+        for seed in seeds(600) {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let glob = jumble(rng, pieces, 4);
+            let glob = if rng.u8(..4) == 0 { garble(rng, &glob) } else { glob };
+            let (fixed, below) = split(&glob, |_| false);
+            assert!(fixed == "." || format!("{fixed}{}", below.unwrap_or_default()) == glob, "seed {seed}: {glob:?}");
+            let Ok(pattern) = Pattern::new(&glob) else { continue };
+            for _ in 0..60 {
+                let name = jumble(rng, "a b c a/ b/ c/ 2026-01-31 2026/01 01/31/26", 4) + pick(rng, &["a", "/a"]);
+                let Some(found) = pattern.matches(&name).filter(|_| !name.contains("//")) else { continue };
+                _ = (pattern.as_of(&found.dates), pattern.filled(&found.dates), pattern.spells(found.matched));
+                let folder = name.split_once('/').map(|(folder, _)| folder);
+                assert!(folder.is_none_or(|it| pattern.may_start_with(it)), "seed {seed}: {glob:?} and {name}");
+                matched += 1;
+            }
+        }
+        assert!(matched > 500, "{matched}");
     }
 }

@@ -10,6 +10,4 @@ mod model;
 mod requests;
 mod world;
 
-fn seeds(usual: u64) -> std::ops::Range<u64> {
-    0..usual * std::env::var("LAKESNAP_SEEDS").map_or(1, |times| times.parse().unwrap())
-}
+use crate::fuzz::seeds;

@@ -21,7 +21,7 @@ jobs:
         with:
           rust-toolchain: "1.95"
           manylinux: "2_28"
-          args: --profile dist --features cluster --out dist
+          args: --profile dist --out dist
       - run: scripts/check-install dist/*.whl
       - uses: actions/upload-artifact@v4
         with:

@@ -85,8 +85,8 @@ fn every_command_has_a_page_entry_and_an_example_that_works() {
             sandbox.ok("snapshot");
         }
         for example in examples {
-            // These need a cluster, or a history that dbt made.
-            let needs_more = example.contains("cluster") || example.starts_with("import");
+            // An import needs a history that dbt made.
+            let needs_more = example.starts_with("import");
             sandbox.ok(&format!("{example} {}", if needs_more { "--help" } else { "" }));
         }
     }

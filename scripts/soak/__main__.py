@@ -67,6 +67,8 @@ def soak(kind: Kind, count: int, args: argparse.Namespace, stores: dict[str, Fol
         try:
             if outcome := kind.trial(stage, rng):
                 outcomes[f"{outcome} on {store}"] += 1
+        except KeyboardInterrupt:
+            sys.exit(f"interrupted in the {kind.flag}, after {dict(outcomes)}")
         except Exception:
             outcomes["FAILED"] += 1
             print(f"{name} failed with {stage}\n{traceback.format_exc()}", file=sys.stderr)

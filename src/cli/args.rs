@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::model::{Error, Micros, time};
 
-const LEAST_MEMORY: ByteSize = ByteSize::mb(128);
+const LEAST_MEMORY: ByteSize = ByteSize::mb(256);
 
 /// dbt snapshot for the lakehouse: keeps the history of source extracts in Delta Lake tables
 #[derive(Parser)]
@@ -143,7 +143,7 @@ pub enum LogFormat {
 fn memory_limit(text: &str) -> Result<usize, String> {
     match text.parse::<ByteSize>() {
         Ok(size) if size >= LEAST_MEMORY => Ok(usize::try_from(size.as_u64()).unwrap_or(usize::MAX)),
-        Ok(_) => Err("lakesnap needs at least `128MB`".into()),
+        Ok(_) => Err("lakesnap needs at least `256MB`".into()),
         Err(_) => Err("write a size such as `512MB` or `4GiB`".into()),
     }
 }

@@ -13,7 +13,10 @@ pub mod times;
 pub mod types;
 mod writer;
 
-use arrow::array::RecordBatch;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::DataType;
 
 pub use chunk::{Adopted, Chunk, Encoder};
 pub use ordered::{ITEM_BYTES, in_order};
@@ -26,3 +29,13 @@ use crate::model::Result;
 pub const BATCH_ROWS: usize = 8192;
 
 pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;
+
+/// A few views keep alive the whole pages that they point into, so rows that are to be kept have their bytes copied out.
+pub fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
+    let columns = batch.columns().iter().map(|values| match values.data_type() {
+        DataType::Utf8View => Arc::new(values.as_string_view().gc()) as ArrayRef,
+        DataType::BinaryView => Arc::new(values.as_binary_view().gc()),
+        _ => values.clone(),
+    });
+    Ok(RecordBatch::try_new(batch.schema(), columns.collect())?)
+}

@@ -57,14 +57,19 @@ pub(super) fn pair_of(entries: &FieldRef) -> Option<(&FieldRef, &FieldRef)> {
 
 /// The in-memory form of the Delta type that holds `found` losslessly. What Delta has no type for becomes text.
 pub fn storable(found: &DataType) -> Result<DataType> {
-    storable_within(found, MAX_NESTING)
+    storable_within(found, MAX_NESTING, &instant())
 }
 
-fn storable_within(found: &DataType, levels: usize) -> Result<DataType> {
+/// Like [`storable`], for a type that is not an extract's: a time without a zone stays without one.
+pub fn as_stored(found: &DataType) -> Result<DataType> {
+    storable_within(found, MAX_NESTING, &DataType::Timestamp(TimeUnit::Microsecond, None))
+}
+
+fn storable_within(found: &DataType, levels: usize, zoneless: &DataType) -> Result<DataType> {
     use DataType::*;
     let inner = |field: &FieldRef| match levels {
         0 => Err(Error::refused(format!("its type nests more than {MAX_NESTING} levels deep"))),
-        _ => storable_within(field.data_type(), levels - 1),
+        _ => storable_within(field.data_type(), levels - 1, zoneless),
     };
     let unsupported = || Error::refused(format!("Delta has no type for `{found}`"));
     Ok(match found {
@@ -75,14 +80,15 @@ fn storable_within(found: &DataType, levels: usize) -> Result<DataType> {
         UInt64 => Decimal128(20, 0),
         Float16 => Float32,
         Date64 => Date32,
+        Timestamp(_, None) => zoneless.clone(),
         Timestamp(..) => instant(),
         Decimal32(..) | Decimal64(..) | Decimal128(..) | Decimal256(..) => {
             digits(found).and_then(|(whole, scale)| decimal(whole, scale)).unwrap_or(Utf8View)
         }
         Null | Utf8 | LargeUtf8 | Utf8View | Time32(_) | Time64(_) | Duration(_) | Interval(_) => Utf8View,
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => BinaryView,
-        Dictionary(_, values) => storable_within(values, levels)?,
-        RunEndEncoded(_, values) => storable_within(values.data_type(), levels)?,
+        Dictionary(_, values) => storable_within(values, levels, zoneless)?,
+        RunEndEncoded(_, values) => storable_within(values.data_type(), levels, zoneless)?,
         List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => {
             list_of(inner(item)?)
         }

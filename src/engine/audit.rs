@@ -20,6 +20,8 @@ pub struct Audit {
     pub live: u64,
     /// The latest start or end of any version.
     pub latest: Option<Micros>,
+    /// The key that has it.
+    pub latest_key: Vec<u8>,
     faults: [Examples<String>; 4],
 }
 
@@ -64,14 +66,19 @@ impl Audit {
         self.keys += 1;
         self.versions += versions.len() as u64;
         self.live += u64::from(open().any(|version| !version.is_deleted));
-        self.latest = versions.iter().map(|version| version.start.max(version.end)).fold(self.latest, Ord::max);
+        let latest = versions.iter().filter_map(|version| version.start.max(version.end)).max();
+        if latest > self.latest {
+            (self.latest, self.latest_key) = (latest, versions[0].key.to_vec());
+        }
     }
 
     fn merge(mut self, other: Self) -> Self {
         self.versions += other.versions;
         self.keys += other.keys;
         self.live += other.live;
-        self.latest = self.latest.max(other.latest);
+        if other.latest > self.latest {
+            (self.latest, self.latest_key) = (other.latest, other.latest_key);
+        }
         self.faults.iter_mut().zip(other.faults).for_each(|(faults, more)| faults.merge(more));
         self
     }
@@ -81,7 +88,14 @@ impl Audit {
 pub fn audit(plan: &Plan, layout: &Layout, files: &[DataFile], scratch: &Scratch) -> Result<Audit> {
     let rows = files.iter().map(|file| file.rows() as usize).sum();
     let partitions = partition_count(rows, rows, scratch.budget());
-    let wanted = Wanted { fingerprints: false, updated_at: false, closed_starts: true, ended_after: Micros::MIN };
+    let wanted = Wanted {
+        fingerprints: false,
+        familiar: None,
+        updated_at: false,
+        recomputed_updated_at: false,
+        closed_starts: true,
+        ended_after: Micros::MIN,
+    };
     let parts = files.iter().flat_map(|file| file.spans.iter().map(move |span| (file, span)));
     let scanned =
         in_parallel(parts, |part| scan::stored_part(plan, layout, part, wanted, partitions)?.0.seal(scratch))?;

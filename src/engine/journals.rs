@@ -2,28 +2,23 @@
 
 use std::collections::HashMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::key;
+use super::Plan;
 use crate::model::{Micros, Result};
 use crate::storage::Place;
 use crate::table::Journal;
 
 /// Two times about one key.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct KeyNote {
     pub digest: u128,
     /// When the key was erased, or when its latest event happened.
     pub time: Micros,
     /// For an event: the time that the key's versions showed. Once they show another, the note is out of date.
+    /// For an erasure: the clock.
     pub shown: Micros,
 }
 
 impl KeyNote {
-    pub fn erased(key: &[u8], time: Micros) -> Self {
-        Self { digest: key::digest(key), time, shown: 0 }
-    }
-
     pub fn append_to(&self, journal: &mut Journal) {
         journal.append(&self.digest.to_le_bytes());
         journal.append([self.time.to_le_bytes(), self.shown.to_le_bytes()].as_flattened());
@@ -31,7 +26,7 @@ impl KeyNote {
 }
 
 /// The latest note of each key in a journal.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct KeyNotes(HashMap<u128, KeyNote>);
 
 impl KeyNotes {
@@ -45,7 +40,7 @@ impl KeyNotes {
     }
 
     #[inline]
-    pub fn get(&self, key: &[u8]) -> Option<&KeyNote> {
-        if self.0.is_empty() { None } else { self.0.get(&key::digest(key)) }
+    pub fn get(&self, plan: &Plan, key: &[u8]) -> Option<&KeyNote> {
+        if self.0.is_empty() { None } else { self.0.get(&plan.key_digest(key)) }
     }
 }

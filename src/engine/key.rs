@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
+use crate::columnar::fingerprint::mix;
 use crate::model::{Result, time};
 
 const SEPARATOR: u8 = 0xFF;
@@ -65,7 +66,7 @@ impl Keys {
                 match part {
                     _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => out.push(NULL),
                     Part::Integer(values) => out.extend_from_slice(digits.format(values[row]).as_bytes()),
-                    Part::Text(values) => out.extend_from_slice(values.value(row).as_bytes()),
+                    Part::Text(values) => append(out, values.value(row).as_bytes()),
                     Part::Time(values) => time::write(out, values[row]),
                     Part::Date(values) => time::write_date(out, values[row].into()),
                     Part::Other(values) => out.extend_from_slice(values.value(row).try_to_string()?.as_bytes()),
@@ -76,20 +77,57 @@ impl Keys {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, row: usize) -> &[u8] {
         &self.bytes[row.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[row]]
     }
 }
 
-#[inline]
-pub fn hash(key: &[u8]) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(key)
+/// Two words that hold every byte of a key of 4 to 16 bytes. Most keys are that short, and calls to copy, compare or
+/// hash them would cost more than the work itself.
+#[inline(always)]
+fn words(key: &[u8]) -> Option<(u64, u64)> {
+    match key.len() {
+        4..8 => Some((u32::from_le_bytes(*key.first_chunk()?).into(), u32::from_le_bytes(*key.last_chunk()?).into())),
+        8..=16 => Some((u64::from_le_bytes(*key.first_chunk()?), u64::from_le_bytes(*key.last_chunk()?))),
+        _ => None,
+    }
 }
 
-/// Stands for a key in the table's journals, which must not hold the key itself.
-pub fn digest(key: &[u8]) -> u128 {
-    xxhash_rust::xxh3::xxh3_128(key)
+#[inline(always)]
+pub fn hash(key: &[u8]) -> u64 {
+    match words(key) {
+        Some((first, last)) => mix(mix(first ^ (key.len() as u64) << 56) ^ last),
+        None => xxhash_rust::xxh3::xxh3_64(key),
+    }
+}
+
+#[inline(always)]
+pub fn is_same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && words(a).map_or_else(|| a == b, |known| Some(known) == words(b))
+}
+
+#[inline(always)]
+pub fn append(out: &mut Vec<u8>, key: &[u8]) {
+    let Some((first, last)) = words(key) else { return out.extend_from_slice(key) };
+    let end = out.len() + key.len();
+    out.extend_from_slice(&first.to_le_bytes());
+    out.truncate(end - if key.len() < 8 { 4 } else { 8 });
+    out.extend_from_slice(&last.to_le_bytes());
+    out.truncate(end);
+}
+
+/// Stands for a key in the table's journals, which must not hold the key itself. It survives the widening of a part:
+/// `1.50` counts as `1.5`, and a midnight as its date.
+pub fn digest<'a>(key: &[u8], types: impl Iterator<Item = &'a DataType>) -> u128 {
+    let parts = key.split(|byte| *byte == SEPARATOR).zip(types).map(|(part, data_type)| match str::from_utf8(part) {
+        Ok(text) if data_type.is_numeric() && text.contains('.') && !text.contains('e') => {
+            text.trim_end_matches('0').trim_end_matches('.').as_bytes()
+        }
+        Ok(text) if data_type.is_temporal() => text.trim_end_matches(" 00:00:00").as_bytes(),
+        _ => part,
+    });
+    xxhash_rust::xxh3::xxh3_128(&parts.collect::<Vec<_>>().join(&SEPARATOR))
 }
 
 /// Whether every part is NULL.
@@ -102,7 +140,7 @@ pub fn is_null(key: &[u8]) -> bool {
 #[inline]
 pub fn write_for_id(out: &mut Vec<u8>, key: &[u8]) {
     if key.is_ascii() {
-        return out.extend_from_slice(key);
+        return append(out, key);
     }
     out.extend(key.iter().filter(|byte| **byte != NULL).map(|&byte| if byte == SEPARATOR { b'|' } else { byte }));
 }
@@ -114,4 +152,23 @@ pub fn describe(key: &[u8], names: impl IntoIterator<Item = impl std::fmt::Displ
         _ => format!("{name}={}", String::from_utf8_lossy(part).chars().take(200).collect::<String>()),
     });
     itertools::join(parts, ", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_of_a_key_of_any_length_counts() {
+        for length in 0..20 {
+            let (key, mut copy): (Vec<u8>, _) = ((1..=length).collect(), vec![0]);
+            append(&mut copy, &key);
+            assert!(copy[0] == 0 && copy[1..] == key && is_same(&key, &copy[1..]) && !is_same(&key, &copy));
+            for changed in 0..key.len() {
+                let mut other = key.clone();
+                other[changed] = 0;
+                assert!(!is_same(&key, &other) && hash(&key) != hash(&other));
+            }
+        }
+    }
 }

@@ -9,8 +9,9 @@ use super::matching::{self, Findings, Partition};
 use super::record::Change;
 use super::scan::{self, ExtractNotes, StoredNotes, Wanted};
 use super::shuffle::{Sealed, in_parallel};
+use super::suspects::{Familiar, Suspects};
 use super::write::{self, Output, Stored};
-use super::{Job, Outcome, refusal};
+use super::{Job, Outcome, Step, refusal};
 use crate::model::{Event, Micros, Result};
 use crate::storage::Budget;
 use crate::table::{DataFile, FileEntry};
@@ -18,7 +19,7 @@ use crate::table::{DataFile, FileEntry};
 /// A partition of this many keys is matched within a core's cache.
 const PARTITION_KEYS: usize = 1 << 14;
 /// With more partitions than this, sorting records into them costs more than the cache saves.
-const MOST_CACHED_PARTITIONS: usize = 512;
+const MOST_CACHED_PARTITIONS: usize = 256;
 /// What the match holds for one record, with room for long keys.
 const MATCH_BYTES_PER_RECORD: usize = 300;
 
@@ -32,8 +33,11 @@ struct Scanned<'a> {
     job: &'a Job<'a>,
     partitions: usize,
     expected_keys: usize,
-    /// One for each part.
-    records: Vec<Sealed>,
+    /// One for each part of the extracts.
+    extract_records: Vec<Sealed>,
+    suspects: Vec<Option<Suspects>>,
+    /// One for each part of the stored files.
+    stored_records: Vec<Sealed>,
     /// For each step.
     scopes: Vec<HashSet<u64>>,
     stored: Vec<Stored>,
@@ -53,10 +57,27 @@ pub fn run(job: &Job, output: Option<&Output>) -> Result<Outcome> {
 
     let partitions = partition_count(keys, records, job.scratch.budget());
     let expected_keys = keys / partitions * 9 / 8;
-    let mut scanned =
-        Scanned { job, partitions, expected_keys, records: Vec::new(), scopes: Vec::new(), stored: Vec::new() };
-    scanned.add_extracts()?;
-    scanned.add_stored(current, Micros::MIN)?;
+    let mut scanned = Scanned {
+        job,
+        partitions,
+        expected_keys,
+        extract_records: Vec::new(),
+        suspects: Vec::new(),
+        stored_records: Vec::new(),
+        scopes: Vec::new(),
+        stored: Vec::new(),
+    };
+    let familiar_to = |step: usize, rows: usize| {
+        let is_of_use = output.is_some() && job.steps.get(step).is_some_and(|step| scan::sees_whole_rows(job, step));
+        (is_of_use && rows > 0).then(|| Familiar::new(rows, job.scratch.budget())).flatten()
+    };
+    let mut before = familiar_to(0, stored_rows);
+    scanned.add_stored(current, Micros::MIN, before.as_ref())?;
+    for (index, step) in job.steps.iter().enumerate() {
+        let after = familiar_to(index + 1, step_rows[index]);
+        scanned.add_extract(step, [before.as_ref(), after.as_ref()])?;
+        before = after;
+    }
     let (mut changes, mut findings) = scanned.match_all()?;
 
     // Files of closed versions matter only to a key that would start before one of them ended.
@@ -65,51 +86,49 @@ pub fn run(job: &Job, output: Option<&Output>) -> Result<Outcome> {
         let relevant = open(job, history.into_iter().filter(may_forbid).collect())?;
         if !relevant.is_empty() {
             changes.clear();
-            scanned.add_stored(relevant, earliest)?;
+            scanned.add_stored(relevant, earliest, None)?;
             (changes, findings) = scanned.match_all()?;
         }
     }
     refusal::check_keys(job, &findings)?;
 
-    let Scanned { stored, records, .. } = scanned;
-    drop(records);
+    let Scanned { stored, suspects, extract_records, stored_records, .. } = scanned;
+    drop((extract_records, stored_records));
     let counts = findings.tallies.iter().map(|tally| tally.counts).collect_vec();
     let files = match output {
-        Some(output) => write::all(job, &stored, &Changes(changes), keys, output)?,
+        Some(output) => write::all(job, &stored, &suspects, &Changes(changes), keys, output)?,
         None => job.files.to_vec(),
     };
     Ok(Outcome { counts, files, hidden_events: findings.hidden_events })
 }
 
 fn open(job: &Job, files: Vec<&FileEntry>) -> Result<Vec<DataFile>> {
-    in_parallel(files, |file| DataFile::open(file, &job.plan.layout.schema, job.scratch))
+    in_parallel(files, |file| job.plan.open(file, job.scratch))
 }
 
 impl Scanned<'_> {
-    fn add_extracts(&mut self) -> Result<()> {
+    fn add_extract(&mut self, step: &Step, familiar: [Option<&Familiar>; 2]) -> Result<()> {
         let job = self.job;
-        let parts = job.steps.iter().flat_map(|step| (0..step.extract.parts().len()).map(move |part| (step, part)));
-        let scanned = in_parallel(parts, |(step, part)| {
-            let (buckets, notes) = scan::extract_part(job, step, part, self.partitions)?;
+        let scanned = in_parallel(0..step.extract.parts().len(), |part| {
+            let (buckets, notes, suspects) = scan::extract_part(job, (step, part), familiar, self.partitions)?;
             (job.observer)(Event::Advanced(step.extract.parts()[part].rows as u64));
-            Ok((buckets.seal(job.scratch)?, notes))
+            Ok((buckets.seal(job.scratch)?, notes, suspects))
         })?;
-        let mut scanned = scanned.into_iter();
-        for step in job.steps {
-            let (records, notes): (Vec<_>, Vec<ExtractNotes>) =
-                scanned.by_ref().take(step.extract.parts().len()).unzip();
-            refusal::check_rows(job, step, &notes)?;
-            self.records.extend(records);
-            self.scopes.push(notes.into_iter().flat_map(|notes| notes.scopes).collect());
-        }
+        let (records, notes, suspects): (Vec<_>, Vec<ExtractNotes>, Vec<_>) = scanned.into_iter().multiunzip();
+        refusal::check_rows(job, step, &notes)?;
+        self.extract_records.extend(records);
+        self.suspects.extend(suspects);
+        self.scopes.push(notes.into_iter().flat_map(|notes| notes.scopes).collect());
         Ok(())
     }
 
-    fn add_stored(&mut self, files: Vec<DataFile>, ended_after: Micros) -> Result<()> {
+    fn add_stored(&mut self, files: Vec<DataFile>, ended_after: Micros, familiar: Option<&Familiar>) -> Result<()> {
         let job = self.job;
         let wanted = Wanted {
             fingerprints: job.needs_fingerprints() && ended_after == Micros::MIN,
             updated_at: !job.policy.compares_values || job.policy.is_log,
+            recomputed_updated_at: job.has_mixed_times && !job.policy.compares_values,
+            familiar,
             closed_starts: false,
             ended_after,
         };
@@ -120,17 +139,23 @@ impl Scanned<'_> {
             Ok((buckets.seal(job.scratch)?, notes))
         })?;
         let mut scanned = scanned.into_iter();
+        let extract_parts: usize = job.steps.iter().map(|step| step.extract.parts().len()).sum();
         for file in files {
             let (records, notes): (Vec<_>, Vec<StoredNotes>) = scanned.by_ref().take(file.spans.len()).unzip();
-            self.stored.push(Stored::new(file, self.records.len(), &notes));
-            self.records.extend(records);
+            self.stored.push(Stored::new(file, extract_parts + self.stored_records.len(), &notes));
+            self.stored_records.extend(records);
         }
         Ok(())
     }
 
     fn match_all(&self) -> Result<(Vec<Sealed>, Findings)> {
         let matched = in_parallel(0..self.partitions, |partition| {
-            let lists = self.records.iter().zip(0..).map(|(sealed, part)| Ok((part, sealed.read(partition)?)));
+            let lists = self
+                .extract_records
+                .iter()
+                .chain(&self.stored_records)
+                .zip(0..)
+                .map(|(sealed, part)| Ok((part, sealed.read(partition)?)));
             let lists: Vec<(u32, Bytes)> = lists.collect::<Result<_>>()?;
             let mut stored = lists.as_slice();
             let steps =

@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
-use serde::{Deserialize, Serialize};
 
 use super::journals::KeyNote;
 use super::record::{Change, Record};
@@ -13,14 +12,14 @@ use super::refusal::Examples;
 use super::shuffle::Buckets;
 use super::{Job, key};
 use crate::model::{ExtractKind, HardDeletes, Micros};
-use crate::scd::{Edit, Head, Observation};
+use crate::scd::{CLOCK_TOLERANCE, Edit, Head, Observation};
 use crate::table::Counts;
 
 /// A row, by its part's number in the job and its offset there.
 pub type Position = (u32, u32);
 
 /// What one extract did to the keys of one partition, or of all.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct Tally {
     pub counts: Counts,
     pub live_before: u64,
@@ -29,7 +28,7 @@ pub struct Tally {
     pub duplicates: Examples<(Vec<u8>, Vec<Position>)>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct Findings {
     /// One for each extract.
     pub tallies: Vec<Tally>,
@@ -56,11 +55,14 @@ impl Findings {
     }
 }
 
-/// One partition's records, each list with the number of its part.
+/// Lists of records, each with the number of its part.
+type Lists = [(u32, Bytes)];
+
+/// One partition's records.
 pub struct Partition<'a> {
-    pub stored: &'a [(u32, Bytes)],
+    pub stored: &'a Lists,
     /// For each extract, its records and the scopes that it holds.
-    pub steps: Vec<(&'a [(u32, Bytes)], &'a HashSet<u64>)>,
+    pub steps: Vec<(&'a Lists, &'a HashSet<u64>)>,
     pub expected_keys: usize,
 }
 
@@ -86,6 +88,7 @@ struct Matcher<'a> {
     /// Held back until the end, since a later step may close them.
     opened: Vec<(Position, Change)>,
     changes: Buckets,
+    next: usize,
     live: u64,
     tally: Tally,
     findings: Findings,
@@ -98,8 +101,9 @@ pub fn partition(job: &Job, input: &Partition, parts: usize) -> (Buckets, Findin
         index: HashTable::with_capacity(input.expected_keys * 2),
         slots: Vec::with_capacity(input.expected_keys),
         scopes: Vec::new(),
-        opened: Vec::new(),
-        changes: Buckets::new(parts, 0),
+        opened: Vec::with_capacity(if input.stored.is_empty() { input.expected_keys } else { 0 }),
+        changes: Buckets::new(parts, if input.stored.is_empty() { input.expected_keys * 16 } else { 0 }),
+        next: 0,
         live: 0,
         tally: Tally::default(),
         findings: Findings::default(),
@@ -111,7 +115,7 @@ pub fn partition(job: &Job, input: &Partition, parts: usize) -> (Buckets, Findin
         let (number, now) = (index as u32 + 1, job.steps[index].as_of);
         matcher.tally.live_before = matcher.live;
         if job.policy.is_log {
-            matcher.fold_log(lists, now);
+            matcher.fold_log(lists, index);
         } else {
             matcher.fold_extract(lists, number, now);
             matcher.fold_absences(scopes, number, now);
@@ -125,7 +129,7 @@ pub fn partition(job: &Job, input: &Partition, parts: usize) -> (Buckets, Findin
     (matcher.changes, matcher.findings)
 }
 
-fn records(lists: &[(u32, Bytes)]) -> impl Iterator<Item = (u32, Record<'_>)> {
+fn records(lists: &Lists) -> impl Iterator<Item = (u32, Record<'_>)> {
     lists.iter().flat_map(|(part, bytes)| Record::read_all(bytes).map(|record| (*part, record)))
 }
 
@@ -143,7 +147,7 @@ impl<'a> Matcher<'a> {
     fn slot_of(&mut self, key: &'a [u8]) -> usize {
         let slots = &mut self.slots;
         let rehash = |slot: &u32| key::hash(slots[*slot as usize].key);
-        match self.index.entry(key::hash(key), |slot| slots[*slot as usize].key == key, rehash) {
+        match self.index.entry(key::hash(key), |slot| key::is_same(slots[*slot as usize].key, key), rehash) {
             Entry::Occupied(entry) => *entry.get() as usize,
             Entry::Vacant(entry) => {
                 entry.insert(slots.len() as u32);
@@ -183,7 +187,7 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    fn fold_extract(&mut self, lists: &'a [(u32, Bytes)], number: u32, now: Micros) {
+    fn fold_extract(&mut self, lists: &'a Lists, number: u32, now: Micros) {
         let mut repeated = HashSet::new();
         if self.job.plan.order.is_empty() {
             for (part, bytes) in lists {
@@ -204,18 +208,21 @@ impl<'a> Matcher<'a> {
 
     #[inline(always)]
     fn fold_row(&mut self, part: u32, record: &Record<'a>, number: u32, now: Micros, repeated: &mut HashSet<&'a [u8]>) {
-        let index = self.slot_of(record.key);
+        // Extracts tend to keep their order, so the slot after the last one is tried before the index.
+        let is_next = self.slots.get(self.next).is_some_and(|slot| key::is_same(slot.key, record.key));
+        let index = if is_next { self.next } else { self.slot_of(record.key) };
+        self.next = index + 1;
         let slot = &mut self.slots[index];
         if std::mem::replace(&mut slot.seen, number) == number {
             repeated.insert(record.key);
             return;
         }
         let head = slot.head;
-        let step = match head == Head::None && self.is_erased(record.key, now) {
+        let step = match matches!(head, Head::None) && self.is_erased(record.key, now, number as usize - 1) {
             true => (head, Edit::Nothing),
             false => self.job.policy.step(head, observation(record), now),
         };
-        if step.1 == Edit::Nothing {
+        if matches!(step.1, Edit::Nothing) {
             self.tally.counts.unchanged += 1;
             return;
         }
@@ -241,31 +248,48 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    fn fold_log(&mut self, lists: &'a [(u32, Bytes)], now: Micros) {
+    fn fold_log(&mut self, lists: &'a Lists, step: usize) {
+        let (job, now) = (self.job, self.job.steps[step].as_of);
+        let believable =
+            |record: &Record| record.updated_at.filter(|time| *time <= now.saturating_add(CLOCK_TOLERANCE));
         let mut events: Vec<_> =
-            records(lists).map(|(part, record)| (self.slot_of(record.key), part, record)).collect();
-        events.sort_by_key(|(slot, _, record)| (*slot, record.updated_at.unwrap_or(now)));
-        for events in events.chunk_by(|a, b| a.0 == b.0) {
-            let (index, Slot { key, head: first, .. }) = (events[0].0, &self.slots[events[0].0]);
-            let (key, first) = (*key, *first);
-            let hidden = self.job.hidden_events.get(key).filter(|note| note.shown == first.shown_event());
-            let before = hidden.map_or(first.shown_event(), |note| note.time);
-            let mut latest = before;
-            for (_, part, record) in events {
-                let (head, time) = (self.slots[index].head, record.updated_at.unwrap_or(now));
-                self.note_return(head, time);
-                let step = match self.is_erased(key, time) {
+            records(lists).map(|(part, record)| (self.slot_of(record.key), 0, part, record)).collect();
+        events.sort_by_key(|(slot, ..)| *slot);
+        for events in events.chunk_by_mut(|a, b| a.0 == b.0) {
+            // An event with no believable time keeps its place after those that precede it in the files.
+            let mut so_far = Micros::MIN;
+            for (_, place, _, record) in events.iter_mut() {
+                *place = believable(record).unwrap_or(so_far);
+                so_far = so_far.max(*place);
+            }
+            // Of events that tie, the one that `deduplicate_by` prefers comes last, and so stays.
+            events.sort_by_key(|(_, place, _, record)| (*place, std::cmp::Reverse(record.order)));
+
+            let index = events[0].0;
+            let Slot { key, head: first, .. } = self.slots[index];
+            let noted = |head: Head| {
+                let note = job.hidden_events.get(job.plan, key).filter(|note| note.shown == head.shown_event());
+                note.map_or(head.shown_event(), |note| note.time)
+            };
+            let mut latest = noted(first);
+            for (position, (_, _, part, record)) in events.iter().enumerate() {
+                let (head, time) = (self.slots[index].head, believable(record));
+                // Such an event happens now, unless a later one says that it was before.
+                let next = || events[position..].iter().find_map(|(.., record)| believable(record));
+                let now = if time.is_none() { next().map_or(now, |next| (next - 1).max(latest)) } else { now };
+                self.note_return(head, time.unwrap_or(now));
+                let is_erased =
+                    self.is_erased(key, time.unwrap_or(if head == Head::None { Micros::MIN } else { now }), step);
+                let edit = match is_erased {
                     true => (head, Edit::Nothing),
-                    false => self.job.policy.step_log(head, &mut latest, observation(record), now),
+                    false => job.policy.step_log(head, &mut latest, observation(record), now),
                 };
-                self.apply(index, step, Some((*part, record)));
+                self.apply(index, edit, Some((*part, record)));
             }
             let last = self.slots[index].head;
-            let shown = last.shown_event();
-            let is_noted =
-                self.job.hidden_events.get(key).filter(|note| note.shown == shown).map_or(shown, |note| note.time);
-            if latest != is_noted {
-                self.findings.hidden_events.push(KeyNote { digest: key::digest(key), time: latest, shown });
+            if latest != noted(last) {
+                let note = KeyNote { digest: job.plan.key_digest(key), time: latest, shown: last.shown_event() };
+                self.findings.hidden_events.push(note);
             }
             if first.is_live() && !last.is_live() {
                 self.tally.lost.add(|| key.to_vec());
@@ -273,8 +297,10 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    fn is_erased(&self, key: &[u8], time: Micros) -> bool {
-        self.job.erased_keys.get(key).is_some_and(|erased| time <= erased.time)
+    /// An erasure covers what describes an earlier moment, and whatever was written before it.
+    fn is_erased(&self, key: &[u8], time: Micros, step: usize) -> bool {
+        let erased = self.job.erased_keys.get(self.job.plan, key);
+        erased.is_some_and(|erased| time <= erased.time || self.job.steps[step].written <= erased.shown)
     }
 
     fn note_return(&mut self, head: Head, time: Micros) {

@@ -18,9 +18,10 @@ mod record;
 mod refusal;
 mod scan;
 mod shuffle;
+mod suspects;
 mod write;
 
-pub use audit::{Audit, audit};
+pub use audit::audit;
 pub use journals::{KeyNote, KeyNotes};
 pub use local::run;
 pub use plan::Plan;
@@ -38,6 +39,8 @@ pub struct Step<'a> {
     pub extract: &'a Extract,
     pub label: &'a str,
     pub as_of: Micros,
+    /// When its newest file was written.
+    pub written: Micros,
 }
 
 /// Extracts that give the table the same columns, to be applied in order.
@@ -45,8 +48,8 @@ pub struct Job<'a> {
     pub rules: &'a Rules,
     pub policy: Policy,
     pub plan: &'a Plan,
-    /// Where times without a zone are.
-    pub zone: chrono_tz::Tz,
+    /// The strategy or `updated_at` has changed at some time, so a version's `dbt_updated_at` may be another kind of time.
+    pub has_mixed_times: bool,
     pub steps: &'a [Step<'a>],
     pub files: &'a [FileEntry],
     /// The plan's layout, with the `dbt_valid_to_current` that the files were written under.

@@ -10,9 +10,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::key::{self, Keys};
 use crate::columnar::{fingerprint, types};
-use crate::model::{Error, ExtractKind, Micros, Result, Rules, Strategy, normal_name, same_name};
+use crate::model::{Error, ExtractKind, Micros, Result, Rules, Strategy, same_name};
 use crate::sql::{Expression, no_column};
-use crate::table::{DataFile, Layout};
+use crate::storage::Scratch;
+use crate::table::{DataFile, FileEntry, Layout};
 
 pub struct Plan {
     pub layout: Layout,
@@ -25,6 +26,10 @@ pub struct Plan {
     pub order: Vec<(Expression, SortOptions)>,
     /// Whether data files carry fingerprints.
     pub stores_fingerprints: bool,
+    /// Where times without a zone are.
+    pub zone: chrono_tz::Tz,
+    /// Whether an extract may lack named columns other than the key's, as one of key-only deletes does.
+    may_be_sparse: bool,
     checks_all: bool,
 }
 
@@ -38,10 +43,10 @@ impl Plan {
             deduplicate_by: None,
             ..rules.clone()
         };
-        Self::new(layout, &rules, 0)
+        Self::new(layout, &rules, chrono_tz::UTC, 0)
     }
 
-    pub fn new(layout: &Layout, rules: &Rules, now: Micros) -> Result<Self> {
+    pub fn new(layout: &Layout, rules: &Rules, zone: chrono_tz::Tz, now: Micros) -> Result<Self> {
         let data = layout.data_schema();
         let one = |setting: &str, text: &String| {
             Expression::compile(text, &data, now).map_err(|error| error.within(format_args!("`{setting}`")))
@@ -65,11 +70,13 @@ impl Plan {
             layout: layout.clone(),
             key: all("unique_key", &rules.unique_key)?,
             updated_at: rules.updated_at.as_ref().map(|text| one("updated_at", text)).transpose()?,
-            checked: checked.into_iter().unique_by(|expression| normal_name(&expression.name)).collect(),
+            checked: checked.into_iter().unique_by(|expression| expression.name.clone()).collect(),
             deleted_when: rules.deleted_when.as_ref().map(|text| one("deleted_when", text)).transpose()?,
             scope: all("delete_scope", &rules.delete_scope)?,
             order: order.map_err(|error| error.within("`deduplicate_by`"))?.unwrap_or_default(),
             stores_fingerprints: rules.strategy == Strategy::Check || rules.extract == ExtractKind::Changes,
+            zone,
+            may_be_sparse: rules.deleted_when.is_some() && rules.extract != ExtractKind::Full,
             checks_all: rules.check_cols.is_none(),
         };
         plan.check_types().map(|()| plan)
@@ -107,6 +114,7 @@ impl Plan {
     pub fn check_extract(&self, schema: &Schema) -> Result<()> {
         let named = self.on_extract().chain(self.checked.iter().filter(|_| !self.checks_all));
         let missing = named
+            .take(if self.may_be_sparse { self.key.len() } else { usize::MAX })
             .flat_map(|expression| expression.inputs.fields())
             .find(|field| schema.index_of(field.name()).is_err());
         missing.map_or(Ok(()), |field| Err(no_column(field.name(), schema)))
@@ -114,6 +122,22 @@ impl Plan {
 
     pub fn keys(&self, batch: &RecordBatch, keys: &mut Keys) -> Result<()> {
         keys.fill(&evaluate_all(&self.key, batch)?)
+    }
+
+    pub fn open(&self, file: &FileEntry, scratch: &Scratch) -> Result<DataFile> {
+        let mut file = DataFile::open(file, &self.layout.schema, scratch)?;
+        file.zone = self.zone;
+        Ok(file)
+    }
+
+    /// Whether a file stores the key's columns, in the table's types.
+    pub fn finds_key_in(&self, file: &DataFile) -> bool {
+        file.stored_schema().is_some()
+            && inputs(&self.key, &self.layout.schema).iter().all(|c| file.position(*c).is_some())
+    }
+
+    pub fn key_digest(&self, key: &[u8]) -> u128 {
+        key::digest(key, self.key.iter().map(|part| &part.data_type))
     }
 
     pub fn describe_key(&self, key: &[u8]) -> String {
@@ -125,7 +149,10 @@ impl Plan {
         let start = out.len();
         out.resize(start + batch.num_rows(), 0);
         for checked in self.checked.iter().filter(|c| !c.is_column() || batch.column_by_name(&c.name).is_some()) {
-            fingerprint::add(&mut out[start..], &checked.evaluate(batch)?, fingerprint::salt(&checked.name))?;
+            // Letter case counts in SQL, which can hold literals.
+            let salt =
+                if checked.is_column() { fingerprint::salt(&checked.name) } else { xxh3_64(checked.name.as_bytes()) };
+            fingerprint::add(&mut out[start..], &checked.evaluate(batch)?, salt)?;
         }
         Ok(())
     }
@@ -135,7 +162,10 @@ impl Plan {
         let is_stored =
             |name: &str| self.layout.schema.index_of(name).is_ok_and(|c| file.is_none_or(|f| f.position(c).is_some()));
         let present = self.checked.iter().filter(|checked| !checked.is_column() || is_stored(&checked.name));
-        let terms = present.map(|checked| format!("{}:{}", checked.name, types::type_name(&checked.data_type)));
+        let terms = present.map(|checked| {
+            let input_types = checked.inputs.fields().iter().map(|field| types::type_name(field.data_type()));
+            format!("{}:{}", checked.name, input_types.sorted().join(","))
+        });
         xxh3_64(terms.sorted().join("\n").as_bytes())
     }
 }

@@ -1,5 +1,6 @@
 //! The small records that pass between stages. A row's values never do.
 
+use super::key;
 use crate::model::Micros;
 
 /// A row of an extract or of the table, as the match sees it.
@@ -46,7 +47,7 @@ fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     if bytes.len() >= LONG.into() {
         out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
     }
-    out.extend_from_slice(bytes);
+    key::append(out, bytes);
 }
 
 #[inline(always)]
@@ -68,13 +69,14 @@ fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
 impl<'a> Record<'a> {
     #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
-        // Assembled on the stack, so that `out` grows once for all the numbers.
-        let (mut head, mut length) = ([0; 48], 5);
-        head[0] = if self.is_deleted { DELETED } else { 0 } | if self.order.is_empty() { 0 } else { ORDER };
-        head[1..5].copy_from_slice(&self.row.to_le_bytes());
+        // Room for every number is made at once, and what is not needed is given back.
+        let (start, mut length) = (out.len(), 5);
+        out.extend_from_slice(&[0; 48]);
+        let head = &mut out[start..start + 48];
+        let mut flags = if self.is_deleted { DELETED } else { 0 } | if self.order.is_empty() { 0 } else { ORDER };
         let mut put = |flag: u8, value: Option<[u8; 8]>| {
             if let Some(bytes) = value {
-                head[0] |= flag;
+                flags |= flag;
                 head[length..length + 8].copy_from_slice(&bytes);
                 length += 8;
             }
@@ -84,9 +86,9 @@ impl<'a> Record<'a> {
         put(END, self.end.map(i64::to_le_bytes));
         put(FINGERPRINT, self.fingerprint.map(u64::to_le_bytes));
         put(SCOPE, self.scope.map(u64::to_le_bytes));
-        let end = out.len() + length;
-        out.extend_from_slice(&head);
-        out.truncate(end);
+        head[0] = flags;
+        head[1..5].copy_from_slice(&self.row.to_le_bytes());
+        out.truncate(start + length);
         put_bytes(out, self.key);
         if !self.order.is_empty() {
             put_bytes(out, self.order);

@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
-use serde::{Deserialize, Serialize};
 
 use super::key::{self, Keys};
 use super::plan::{Plan, evaluate_all, inputs};
 use super::record::Record;
 use super::refusal::Examples;
 use super::shuffle::Buckets;
+use super::suspects::{Familiar, Gatherer, Suspects};
 use super::{Job, Step};
 use crate::columnar::{Span, cast, types};
 use crate::model::{Error, Micros, Result, Strategy};
@@ -21,7 +21,7 @@ use crate::table::{DataFile, Layout};
 const RECORD_BYTES: usize = 28;
 
 /// What the scan of an extract's part saw beside its records. The examples are rows.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct ExtractNotes {
     pub null_keys: Examples<u32>,
     pub null_times: Examples<(Vec<u8>, u32)>,
@@ -29,17 +29,34 @@ pub struct ExtractNotes {
     pub scopes: HashSet<u64>,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default)]
 pub struct StoredNotes {
     pub closed: u64,
     /// The stored fingerprints were missing, damaged or of another definition.
     pub lacked_fingerprints: bool,
 }
 
-pub fn extract_part(job: &Job, step: &Step, part: usize, partitions: usize) -> Result<(Buckets, ExtractNotes)> {
-    let (plan, extract) = (job.plan, step.extract);
-    let checked = plan.checked.iter().filter(|_| job.needs_fingerprints());
-    let columns = inputs(plan.on_extract().chain(checked), extract.schema());
+fn extract_columns(job: &Job, step: &Step) -> Vec<usize> {
+    let checked = job.plan.checked.iter().filter(|_| job.needs_fingerprints());
+    inputs(job.plan.on_extract().chain(checked), step.extract.schema())
+}
+
+/// Whether the scan has whole rows and their fingerprints in hand, and so can keep the suspects.
+pub fn sees_whole_rows(job: &Job, step: &Step) -> bool {
+    job.needs_fingerprints()
+        && !job.policy.is_log
+        && extract_columns(job, step).len() == step.extract.schema().fields().len()
+}
+
+/// Keeps the rows that are not familiar from `before`, and makes all rows familiar to the extract `after`.
+pub fn extract_part(
+    job: &Job,
+    (step, part): (&Step, usize),
+    [before, after]: [Option<&Familiar>; 2],
+    partitions: usize,
+) -> Result<(Buckets, ExtractNotes, Option<Suspects>)> {
+    let (plan, extract, columns) = (job.plan, step.extract, extract_columns(job, step));
+    let mut gatherer = before.map(|familiar| Gatherer::new(familiar, extract.parts()[part].rows));
     let sort_fields =
         plan.order.iter().map(|(term, options)| SortField::new_with_options(term.data_type.clone(), *options));
     let sorter = RowConverter::new(sort_fields.collect())?;
@@ -51,7 +68,7 @@ pub fn extract_part(job: &Job, step: &Step, part: usize, partitions: usize) -> R
     for batch in extract.read(part, &columns, None)? {
         let batch = batch?;
         let convert = |setting: &str, values: ArrayRef, to: &DataType, wanted: &str| {
-            cast::lossless(&values, to, job.zone).map_err(|misfit| {
+            cast::lossless(&values, to, plan.zone).map_err(|misfit| {
                 Error::refused(format!("`{setting}` gives `{}`, which is not {wanted}", misfit.value))
                     .details([extract.locate(part, first + misfit.row as u32)])
                     .hint("nothing was written; correct the value, or convert it in a SQL expression")
@@ -71,6 +88,9 @@ pub fn extract_part(job: &Job, step: &Step, part: usize, partitions: usize) -> R
         fingerprints.clear();
         if job.needs_fingerprints() {
             plan.fingerprints(&batch, &mut fingerprints)?;
+            after.inspect(|familiar| familiar.add(&fingerprints));
+            gatherer =
+                gatherer.map_or(Ok(None), |kept| kept.add(&batch, first, &fingerprints, job.scratch.budget()))?;
         }
 
         for index in 0..batch.num_rows() {
@@ -98,14 +118,18 @@ pub fn extract_part(job: &Job, step: &Step, part: usize, partitions: usize) -> R
         }
         first += batch.num_rows() as u32;
     }
-    Ok((buckets, notes))
+    Ok((buckets, notes, gatherer.map_or(Ok(None), Gatherer::finish)?))
 }
 
 /// Which facts about stored versions a scan gathers.
 #[derive(Clone, Copy)]
-pub struct Wanted {
+pub struct Wanted<'a> {
     pub fingerprints: bool,
+    /// Takes the fingerprints of live versions.
+    pub familiar: Option<&'a Familiar>,
     pub updated_at: bool,
+    /// Takes `updated_at` from a version's own values, where they give one.
+    pub recomputed_updated_at: bool,
     pub closed_starts: bool,
     /// Closed versions that ended no later than this are left out.
     pub ended_after: Micros,
@@ -122,17 +146,24 @@ pub fn stored_part(
     let stored = if wanted.fingerprints { stored_fingerprints(plan, file, span)? } else { None };
     let mut notes = StoredNotes { closed: 0, lacked_fingerprints: wanted.fingerprints && stored.is_none() };
     let checked = plan.checked.iter().filter(|_| notes.lacked_fingerprints);
+    let recomputed = plan
+        .updated_at
+        .as_ref()
+        .filter(|e| wanted.recomputed_updated_at && !e.inputs.fields().is_empty() && !e.reads_clock);
     let mut columns =
         vec![layout.valid_from, layout.valid_to, if wanted.updated_at { layout.updated_at } else { layout.valid_from }];
     columns.extend(layout.is_deleted);
-    columns.extend(inputs(plan.key.iter().chain(&plan.scope).chain(checked), &layout.schema));
+    columns.extend(inputs(plan.key.iter().chain(&plan.scope).chain(checked).chain(recomputed), &layout.schema));
 
     let mut buckets = Buckets::new(partitions, span.rows.len() * RECORD_BYTES);
     let (mut keys, mut fingerprints, mut first) = (Keys::default(), stored.unwrap_or_default(), 0);
-    let has_mask = !file.masked.is_empty();
+    let (mut live, has_mask) = (Vec::new(), !file.masked.is_empty());
     for batch in file.read(span, &columns, None)? {
         let batch = batch?;
         let [starts, ends, updates] = [0, 1, 2].map(|column| batch.column(column).as_primitive());
+        let own_times =
+            recomputed.and_then(|e| cast::lossless(&e.evaluate(&batch).ok()?, &types::instant(), plan.zone).ok());
+        let own_times = own_times.as_ref().map(|times| times.as_primitive());
         let deletes = layout.is_deleted.map(|_| batch.column(3).as_string_view());
         let scopes = scopes(plan, &batch, &mut keys)?;
         plan.keys(&batch, &mut keys)?;
@@ -155,15 +186,19 @@ pub fn stored_part(
                 record.start = time_at(starts, index).filter(|_| wanted.closed_starts);
             } else {
                 record.start = time_at(starts, index);
-                record.updated_at = time_at(updates, index).filter(|time| Some(*time) != record.start);
+                let updated_at = own_times.and_then(|times| time_at(times, index)).or_else(|| time_at(updates, index));
+                record.updated_at = updated_at.filter(|time| Some(*time) != record.start);
                 record.is_deleted =
                     deletes.is_some_and(|deletes| deletes.is_valid(index) && deletes.value(index) == "True");
                 record.fingerprint = fingerprints.get(row).copied();
                 record.scope = scopes.get(index).copied();
+                live.extend(record.fingerprint.filter(|_| !record.is_deleted));
             }
             record.write(buckets.of_hash(key::hash(key)));
         }
         first += batch.num_rows();
+        wanted.familiar.inspect(|familiar| familiar.add(&live));
+        live.clear();
     }
     Ok((buckets, notes))
 }

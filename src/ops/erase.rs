@@ -38,10 +38,14 @@ pub fn run(place: &Place, keys: &[String], dry_run: bool, ctx: &Context) -> Resu
             Ok((!found.is_empty()).then_some((file, versions)))
         };
         let (holders, counts): (Vec<_>, Vec<_>) = in_parallel(&contents.files, search)?.into_iter().flatten().unzip();
-        let dead = in_parallel(dead_files(&table)?, |entry| match search(&entry) {
-            // A file that a crashed run left unfinished may hold anything.
-            Err(error) if error.kind == ErrorKind::Refused => Ok(Some(entry)),
-            found => Ok(found?.map(|_| entry)),
+        let dead = in_parallel(dead_files(&table)?, |entry| {
+            // A file that a crashed run left unfinished, or one from before the key was renamed, may hold anything.
+            let may_hold =
+                plan.open(&entry, &scratch).and_then(|file| Ok(!plan.finds_key_in(&file) || search(&entry)?.is_some()));
+            match may_hold {
+                Err(error) if error.kind == ErrorKind::Refused => Ok(Some(entry)),
+                may_hold => Ok(may_hold?.then_some(entry)),
+            }
         })?;
         let doomed = holders.iter().map(|file| file.entry.clone()).chain(dead.into_iter().flatten()).collect_vec();
         let files = doomed.iter().map(|file| file.add.path.clone()).collect_vec();
@@ -65,7 +69,7 @@ pub fn run(place: &Place, keys: &[String], dry_run: bool, ctx: &Context) -> Resu
         next.files.retain(|file| !erased.files.contains(&file.add.path));
         next.files.extend(written);
         let moment = next.state.as_of.map_or(ctx.now, |last| last.max(ctx.now));
-        filter.notes(moment).for_each(|note| note.append_to(&mut next.state.erased_keys));
+        filter.notes(moment, ctx.now).for_each(|note| note.append_to(&mut next.state.erased_keys));
         next.state.erased_in = Some(table.version + 1);
         erased.version = Some(output.hand_over(|| table::commit(place, Some(&table), next, "ERASE", ctx.now))?.version);
         in_parallel(&doomed, |file| file.place().delete())?;

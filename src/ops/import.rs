@@ -12,6 +12,7 @@ use crate::columnar::{Batches, cast};
 use crate::engine::{self, Output, Plan, in_parallel};
 use crate::extract::{self, Extract, Reading};
 use crate::model::{Error, Input, Location, Micros, Result, Snapshot, Source, same_name, time};
+use crate::scd::CLOCK_TOLERANCE;
 use crate::table::{self, Applied, Contents, Counts, DataFile, Layout};
 
 /// dbt users mark open versions with a day in one of the last years, and no real version ends then.
@@ -71,7 +72,14 @@ pub fn run(snapshot: &Snapshot, from: &Location, dry_run: bool, ctx: &Context) -
                 .details(audit.problems())
                 .hint("nothing was written; check `unique_key` and `dbt_valid_to_current`, or repair those rows in a copy and import that"));
         }
-        // One row with a time in the future must not hold back every extract until then.
+        // Extracts resume after the latest time, and no later change to such a key would count.
+        if let Some(latest) = audit.latest.filter(|latest| *latest > ctx.now + CLOCK_TOLERANCE) {
+            let (latest, key) = (time::text(latest), plan.describe_key(&audit.latest_key));
+            return Err(Error::refused(format!("the history in {from} has a time in the future: {latest}, for {key}"))
+                .hint(
+                    "nothing was written; give such versions the time at which dbt saw them in a copy, and import that",
+                ));
+        }
         let latest = audit.latest.map(|latest| latest.min(ctx.now));
         let mut contents = Contents { schema: layout.schema.clone(), files, ..Contents::empty() };
         contents.set_properties(snapshot);

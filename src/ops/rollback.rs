@@ -66,13 +66,7 @@ fn version_at(table: &Table, applied: &[Applied], time: Micros) -> Result<u64> {
         .hint(
             "roll back to before that commit (`lakesnap log` shows them), then run `lakesnap backfill --to` this time",
         )),
-        // An erase after the last kept extract must stay, and it changed nothing else.
-        (Some(last), Some(next)) => Ok(table
-            .contents
-            .state
-            .erased_in
-            .filter(|v| (last.version..next.version).contains(v))
-            .unwrap_or(last.version)),
+        (Some(_), Some(next)) => Ok(next.version - 1),
     }
 }
 

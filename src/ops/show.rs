@@ -6,7 +6,7 @@ use super::keys::KeyParts;
 use super::versions::{Filter, LATEST, Versions};
 use super::{Context, Rows};
 use crate::model::{ExtractKind, Location, Micros, Result, time};
-use crate::table::{Applied, State, Table};
+use crate::table::Table;
 
 /// The rows that were live at `as_of`, or else those that are live now, in the columns that the source had then.
 pub fn run(table: &Location, as_of: Option<Micros>, ctx: &Context) -> Result<Rows> {
@@ -20,20 +20,12 @@ pub fn run(table: &Location, as_of: Option<Micros>, ctx: &Context) -> Result<Row
     // A partial extract that lacks a column does not say that the source does.
     if state.rules.extract == ExtractKind::Full {
         let applied = state.applied(&place)?;
-        columns.retain(|column| !was_absent(layout.schema.field(*column).name(), moment, &applied, state));
+        let so_far = &applied[..applied.partition_point(|entry| entry.as_of <= moment).max(1).min(applied.len())];
+        if let Some(entry) = so_far.iter().rfind(|entry| !entry.columns.is_empty()) {
+            columns.retain(|column| entry.columns.contains(layout.schema.field(*column).name()));
+        }
     }
     let versions = Versions::scan(&contents, Filter::ValidAt(moment), &columns, &ctx.scratch())?;
     let order_by = KeyParts::new(&state.rules, versions.schema()).map(|key| key.columns().to_vec());
     Ok(Rows { order_by: order_by.unwrap_or_default(), ..Rows::all_of(versions, ctx) })
-}
-
-/// Whether the ledger shows that a column had yet to be added at `moment`, or had been dropped for good.
-fn was_absent(column: &str, moment: Micros, applied: &[Applied], state: &State) -> bool {
-    let last_time = |verb: &str| {
-        let change = format!("{verb} `{column}`");
-        applied.iter().rfind(|entry| entry.schema_changes.contains(&change)).map(|entry| entry.as_of)
-    };
-    let is_still_absent = state.absent_columns.iter().any(|absent| absent == column);
-    last_time("added").is_some_and(|added| moment < added)
-        || is_still_absent && last_time("dropped").is_some_and(|dropped| dropped <= moment)
 }

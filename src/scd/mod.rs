@@ -49,7 +49,7 @@ pub enum Edit {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
     /// Whether a change is a different fingerprint, rather than a later `updated_at`.
     pub compares_values: bool,
@@ -102,7 +102,7 @@ impl Observation {
 
 impl Policy {
     /// Applies one observation from an extract that describes the moment `now`.
-    #[inline]
+    #[inline(always)]
     pub fn step(&self, head: Head, seen: Observation, now: Micros) -> (Head, Edit) {
         let when = || match seen.time(now) {
             time if time >= head.floor() => time,

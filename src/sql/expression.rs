@@ -3,9 +3,9 @@
 use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, Schema, SchemaRef, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimestampMicrosecondType};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -120,7 +120,7 @@ impl Expression {
             .map_err(|error| Error::config(format!("the SQL `{text}` is not valid: {}", error.strip_backtrace())))?;
         Ok(Self {
             name: text.to_owned(),
-            data_type: types::storable(&data_type)?,
+            data_type: types::as_stored(&data_type)?,
             inputs,
             reads_clock,
             program: Some(program),
@@ -131,16 +131,16 @@ impl Expression {
         self.program.is_none()
     }
 
-    /// Finds its inputs in `batch` by name. A time without a zone in the result is left without one.
+    /// Finds its inputs in `batch` by name, and takes a missing one as NULL. A time without a zone in the result is left without one.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        let input = |name: &str| {
+        let input = |field: &FieldRef| {
             batch
-                .column_by_name(name)
+                .column_by_name(field.name())
                 .cloned()
-                .ok_or_else(|| Error::internal(format!("the column `{name}` was not read")))
+                .unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
         };
-        let Some(program) = &self.program else { return input(&self.name) };
-        let columns = self.inputs.fields().iter().map(|field| input(field.name())).collect::<Result<_>>()?;
+        let Some(program) = &self.program else { return Ok(input(&self.inputs.fields()[0])) };
+        let columns = self.inputs.fields().iter().map(input).collect();
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         let inputs = RecordBatch::try_new_with_options(self.inputs.clone(), columns, &options)?;
         let failed = |cause: String| {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::buffered::BufWriter;
+use object_store::client::{HttpError, HttpErrorKind};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::io::AsyncWriteExt;
@@ -16,6 +17,7 @@ use crate::model::{Error, Result};
 
 const UPLOAD_PART_BYTES: usize = 8 << 20;
 const UPLOAD_PARTS_IN_FLIGHT: usize = 2;
+const RECONNECT_PAUSES_MS: [u64; 4] = [0, 50, 200, 800];
 
 #[derive(Clone)]
 pub struct Cloud {
@@ -48,6 +50,23 @@ impl Cloud {
     }
 }
 
+/// `object_store` retries most passing faults, but not a connection that breaks under a conditional PUT or a listing's
+/// reply. Repeating either is safe: a commit that meets its own write reads it back.
+fn request<T>(call: impl AsyncFn() -> object_store::Result<T>) -> object_store::Result<T> {
+    let is_broken = |error: &object_store::Error| {
+        let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
+        let kind = causes.find_map(|cause| cause.downcast_ref().map(HttpError::kind));
+        kind.is_some_and(|kind| !matches!(kind, HttpErrorKind::Connect | HttpErrorKind::Timeout))
+    };
+    for pause in RECONNECT_PAUSES_MS {
+        match block_on(call()) {
+            Err(error) if is_broken(&error) => std::thread::sleep(std::time::Duration::from_millis(pause)),
+            done => return done,
+        }
+    }
+    block_on(call())
+}
+
 fn version_of(meta: ObjectMeta) -> Version {
     Version { size: meta.size, etag: meta.e_tag.unwrap_or_default(), modified: meta.last_modified.timestamp_micros() }
 }
@@ -74,31 +93,30 @@ impl Store for Cloud {
         if key.is_empty() {
             return Ok(None);
         }
-        Ok(self.unless_missing("read", key, block_on(self.store.head(&self.path(key)?)))?.map(version_of))
+        let path = self.path(key)?;
+        Ok(self.unless_missing("read", key, request(async || self.store.head(&path).await))?.map(version_of))
     }
 
     fn children(&self, key: &str) -> Result<Children> {
-        let listed = block_on(self.store.list_with_delimiter(Some(&self.path(key)?)));
+        let folder = self.path(key)?;
+        let listed = request(async || self.store.list_with_delimiter(Some(&folder)).await);
         let listed = listed.map_err(|error| self.failed("list", key, &error))?;
         let folders = listed.common_prefixes.iter().map(|folder| relative(key, folder)).collect();
         Ok(Children { folders, files: named(key, listed.objects) })
     }
 
-    fn descendants(&self, key: &str, after: &str) -> Result<Vec<(String, Version)>> {
+    fn descendants(&self, key: &str) -> Result<Vec<(String, Version)>> {
         let folder = self.path(key)?;
-        let listing = match after {
-            "" => self.store.list(Some(&folder)),
-            after => self.store.list_with_offset(Some(&folder), &folder.clone().join(after)),
-        };
-        Ok(named(key, block_on(listing.try_collect()).map_err(|error| self.failed("list", key, &error))?))
+        let listed = request(async || self.store.list(Some(&folder)).try_collect().await);
+        Ok(named(key, listed.map_err(|error| self.failed("list", key, &error))?))
     }
 
     fn read(&self, key: &str, version: &Version, range: Range<u64>) -> Result<Bytes> {
         let path = self.path(key)?;
         let if_match = Some(version.etag.clone()).filter(|etag| !etag.is_empty());
         let options = GetOptions { if_match, range: Some(range.into()), ..GetOptions::default() };
-        let fetched = block_on(async {
-            let reply = self.store.get_opts(&path, options).await?;
+        let fetched = request(async || {
+            let reply = self.store.get_opts(&path, options.clone()).await?;
             // Some stores ignore `If-Match`.
             let etag = reply.meta.e_tag.as_deref().filter(|_| !version.etag.is_empty());
             let same_etag = etag.is_none_or(|etag| etag.trim_matches('"') == version.etag.trim_matches('"'));
@@ -115,7 +133,7 @@ impl Store for Cloud {
 
     fn read_all(&self, key: &str) -> Result<Option<Bytes>> {
         let path = self.path(key)?;
-        self.unless_missing("read", key, block_on(async { self.store.get(&path).await?.bytes().await }))
+        self.unless_missing("read", key, request(async || self.store.get(&path).await?.bytes().await))
     }
 
     fn create(&self, key: &str) -> Result<Box<dyn Upload>> {
@@ -125,7 +143,8 @@ impl Store for Cloud {
     }
 
     fn put_new(&self, key: &str, bytes: Bytes) -> Result<bool> {
-        match block_on(self.store.put_opts(&self.path(key)?, bytes.into(), PutMode::Create.into())) {
+        let path = self.path(key)?;
+        match request(async || self.store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await) {
             Ok(_) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
             Err(error) => Err(self.failed("write", key, &error)),
@@ -133,7 +152,8 @@ impl Store for Cloud {
     }
 
     fn delete(&self, key: &str) -> Result<()> {
-        self.unless_missing("delete", key, block_on(self.store.delete(&self.path(key)?))).map(drop)
+        let path = self.path(key)?;
+        self.unless_missing("delete", key, request(async || self.store.delete(&path).await)).map(drop)
     }
 
     fn sync_folder(&self, _key: &str) -> Result<()> {

@@ -82,13 +82,12 @@ impl Store for Disk {
         list().map_err(failed("list", key))
     }
 
-    fn descendants(&self, key: &str, after: &str) -> Result<Vec<(String, Version)>> {
+    fn descendants(&self, key: &str) -> Result<Vec<(String, Version)>> {
         let Children { folders, mut files } = self.children(key)?;
         for folder in folders {
-            let below = self.descendants(&format!("{key}/{folder}"), "")?;
+            let below = self.descendants(&format!("{key}/{folder}"))?;
             files.extend(below.into_iter().map(|(name, version)| (format!("{folder}/{name}"), version)));
         }
-        files.retain(|(name, _)| name.as_str() > after);
         Ok(files)
     }
 

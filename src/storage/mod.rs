@@ -22,7 +22,7 @@ pub use connect::Stores;
 pub use failure::library_failure;
 use failure::{changed_while_read, without_secrets};
 pub use place::{Object, Place};
-pub use scratch::{Budget, Kept, Scratch};
+pub use scratch::{Budget, Kept, Reservation, Scratch};
 
 use crate::model::{Micros, Result};
 
@@ -34,7 +34,7 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
 }
 
 /// What a listing says about an object.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Version {
     pub size: u64,
     /// Differs whenever the content may.
@@ -66,8 +66,8 @@ trait Store: Send + Sync {
     /// `None` only when the store says that there is no such object.
     fn head(&self, key: &str) -> Result<Option<Version>>;
     fn children(&self, key: &str) -> Result<Children>;
-    /// Every file below `key` whose relative name sorts after `after`.
-    fn descendants(&self, key: &str, after: &str) -> Result<Vec<(String, Version)>>;
+    /// Every file below `key`, by its relative name.
+    fn descendants(&self, key: &str) -> Result<Vec<(String, Version)>>;
     fn read(&self, key: &str, version: &Version, range: Range<u64>) -> Result<Bytes>;
     fn read_all(&self, key: &str) -> Result<Option<Bytes>>;
     fn create(&self, key: &str) -> Result<Box<dyn Upload>>;

@@ -66,12 +66,7 @@ impl Place {
 
     /// Every file below, in name order. A missing folder is empty.
     pub fn list(&self) -> Result<Vec<Object>> {
-        self.list_after("")
-    }
-
-    /// Like [`Self::list`], from just past a relative name.
-    pub fn list_after(&self, after: &str) -> Result<Vec<Object>> {
-        Ok(self.objects(self.store.descendants(&self.key, after)?))
+        Ok(self.objects(self.store.descendants(&self.key)?))
     }
 
     fn objects(&self, mut files: Vec<(String, Version)>) -> Vec<Object> {
@@ -105,7 +100,14 @@ impl Place {
 
     /// The root of this store, and this folder's URL, as the Delta libraries want them.
     pub fn for_library(&self) -> Result<(Arc<dyn ObjectStore>, url::Url)> {
-        self.store.for_library(&self.key)
+        let (root, mut url) = self.store.for_library(&self.key)?;
+        if !url.path().contains("%25") {
+            return Ok((root, url));
+        }
+        // The Delta kernel decodes listed names twice, so it must not see a folder with `%` in its name.
+        let folder = object_store::path::Path::from_url_path(url.path()).map_err(crate::model::Error::config)?;
+        url.set_path("/");
+        Ok((Arc::new(object_store::prefix::PrefixStore::new(root, folder)), url))
     }
 }
 

@@ -43,9 +43,24 @@ impl Budget {
         self.limit / 100 * (85 - SCRATCH_PERCENT)
     }
 
-    fn try_hold(&self, bytes: usize) -> bool {
+    /// Sets aside some of the share of scratch data, if there is room.
+    pub fn reserve(&self, bytes: usize) -> Option<Reservation> {
         let within = |held: usize| Some(held + bytes).filter(|total| *total <= self.limit / 100 * SCRATCH_PERCENT);
-        self.held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).is_ok()
+        self.held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).ok()?;
+        Some(Reservation { bytes, held: self.held.clone() })
+    }
+}
+
+/// Memory that goes back to its [`Budget`] when this is dropped.
+#[derive(Debug)]
+pub struct Reservation {
+    bytes: usize,
+    held: Arc<AtomicUsize>,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.held.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 
@@ -53,9 +68,11 @@ impl Budget {
 #[derive(Clone, Debug)]
 pub struct Scratch {
     budget: Budget,
-    /// The file and its length.
-    spill: Arc<Mutex<Option<(Arc<File>, u64)>>>,
+    spill: Arc<Mutex<Option<Spill>>>,
 }
+
+/// The temporary file and its length.
+type Spill = (Arc<File>, u64);
 
 impl Scratch {
     pub fn new(budget: &Budget) -> Self {
@@ -69,8 +86,8 @@ impl Scratch {
     /// Only the length is charged, so `bytes` should not be a slice of a much larger buffer.
     pub fn keep(&self, bytes: Bytes) -> Result<Kept> {
         let len = bytes.len();
-        if self.budget.try_hold(len) {
-            return Ok(Kept { len, home: Home::Memory(bytes, self.budget.clone()) });
+        if let Some(_memory) = self.budget.reserve(len) {
+            return Ok(Kept { len, home: Home::Memory { bytes, _memory } });
         }
         let (file, offset) = {
             let mut spill = self.spill.lock();
@@ -100,7 +117,7 @@ pub struct Kept {
 
 #[derive(Debug)]
 enum Home {
-    Memory(Bytes, Budget),
+    Memory { bytes: Bytes, _memory: Reservation },
     File(Arc<File>, u64),
 }
 
@@ -111,20 +128,12 @@ impl Kept {
 
     pub fn read(&self, range: Range<usize>) -> Result<Bytes> {
         match &self.home {
-            Home::Memory(bytes, _) => Ok(bytes.slice(range)),
+            Home::Memory { bytes, .. } => Ok(bytes.slice(range)),
             Home::File(file, offset) => {
                 let mut bytes = vec![0; range.len()];
                 file.read_exact_at(&mut bytes, offset + range.start as u64).map_err(spill_failed)?;
                 Ok(bytes.into())
             }
-        }
-    }
-}
-
-impl Drop for Kept {
-    fn drop(&mut self) {
-        if let Home::Memory(_, budget) = &self.home {
-            budget.held.fetch_sub(self.len, Ordering::Relaxed);
         }
     }
 }

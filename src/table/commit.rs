@@ -25,7 +25,9 @@ pub fn commit(
     operation: &str,
     now: Micros,
 ) -> Result<Table> {
-    check_conditional_writes(place)?;
+    if !base.is_some_and(|base| base.is_own_commit) {
+        check_conditional_writes(place)?;
+    }
     let version = base.map_or(0, |base| base.version + 1);
     let millis = now / 1000;
     let before = base.map_or(&[][..], |base| &base.contents.files);
@@ -70,11 +72,11 @@ pub fn commit(
         place.sync_folder()?;
     }
     put_once(&log::commit_file(place, version), (actions.iter().join("\n") + "\n").into())?;
-    if version > 0 && version % CHECKPOINT_INTERVAL == 0 {
+    if version > 0 && version.is_multiple_of(CHECKPOINT_INTERVAL) {
         // A checkpoint only saves readers time, and the next one makes up for this one's failure.
         _ = log::replay(place, version).map(|table| block_on(deltalake::checkpoints::create_checkpoint(&table, None)));
     }
-    Ok(Table { place: place.clone(), version, contents, protocol, metadata })
+    Ok(Table { place: place.clone(), version, contents, protocol, metadata, is_own_commit: true })
 }
 
 fn only_in<'a>(these: &'a [FileEntry], those: &[FileEntry]) -> Vec<&'a FileEntry> {

@@ -24,6 +24,8 @@ pub struct DataFile {
     pub seals: Option<Seals>,
     /// The rows that a deletion vector has taken out of the table.
     pub masked: RoaringTreemap,
+    /// Where stored dates and zoneless times are, if the table now wants instants of them.
+    pub zone: chrono_tz::Tz,
     schema: SchemaRef,
     /// For each of the table's columns, where the file has it.
     positions: Vec<Option<usize>>,
@@ -42,7 +44,16 @@ impl DataFile {
         };
         let positions = schema.fields().iter().map(|field| position(field.name())).collect();
         let masked = mask::read_mask(entry)?;
-        Ok(Self { entry: entry.clone(), parquet, spans, seals, masked, schema: schema.clone(), positions })
+        Ok(Self {
+            entry: entry.clone(),
+            parquet,
+            spans,
+            seals,
+            masked,
+            zone: chrono_tz::UTC,
+            schema: schema.clone(),
+            positions,
+        })
     }
 
     /// Counts masked rows too.
@@ -71,14 +82,14 @@ impl DataFile {
         let schema = Arc::new(self.schema.project(columns)?);
         let positions: Vec<_> = columns.iter().map(|column| self.positions[*column]).collect();
         let stored: Vec<usize> = positions.iter().flatten().copied().collect();
-        let entry = self.entry.clone();
+        let (entry, zone) = (self.entry.clone(), self.zone);
         let batches = self.parquet.read(span, &stored, rows).map_err(|error| unreadable(&entry, error))?;
         Ok(Box::new(batches.map(move |batch| {
             let batch = batch.map_err(|error| unreadable(&entry, error))?;
             let mut stored = batch.columns().iter();
             let columns = schema.fields().iter().zip(&positions).map(|(field, position)| {
                 match position.and_then(|_| stored.next()) {
-                    Some(values) => cast::lossless(values, field.data_type(), chrono_tz::UTC).map_err(|misfit| {
+                    Some(values) => cast::lossless(values, field.data_type(), zone).map_err(|misfit| {
                         let (name, kind) = (field.name(), types::type_name(field.data_type()));
                         Error::refused(format!(
                             "the stored value `{}` of column `{name}` is not a {kind}",
@@ -105,7 +116,7 @@ impl DataFile {
     pub fn stored_schema(&self) -> Option<Schema> {
         let fields = self.parquet.schema().fields().iter().map(|stored| {
             let field = self.schema.field_with_name(stored.name()).ok()?;
-            let is_same = types::storable(stored.data_type()).is_ok_and(|stored| stored == *field.data_type());
+            let is_same = types::as_stored(stored.data_type()).is_ok_and(|stored| stored == *field.data_type());
             is_same.then(|| Field::new(field.name(), field.data_type().clone(), true))
         });
         fields.collect::<Option<Vec<_>>>().map(Schema::new)

@@ -41,6 +41,15 @@ pub struct Applied {
     pub extract: String,
     /// A hash of its files' names, sizes and modification times.
     pub outline: String,
+    /// How many files it had.
+    #[serde(default)]
+    pub files: usize,
+    /// When the newest of them was written, in microseconds since 1970.
+    #[serde(default)]
+    pub written: Micros,
+    /// Whether they were files of a change log.
+    #[serde(default)]
+    pub is_log: bool,
     /// The table version that committed it.
     pub version: u64,
     /// The clock when it was applied, in microseconds since 1970.
@@ -50,4 +59,7 @@ pub struct Applied {
     /// Columns that it added, dropped or widened, in words.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub schema_changes: Vec<String>,
+    /// Its columns, where they are not those of the extract before.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub columns: Vec<String>,
 }

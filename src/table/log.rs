@@ -122,5 +122,12 @@ pub(super) fn load(place: &Place, version: u64) -> Result<Table> {
         Ok(Contents { schema: schema::from_delta(&metadata.schema_string)?, state, files, properties })
     };
     let contents = contents().map_err(|error: Error| error.within(place))?;
-    Ok(Table { place: place.clone(), version, contents, protocol: convert(snapshot.protocol())?, metadata })
+    Ok(Table {
+        place: place.clone(),
+        version,
+        contents,
+        protocol: convert(snapshot.protocol())?,
+        metadata,
+        is_own_commit: false,
+    })
 }

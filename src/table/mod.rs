@@ -81,6 +81,8 @@ pub struct Table {
     pub contents: Contents,
     protocol: features::Protocol,
     metadata: log::Metadata,
+    /// This process made it, and so has already tried the store.
+    is_own_commit: bool,
 }
 
 impl Table {

@@ -91,7 +91,7 @@ pub(super) fn from_delta(text: &str) -> Result<SchemaRef> {
     let delta: StructType = serde_json::from_str(text).map_err(|error| unreadable(&error))?;
     let schema = Schema::try_from_kernel(&delta).map_err(|error| unreadable(&error))?;
     let fields = schema.fields().iter().map(|field| {
-        Ok(field.as_ref().clone().with_nullable(true).with_data_type(types::storable(field.data_type())?))
+        Ok(field.as_ref().clone().with_nullable(true).with_data_type(types::as_stored(field.data_type())?))
     });
     Ok(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)))
 }

@@ -28,6 +28,10 @@ pub struct State {
     pub as_of: Option<Micros>,
     /// A hash of the last extract's paths, sizes and ETags.
     pub identity: String,
+    /// A hash of its files' names, sizes and modification times.
+    pub outline: String,
+    /// The strategy, `updated_at` or the zone has changed since the first extract.
+    pub has_mixed_times: bool,
     /// The table's columns that the last extract lacked.
     pub absent_columns: Vec<String>,
     /// `backfill --from` passed over the extracts before this time, so they are not late.

@@ -19,7 +19,7 @@ fn completions_name_the_flags() {
 #[test]
 fn a_memory_limit_must_be_workable() {
     let sandbox = Sandbox::new();
-    sandbox.run("completions bash --memory-limit 64MB").exits(2).reports("at least `128MB`");
+    sandbox.run("completions bash --memory-limit 64MB").exits(2).reports("at least `256MB`");
     sandbox.run("completions bash --memory-limit lots").exits(2).reports("such as `512MB`");
 }
 

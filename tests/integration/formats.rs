@@ -182,7 +182,7 @@ fn a_remote_file_of_many_requests_keeps_every_row() {
     let sandbox = Sandbox::on(Storage::S3);
     configure(&sandbox, "raw/", "", "", CHECK);
     let rows: String = (0..6000).map(|id| format!("{id},n{id:0>1500}\n")).collect();
-    sandbox.put("raw/a.csv", format!("id,note\n{rows}")).ok("snapshot --memory-limit 128MB");
+    sandbox.put("raw/a.csv", format!("id,note\n{rows}")).ok("snapshot --memory-limit 256MB");
     let mut expected: Vec<_> = rows.lines().collect();
     expected.sort_unstable();
     assert!(sandbox.table("t").lines("id,note") == expected);

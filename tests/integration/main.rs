@@ -9,6 +9,7 @@ mod dbt_scenarios;
 mod dbt_tests;
 mod docs;
 mod format_1;
+mod evolving;
 mod formats;
 mod formats_recipes;
 mod formats_typed;

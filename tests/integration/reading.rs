@@ -253,7 +253,7 @@ fn a_diff_past_the_memory_limit_pairs_every_key() {
     };
     let days = [extract(0..60_000, "old"), extract(10..60_020, "new")];
     let sandbox = history_of(Storage::Disk, &format!("{CHECK}, hard_deletes: invalidate"), &days);
-    let diff = sandbox.ok("diff t --from 2026-01-01 --format csv --memory-limit 128MB").stdout;
+    let diff = sandbox.ok("diff t --from 2026-01-01 --format csv --memory-limit 256MB").stdout;
     let count = |change: &str| diff.lines().filter(|line| line.starts_with(change)).count();
     assert_eq!(["added", "deleted", "before", "after"].map(count), [20, 10, 59_990, 59_990]);
     let lines: Vec<_> = diff.lines().collect();

@@ -24,8 +24,8 @@ impl<'a> KeyFilter<'a> {
         Ok(Self { plan, keys: keys.collect::<Result<_>>()? })
     }
 
-    pub fn notes(&self, erased_at: Micros) -> impl Iterator<Item = KeyNote> {
-        self.keys.iter().map(move |key| KeyNote::erased(key, erased_at))
+    pub fn notes(&self, erased_at: Micros, clock: Micros) -> impl Iterator<Item = KeyNote> {
+        self.keys.iter().map(move |key| KeyNote { digest: self.plan.key_digest(key), time: erased_at, shown: clock })
     }
 
     /// The offsets of the span's rows that have one of the keys, masked or not.

@@ -21,9 +21,10 @@ use self::sink::Sinks;
 use self::upkeep::Treatment;
 use super::local::Changes;
 use super::shuffle::in_parallel;
+use super::suspects::Suspects;
 use super::{Job, Step};
 use crate::model::{Event, Result};
-use crate::table::{DataFile, FileEntry};
+use crate::table::FileEntry;
 
 enum Task<'a> {
     /// An extract's part, and its number in the job.
@@ -38,15 +39,14 @@ enum Task<'a> {
 pub(super) fn all(
     job: &Job,
     scanned: &[Stored],
+    suspects: &[Option<Suspects>],
     changes: &Changes,
     keys: usize,
     output: &Output,
 ) -> Result<Vec<FileEntry>> {
     let file_rows = upkeep::file_rows(keys);
     let mut treatments = upkeep::choose(job, scanned, changes, file_rows);
-    let opened = in_parallel(&treatments.unscanned, |file| {
-        Ok(Stored::unscanned(DataFile::open(file, &job.plan.layout.schema, job.scratch)?))
-    })?;
+    let opened = in_parallel(&treatments.unscanned, |file| Ok(Stored::unscanned(job.plan.open(file, job.scratch)?)))?;
     treatments.scanned.extend(opened.iter().map(|file| (file, Treatment::Rewrite)));
 
     // Copying comes first, so that the disk takes those bytes while the cores decode the extracts.
@@ -65,7 +65,13 @@ pub(super) fn all(
     let replacements = in_parallel(tasks, |task| {
         let (rows, replacement) = match task {
             Task::Open(step, part, number) => {
-                versions::from_extract(job.plan, step.extract, part, &changes.of(number)?, &sinks)?;
+                versions::from_extract(
+                    job.plan,
+                    (step.extract, part),
+                    suspects[number].as_ref(),
+                    &changes.of(number)?,
+                    &sinks,
+                )?;
                 (step.extract.parts()[part].rows as u64, None)
             }
             Task::Splice(file) => (file.file.rows(), Some(stored::splice(job, file, changes, &sinks)?)),

@@ -1,14 +1,14 @@
 //! Gathering versions from all tasks into row groups and files. Open and closed versions never share a new file.
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
-use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use arrow::datatypes::TimestampMicrosecondType;
 use parking_lot::Mutex;
 use parquet::basic::{Compression, ZstdLevel};
 use rayon::prelude::*;
 
 use super::output::{NewFile, Output};
-use crate::columnar::{Encoder, Fingerprints, RowGroup};
+use crate::columnar::{Encoder, Fingerprints, RowGroup, compact};
 use crate::engine::Plan;
 use crate::model::{Error, Micros, Result, time};
 use crate::storage::Budget;
@@ -111,7 +111,7 @@ impl Sink<'_> {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        let batch = RecordBatch::try_new(batch.schema(), batch.columns().iter().map(compact).collect())?;
+        let batch = compact(&batch)?;
         let full = {
             let mut waiting = self.waiting.lock();
             waiting.rows += batch.num_rows();
@@ -166,14 +166,5 @@ impl Sink<'_> {
         }
         let unfinished = self.idle.into_inner().into_iter().map(|file| self.output.finish(file));
         self.finished.into_inner().into_iter().map(Ok).chain(unfinished).collect()
-    }
-}
-
-/// A few views keep alive the whole pages that they point into, so their bytes are copied out.
-fn compact(values: &ArrayRef) -> ArrayRef {
-    match values.data_type() {
-        DataType::Utf8View => std::sync::Arc::new(values.as_string_view().gc()),
-        DataType::BinaryView => std::sync::Arc::new(values.as_binary_view().gc()),
-        _ => values.clone(),
     }
 }

@@ -15,14 +15,15 @@ use crate::columnar::{Adopted, Batches, Encoder, ParquetFile};
 use crate::engine::Plan;
 use crate::engine::key::Keys;
 use crate::engine::record::Change;
+use crate::engine::suspects::Suspects;
 use crate::extract::Extract;
 use crate::model::{Error, Micros, Result};
 
 /// `changes` are in row order.
 pub fn from_extract(
     plan: &Plan,
-    extract: &Extract,
-    part: usize,
+    (extract, part): (&Extract, usize),
+    suspects: Option<&Suspects>,
     changes: &[(u32, Change)],
     sinks: &Sinks,
 ) -> Result<()> {
@@ -32,7 +33,10 @@ pub fn from_extract(
     if changes.len() == rows && sinks.open.is_worth_a_group(rows) && changes.iter().enumerate().all(opens_its_row) {
         return whole_part(plan, extract, part, changes, sinks);
     }
-    from_rows(plan, changes, sinks, |rows| extract.read(part, &columns, Some(rows)))
+    from_rows(plan, changes, sinks, |rows| match suspects.and_then(|suspects| suspects.get(rows)) {
+        Some(batch) => Ok(Box::new(std::iter::once(batch))),
+        None => extract.read(part, &columns, Some(rows)),
+    })
 }
 
 /// `read` gives the rows at the offsets that it is passed. Stored rows come with their ids.

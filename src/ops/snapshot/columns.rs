@@ -13,6 +13,8 @@ pub struct Evolution {
     pub added: Vec<String>,
     /// Those of the absent columns that the extract before still had.
     pub dropped: Vec<String>,
+    /// The extract's columns, where they are not those of the extract before.
+    pub present: Vec<String>,
     retyped: Vec<String>,
 }
 
@@ -38,7 +40,9 @@ impl Evolution {
             ))
         });
         let kept = known.fields().iter().map(|field| in_extract(field.name()).unwrap_or_else(|| field.clone()));
+        let differs = !added.is_empty() || absent != absent_before;
         Self {
+            present: extract.fields().iter().filter(|_| differs).map(|field| field.name().clone()).collect(),
             fields: kept.chain(added.iter().cloned()).collect(),
             added: added.iter().filter(|_| !known.fields().is_empty()).map(|field| field.name().clone()).collect(),
             dropped: absent.iter().filter(|name| !absent_before.contains(name)).cloned().collect(),

@@ -3,16 +3,18 @@
 use arrow::datatypes::Schema;
 use itertools::Itertools;
 
-use super::Options;
 use super::columns::Evolution;
-use super::pending::{self, Pending};
+use super::pending::Pending;
+use super::{Options, definition, key_change};
 use crate::engine::{self, Job, KeyNotes, Output, Plan, Step};
 use crate::extract::{self, Extract, Reading};
-use crate::model::{Error, ExtractKind, Input, OnSchemaChange, Result, Snapshot, Strategy, counted, normal_name, time};
+use crate::model::{
+    Error, ExtractKind, Input, OnSchemaChange, Result, Rules, Snapshot, Strategy, counted, normal_name, time,
+};
 use crate::ops::{Context, relations};
 use crate::scd::Policy;
 use crate::storage::Place;
-use crate::table::{self, Applied, Contents, Counts, DataFile, FileEntry, Journal, Layout, State, Table};
+use crate::table::{self, Applied, Contents, Counts, FileEntry, Journal, Layout, State, Table};
 
 pub struct Draft<'a> {
     snapshot: &'a Snapshot,
@@ -23,6 +25,8 @@ pub struct Draft<'a> {
     base: Option<Table>,
     /// Has no columns until the first extract.
     contents: Contents,
+    rules: Rules,
+    zone: chrono_tz::Tz,
     definition: String,
     erased_keys: KeyNotes,
 }
@@ -47,6 +51,7 @@ impl<'a> Draft<'a> {
         base: Option<Table>,
     ) -> Result<Self> {
         let mut contents = base.as_ref().map_or_else(Contents::empty, |base| base.contents.clone());
+        key_change::check_erasures(&contents.state, &definition::rules_for(snapshot, &contents.schema))?;
         if options.rebuild {
             let State { erased_keys, erased_in, dead_bytes, vacuumed_before, .. } = contents.state;
             let state = State { erased_keys, erased_in, dead_bytes, vacuumed_before, ..State::default() };
@@ -61,8 +66,10 @@ impl<'a> Draft<'a> {
             ctx,
             place,
             base,
+            rules: definition::rules_for(snapshot, &contents.schema),
+            zone: definition::timezone(snapshot).unwrap_or(chrono_tz::UTC),
             contents,
-            definition: pending::definition(snapshot),
+            definition: definition::definition(snapshot),
             erased_keys,
         })
     }
@@ -76,7 +83,7 @@ impl<'a> Draft<'a> {
         if self.contents.schema.fields().is_empty() {
             return Ok(None);
         }
-        let (stored, named) = (self.contents.layout()?, Layout::of(&self.contents.schema, &self.snapshot.rules)?);
+        let (stored, named) = (self.contents.layout()?, Layout::of(&self.contents.schema, &self.rules)?);
         let meta =
             |layout: &Layout| (layout.scd_id, layout.updated_at, layout.valid_from, layout.valid_to, layout.is_deleted);
         if meta(&stored) != meta(&named) {
@@ -98,7 +105,7 @@ impl<'a> Draft<'a> {
 
     /// Opens an extract as the next one to apply, or as the one after `previous`.
     pub fn open<'p>(&self, pending: &'p Pending, previous: Option<&Opened>) -> Result<Opened<'p>> {
-        let (rules, state) = (&self.snapshot.rules, &self.contents.state);
+        let (rules, state) = (&self.rules, &self.contents.state);
         let before = previous.map_or_else(|| self.layout(), |previous| Ok(Some(previous.layout.clone())))?;
         let known = before.as_ref().map_or_else(Schema::empty, Layout::data_schema);
         let reading = Reading { known: &known, scratch: &self.ctx.scratch(), observer: &self.ctx.observer };
@@ -116,7 +123,12 @@ impl<'a> Draft<'a> {
         let evolution = Evolution::new(&known, absent_before, if has_columns { extract.schema() } else { &known });
         let layout =
             Layout::around(&evolution.fields, rules, before.is_some_and(|before| before.is_deleted.is_some()))?;
-        let plan = Plan::new(&layout, rules, pending.as_of).map_err(|error| error.within(&pending.label))?;
+        let is_empty_first = known.fields().is_empty() && extract.parts().is_empty();
+        let plan = Plan::new(&layout, rules, self.zone, pending.as_of).map_err(|error| match is_empty_first {
+            true => Error::refused(format!("{} has no rows to start a table from, and {}", pending.label, error.message))
+                .hint("nothing was written; list it under `skip`, or give the columns' `data_type` under the source's `columns`"),
+            false => error.within(&pending.label),
+        })?;
         if has_columns {
             plan.check_extract(extract.schema()).map_err(|error| error.within(&pending.label))?;
         }
@@ -135,18 +147,18 @@ impl<'a> Draft<'a> {
 
     /// Stored times cannot be compared with ones that are now found another way.
     fn changes_comparison(&self) -> bool {
-        let (now, state) = (&self.snapshot.rules, &self.contents.state);
-        let updated_at = |rules: &crate::model::Rules| rules.updated_at.as_deref().map(normal_name);
+        let (now, state) = (&self.rules, &self.contents.state);
+        let updated_at = |rules: &Rules| rules.updated_at.as_deref().map(normal_name);
         !self.files().is_empty()
             && (now.strategy != state.rules.strategy
                 || updated_at(now) != updated_at(&state.rules)
-                || pending::timezone(self.snapshot) != state.timezone)
+                || self.zone != state.timezone.unwrap_or(chrono_tz::UTC))
     }
 
     /// Applies extracts that share a layout, wholly or not at all.
     pub fn apply(&mut self, group: &[Opened], output: Option<&Output>) -> Result<Vec<Applied>> {
-        let (snapshot, rules, first) = (self.snapshot, &self.snapshot.rules, &group[0]);
-        let plan = Plan::new(&first.layout, rules, first.pending.as_of)?;
+        let (snapshot, rules, first) = (self.snapshot, &self.rules, &group[0]);
+        let plan = Plan::new(&first.layout, rules, self.zone, first.pending.as_of)?;
         let before = self.layout()?;
         let valid_to_current = before.as_ref().map_or(rules.valid_to_current, |before| before.valid_to_current);
         let stored_layout = Layout { valid_to_current, ..first.layout.clone() };
@@ -155,16 +167,33 @@ impl<'a> Draft<'a> {
             first.layout.schema.field_with_name(old.name()).is_ok_and(|new| new.data_type() != old.data_type())
         };
         let retypes = self.contents.schema.fields().iter().any(is_retyped);
-        if before.is_some() && (rules.unique_key != self.contents.state.rules.unique_key || retypes) {
-            self.check_key(&plan, &stored_layout)?;
+        if before.is_some() && (key_change::differs(&self.contents.state.rules, rules) || retypes) {
+            key_change::check_history(&self.contents, &plan, &stored_layout, &scratch)?;
+            for old in self.contents.schema.fields() {
+                if first
+                    .layout
+                    .schema
+                    .field_with_name(old.name())
+                    .is_ok_and(|new| key_change::is_respelt(old, new.data_type()))
+                {
+                    self.ctx.warn(format!(
+                        "snapshot `{}`: the stored values of `{}` become text, and one that the extracts spell otherwise \
+                         counts as changed; `lakesnap backfill --rebuild` reads them all as they were written",
+                        snapshot.name, old.name()
+                    ));
+                }
+            }
         }
 
         let is_log = rules.extract == ExtractKind::Changes;
         let no_events = Journal::default();
-        let steps = group
-            .iter()
-            .map(|o| Step { extract: &o.extract, label: &o.pending.label, as_of: o.pending.as_of })
-            .collect_vec();
+        let steps = group.iter().map(|Opened { extract, pending, .. }| {
+            // A log's folder may be named after the start of a month, which says nothing about what lies in the future.
+            let is_dated_log = is_log && pending.pick.extracts.iter().any(|(_, listed)| listed.as_of.is_some());
+            let as_of = if is_dated_log { pending.as_of.max(self.ctx.now) } else { pending.as_of };
+            Step { extract, label: &pending.label, as_of, written: pending.written }
+        });
+        let steps = steps.collect_vec();
         let job = Job {
             rules,
             policy: Policy {
@@ -173,7 +202,7 @@ impl<'a> Draft<'a> {
                 is_log,
             },
             plan: &plan,
-            zone: pending::timezone(snapshot).unwrap_or(chrono_tz::UTC),
+            has_mixed_times: self.contents.state.has_mixed_times,
             steps: &steps,
             files: self.files(),
             stored_layout: &stored_layout,
@@ -193,30 +222,19 @@ impl<'a> Draft<'a> {
         let outcome = engine::run(&job, output)?;
         self.check_same_time(first.pending, &outcome.counts[0])?;
 
+        self.contents.state.has_mixed_times |= self.changes_comparison();
         (self.contents.schema, self.contents.files) = (first.layout.schema.clone(), outcome.files);
         outcome.hidden_events.iter().for_each(|note| note.append_to(&mut self.contents.state.hidden_events));
         group.iter().zip(outcome.counts).map(|(opened, counts)| self.record(opened, counts)).collect()
     }
 
-    /// Another key, or another type for it, must not make one key of two.
-    fn check_key(&self, plan: &Plan, stored_layout: &Layout) -> Result<()> {
-        let scratch = self.ctx.scratch();
-        let files = engine::in_parallel(self.files(), |file| DataFile::open(file, &plan.layout.schema, &scratch))?;
-        let problems = engine::audit(plan, stored_layout, &files, &scratch)?.problems();
-        if problems.is_empty() {
-            return Ok(());
-        }
-        let (old, new) = (self.contents.state.rules.unique_key.join(", "), self.snapshot.rules.unique_key.join(", "));
-        Err(Error::refused(format!("the stored history contradicts the `unique_key` `{new}`")).details(problems).hint(
-            format_args!("nothing was written; keep `{old}` and its type, or start a new table under another `alias`"),
-        ))
-    }
-
     fn check_same_time(&self, pending: &Pending, counts: &Counts) -> Result<()> {
         let state = &self.contents.state;
-        let repeats = state.as_of == Some(pending.as_of) && state.definition == self.definition;
+        // A new definition may read the same files differently. It does not excuse other files.
+        let is_reread = state.definition != self.definition && state.outline == pending.outline;
+        let repeats = state.as_of == Some(pending.as_of) && !is_reread;
         let differing = counts.new + counts.changed + counts.deleted;
-        if !repeats || differing == 0 || self.snapshot.rules.extract != ExtractKind::Full {
+        if !repeats || differing == 0 || self.rules.extract != ExtractKind::Full {
             return Ok(());
         }
         let (label, as_of, keys) = (&pending.label, time::text(pending.as_of), counted(differing, "key"));
@@ -233,7 +251,7 @@ impl<'a> Draft<'a> {
         let label = &pending.label;
         if counts.stale > 0 {
             let rows = counted(counts.stale, "row");
-            self.ctx.warn(match self.snapshot.rules.extract {
+            self.ctx.warn(match self.rules.extract {
                 ExtractKind::Changes => format!(
                     "snapshot `{name}`: {rows} of {label} came after a later event of the same key and changed nothing; \
                      `lakesnap backfill --rebuild --select {name}` puts late rows in their place"
@@ -252,15 +270,20 @@ impl<'a> Draft<'a> {
             as_of: pending.as_of,
             extract: label.clone(),
             outline: pending.outline.clone(),
+            files: pending.files,
+            written: pending.written,
+            is_log: self.rules.extract == ExtractKind::Changes,
             version: self.base.as_ref().map_or(0, |base| base.version + 1),
             applied_at: self.ctx.now,
             counts,
             schema_changes: evolution.in_words(),
+            columns: evolution.present.clone(),
         };
         let state = &mut self.contents.state;
         state.record(&applied)?;
+        state.outline.clone_from(&pending.outline);
         state.applied_files.append(&pending.file_records);
-        (state.rules, state.timezone) = (self.snapshot.rules.clone(), pending::timezone(self.snapshot));
+        (state.rules, state.timezone) = (self.rules.clone(), definition::timezone(self.snapshot));
         (state.definition, state.identity) = (self.definition.clone(), pending.identity.clone());
         (state.as_of, state.absent_columns) = (Some(pending.as_of), evolution.absent.clone());
         Ok(applied)

@@ -17,7 +17,7 @@ struct Record {
     path: u64,
     /// Of the path, size and ETag, so that an untouched file need not be read.
     version: u64,
-    /// Of the file's name and bytes, so that a log which was copied or moved is still known.
+    /// Of the file's name, Hive folders and bytes, so that a log which was copied or moved is still known.
     content: u64,
 }
 
@@ -30,7 +30,9 @@ impl Record {
 
     fn read(file: &Object) -> Result<Self> {
         let (mut hasher, mut stream) = (Xxh3Default::new(), file.stream());
-        hasher.update(file.place.name().as_bytes());
+        let path = file.place.to_string();
+        let columns = path.split('/').filter(|segment| segment.contains('='));
+        columns.chain([file.place.name()]).for_each(|segment| hasher.update(segment.as_bytes()));
         loop {
             let block = stream
                 .fill_buf()

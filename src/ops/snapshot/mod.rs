@@ -4,9 +4,12 @@
 //! extracts go into one job of the engine, and so into one commit. A rebuild commits once, at the end.
 
 mod columns;
+mod definition;
 mod draft;
+mod key_change;
 mod log_files;
 mod pending;
+mod replay;
 
 use std::time::Instant;
 

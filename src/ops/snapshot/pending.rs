@@ -1,26 +1,25 @@
 //! Which extracts a snapshot has yet to apply. Only listings and the table's state are read.
 
-use std::collections::HashMap;
-
 use itertools::Itertools;
-use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Options, log_files};
+use super::definition::{definition, digest, leaves};
+use super::{Options, log_files, replay};
 use crate::extract::{self, Completeness, Listed};
-use crate::model::{
-    Error, ExtractKind, Input, Location, Micros, Query, Relation, Result, Snapshot, Source, counted, time,
-};
+use crate::model::{Error, ExtractKind, Location, Micros, Result, Snapshot, Source, counted, time};
 use crate::ops::Context;
 use crate::ops::relations::Pick;
 use crate::scd::CLOCK_TOLERANCE;
 use crate::storage::Place;
-use crate::table::{State, latest_version};
+use crate::table::{Applied, State, latest_version};
 
 pub struct Pending {
     pub as_of: Micros,
     pub label: String,
     pub identity: String,
     pub outline: String,
+    pub files: usize,
+    /// When the newest file was written.
+    pub written: Micros,
     /// What each source reads.
     pub pick: Pick,
     /// For a change log, what to add to the record of applied files.
@@ -33,59 +32,6 @@ pub struct Pending {
 pub struct Queue {
     pub extracts: Vec<Pending>,
     pub waiting: Option<String>,
-}
-
-fn digest(value: &impl serde::Serialize) -> String {
-    format!("{:032x}", xxh3_128(&serde_json::to_vec(value).unwrap_or_default()))
-}
-
-/// The sources and the snapshots' tables that an input reads, each once.
-fn leaves(input: &Input) -> (Vec<&Source>, Vec<&Location>) {
-    let (mut sources, mut tables) = (Vec::new(), Vec::new());
-    match input {
-        Input::Source(source) => sources.push(source.as_ref()),
-        Input::Query(query) => {
-            for relation in queries(query).into_iter().flat_map(|query| query.relations.values()) {
-                match relation {
-                    Relation::Source(source) if !sources.contains(&source.as_ref()) => sources.push(source),
-                    Relation::Snapshot(table) if !tables.contains(&table) => tables.push(table),
-                    _ => {}
-                }
-            }
-        }
-    }
-    (sources, tables)
-}
-
-fn queries(query: &Query) -> Vec<&Query> {
-    let models = query
-        .relations
-        .values()
-        .filter_map(|relation| if let Relation::Model(model) = relation { Some(model) } else { None });
-    std::iter::once(query).chain(models.flat_map(queries)).collect()
-}
-
-/// The zone of the snapshot's zoneless times, where its sources agree on one.
-pub fn timezone(snapshot: &Snapshot) -> Option<chrono_tz::Tz> {
-    leaves(&snapshot.input).0.iter().map(|source| source.options.timezone).all_equal_value().ok().flatten()
-}
-
-/// A hash of whatever decides how an extract becomes history. Where the extracts are, and which of them count, does not.
-pub fn definition(snapshot: &Snapshot) -> String {
-    let reading = leaves(&snapshot.input).0.into_iter().map(|source| {
-        let options = crate::model::ReadOptions {
-            ready_marker: None,
-            manifest: None,
-            skip: Vec::new(),
-            ..source.options.clone()
-        };
-        (options, source.columns.iter().filter(|c| c.data_type.is_some() || !c.aliases.is_empty()).collect_vec())
-    });
-    let sql = match &snapshot.input {
-        Input::Source(_) => Vec::new(),
-        Input::Query(query) => queries(query).into_iter().map(|query| &query.sql).collect(),
-    };
-    digest(&(&snapshot.rules, reading.collect_vec(), sql, snapshot.deletion_vectors, &snapshot.table_properties))
 }
 
 pub fn find(
@@ -129,6 +75,13 @@ struct Finder<'a> {
 
 type Listing<'a> = (&'a Source, Vec<Listed>);
 
+/// Each source's latest extract up to a date.
+fn at<'a>(listings: &[Listing<'a>], date: Micros) -> Vec<(&'a Source, Listed)> {
+    let latest =
+        |listed: &[Listed]| listed[..listed.partition_point(|listed| listed.as_of <= Some(date))].last().cloned();
+    listings.iter().filter_map(|(source, listed)| Some((*source, latest(listed)?))).collect()
+}
+
 impl Finder<'_> {
     /// What the sources hold at `as_of`. In a series, only the dated ones say whether the extract is the same.
     fn pending(&self, as_of: Micros, chosen: Vec<(&Source, Listed)>) -> Pending {
@@ -144,6 +97,8 @@ impl Finder<'_> {
             },
             identity: digest(&telling().map(Listed::identity).collect_vec()),
             outline: digest(&telling().map(Listed::outline).collect_vec()),
+            files: telling().map(|listed| listed.files.len()).sum(),
+            written: telling().filter_map(Listed::modified).max().unwrap_or(self.ctx.now),
             pick: Pick {
                 as_of: Some(as_of),
                 extracts: chosen.iter().map(|(source, listed)| ((*source).clone(), listed.clone())).collect(),
@@ -188,22 +143,14 @@ impl Finder<'_> {
         let (dates, ahead): (Vec<_>, Vec<_>) = dates
             .filter(|date| self.options.as_of.is_none_or(|until| *date <= until))
             .partition(|date| *date <= reached);
-        let mut queue = Queue::default();
-        queue.waiting = ahead
-            .first()
-            .map(|date| format!("the extracts of {} wait for every series to reach that date", time::text(*date)));
-
-        let at = |date: Micros| {
-            let latest = |listed: &[Listed]| {
-                listed[..listed.partition_point(|listed| listed.as_of <= Some(date))].last().cloned()
-            };
-            listings.iter().filter_map(|(source, listed)| Some((*source, latest(listed)?))).collect_vec()
-        };
+        let ahead = ahead.first().map(|date| time::text(*date));
+        let waiting = ahead.map(|date| format!("the extracts of {date} wait for every series to reach that date"));
+        let mut queue = Queue { extracts: Vec::new(), waiting };
         let state = self.state.filter(|_| !self.options.rebuild);
         let (last, imported) = (state.and_then(|state| state.as_of), state.and_then(|state| state.imported_to));
         let mut older = Vec::new();
         for date in dates.into_iter().filter(|date| Some(*date) >= self.options.from && Some(*date) > imported) {
-            let chosen = at(date);
+            let chosen = at(listings, date);
             let is_waiting = date == reached
                 && chosen.iter().any(|(_, listed)| matches!(listed.completeness, Completeness::Waiting(_)));
             let pending = self.pending(date, chosen);
@@ -223,42 +170,43 @@ impl Finder<'_> {
             older.push(queue.extracts.remove(0));
         }
         match self.state {
-            Some(state) if self.options.rebuild => self.check_nothing_is_lost(state, &queue, listings)?,
-            Some(state) if !older.is_empty() => self.warn_of_latecomers(state, &older)?,
+            Some(state) if self.options.rebuild => self.check_nothing_is_lost(state, listings)?,
+            Some(state) if !older.is_empty() => {
+                let warnings = replay::missed(&self.snapshot.name, state, &state.applied(self.table)?, &older);
+                warnings.into_iter().for_each(|warning| self.ctx.warn(warning));
+            }
             _ => {}
         }
         Ok(queue)
     }
 
-    fn warn_of_latecomers(&self, state: &State, older: &[Pending]) -> Result<()> {
-        let applied: HashMap<_, _> =
-            state.applied(self.table)?.into_iter().map(|applied| (applied.as_of, applied.outline)).collect();
-        let missed = older.iter().filter_map(|pending| match applied.get(&pending.as_of) {
-            None if Some(pending.as_of) >= state.skipped_before => Some(format!("{} arrived late", pending.label)),
-            Some(outline) if *outline != pending.outline => Some(format!("{} was rewritten", pending.label)),
-            _ => None,
-        });
-        let missed = missed.collect_vec();
-        if !missed.is_empty() {
-            let (name, count, first) =
-                (&self.snapshot.name, counted(missed.len(), "older extract"), missed.iter().take(3).join("; "));
-            self.ctx.warn(format!(
-                "snapshot `{name}` has not taken in {count} ({first}); `lakesnap backfill --rebuild --select {name}` does"
-            ));
-        }
-        Ok(())
+    /// What the config skips is left out on purpose, provided that it is still there.
+    fn check_nothing_is_lost(&self, state: &State, listings: &[Listing]) -> Result<()> {
+        let unskipped = listings.iter().map(|(source, listed)| Ok((*source, self.unskipped(source, listed)?)));
+        let listings = unskipped.collect::<Result<Vec<_>>>()?;
+        let is_whole = |applied: &Applied| {
+            let chosen = at(&listings, applied.as_of);
+            let is_there = chosen.iter().any(|(_, listed)| {
+                listed.as_of == Some(applied.as_of) && !matches!(listed.completeness, Completeness::Waiting(_))
+            });
+            is_there
+                && self.is_in_range(applied.as_of)
+                && !replay::has_shrunk(applied, &self.pending(applied.as_of, chosen))
+        };
+        replay::refuse_loss(&state.applied(self.table)?, |applied| !applied.is_log && is_whole(applied), None)
     }
 
-    /// An extract that the config skips is left out on purpose, provided that it is still there.
-    fn check_nothing_is_lost(&self, state: &State, queue: &Queue, listings: &[Listing]) -> Result<()> {
-        let mut kept = queue.extracts.iter().map(|pending| pending.as_of).collect::<std::collections::HashSet<_>>();
-        for (source, listed) in listings.iter().filter(|(source, _)| !source.options.skip.is_empty()) {
-            let all =
-                extract::discover(&unskipped(source), &self.ctx.stores)?.into_iter().filter_map(|found| found.as_of);
-            kept.extend(all.filter(|date| !listed.iter().any(|listed| listed.as_of == Some(*date))));
+    fn unskipped(&self, source: &Source, listed: &[Listed]) -> Result<Vec<Listed>> {
+        if source.options.skip.is_empty() {
+            return Ok(listed.to_vec());
         }
-        let gone = state.applied(self.table)?.into_iter().filter(|applied| !kept.contains(&applied.as_of));
-        refuse_loss(state, gone.map(|applied| format!("{}  {}", time::text(applied.as_of), applied.extract)).collect())
+        let mut source = source.clone();
+        source.options.skip.clear();
+        extract::discover(&source, &self.ctx.stores)
+    }
+
+    fn is_in_range(&self, date: Micros) -> bool {
+        Some(date) >= self.options.from && self.options.as_of.is_none_or(|until| date <= until)
     }
 
     fn log(&self, listings: Vec<Listing>) -> Result<Queue> {
@@ -266,33 +214,31 @@ impl Finder<'_> {
             return Err(Error::config("`extract: changes` needs exactly one source, whose files are the log"));
         };
         let mut queue = Queue::default();
-        let in_range = |date| Some(date) >= self.options.from && self.options.as_of.is_none_or(|until| date <= until);
+        let in_range = |date| self.is_in_range(date);
         let mut listed = listed.into_iter().filter(|listed| listed.as_of.is_none_or(in_range)).collect_vec();
         if let Some(Listed { completeness: Completeness::Waiting(why), as_of: Some(_), .. }) = listed.last() {
             queue.waiting = Some(why.message.clone());
             listed.pop();
         }
-        let Some(whole) = Listed::join(listed)? else { return Ok(queue) };
+        let Some(whole) = Listed::join(listed.clone())? else { return Ok(queue) };
         let as_of = whole.as_of.or(self.options.as_of).unwrap_or(self.ctx.now);
 
         let applied = log_files::AppliedFiles::read(self.state, self.table)?;
         let (fresh, file_records) = match self.state.filter(|_| self.options.rebuild) {
             Some(state) => {
-                let present = extract::discover(&unskipped(source), &self.ctx.stores)?.into_iter();
+                let present = self.unskipped(source, &listed)?.into_iter();
                 let present = present
                     .filter(|listed| listed.as_of.is_none_or(in_range))
                     .flat_map(|listed| listed.files)
                     .collect_vec();
                 let gone = applied.count_missing_from(&present)?;
-                refuse_loss(
-                    state,
-                    (gone > 0).then(|| format!("{} of the log", counted(gone, "file"))).into_iter().collect(),
-                )?;
+                let gone = (gone > 0).then(|| format!("{} of the log", counted(gone, "file")));
+                replay::refuse_loss(&state.applied(self.table)?, |applied| applied.is_log, gone)?;
                 log_files::AppliedFiles::default().unapplied(&whole)?
             }
             None => applied.unapplied(&whole)?,
         };
-        if !fresh.files.is_empty() || self.state.is_none() {
+        if !fresh.files.is_empty() || self.state.is_none_or(|state| state.definition != definition(self.snapshot)) {
             let as_of = self
                 .state
                 .and_then(|state| state.as_of)
@@ -302,21 +248,4 @@ impl Finder<'_> {
         }
         Ok(queue)
     }
-}
-
-fn unskipped(source: &Source) -> Source {
-    let mut source = source.clone();
-    source.options.skip.clear();
-    source
-}
-
-fn refuse_loss(state: &State, mut gone: Vec<String>) -> Result<()> {
-    gone.extend(state.imported_to.map(|time| format!("the imported history up to {}", time::text(time))));
-    if gone.is_empty() {
-        return Ok(());
-    }
-    let more = (gone.len() > 5).then(|| format!("and {} more", gone.len() - 5));
-    Err(Error::refused("a rebuild would lose history that came from extracts which are gone or out of its range")
-        .details(gone.into_iter().take(5).chain(more))
-        .hint("nothing was written; put the extracts back, or backfill into a new table by giving the snapshot another `alias`"))
 }

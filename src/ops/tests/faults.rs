@@ -150,8 +150,10 @@ fn an_import_survives_every_fault() {
     fail_every_call(Import, 0);
 }
 
+type Outcomes = Arc<Mutex<Vec<(Command, Result<()>)>>>;
+
 /// Runs the first command, and the rest in the same way just before one of its storage calls.
-fn interleave(world: &World, commands: &[(Command, usize)], outcomes: &Arc<Mutex<Vec<(Command, Result<()>)>>>) {
+fn interleave(world: &World, commands: &[(Command, usize)], outcomes: &Outcomes) {
     let Some((&(command, at), rest)) = commands.split_first() else { return };
     let others = Arc::new(Mutex::new(Some((world.clone(), rest.to_vec(), outcomes.clone()))));
     let run_others = move || {

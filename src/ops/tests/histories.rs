@@ -89,7 +89,9 @@ fn an_ordered_log_gives_one_history_however_its_files_fall_into_runs() {
                 random_row(rng, id, time, has_tier)
             });
             let events: Vec<_> = events.collect();
-            [&at_once, &piecemeal].map(|world| world.put_rows(&format!("log/{file}.parquet"), &events, rng));
+            [&at_once, &piecemeal]
+                .iter()
+                .for_each(|world| world.put_rows(&format!("log/{file}.parquet"), &events, rng));
             if file == 7 || rng.bool() {
                 assert_eq!(piecemeal.run_until(1).extracts[0].applied.counts.stale, 0);
             }

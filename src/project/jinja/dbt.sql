@@ -28,9 +28,14 @@ where value_field is not null and (value_field in (
 {% endtest %}
 
 {% test relationships(model, column_name, to, field) %}
-select child.from_field
-from (select {{ column_name }} as from_field from {{ model }} where ({{ column_name }}) is not null) as child
-left anti join (select {{ field }} as to_field from {{ to }}) as parent on child.from_field = parent.to_field
+{#- Distinct values are matched first, since they are few and usually all have a parent. #}
+with child as (select {{ column_name }} as from_field from {{ model }} where ({{ column_name }}) is not null),
+orphans as (
+    select found.from_field
+    from (select {{ field }} as to_field from {{ to }}) as parent
+    right anti join (select distinct from_field from child) as found on found.from_field = parent.to_field
+)
+select child.from_field from orphans right semi join child on child.from_field = orphans.from_field
 {% endtest %}
 
 {% macro generate_schema_name_for_env(custom_schema_name, node) -%}

@@ -1,0 +1,55 @@
+//! Changes to the key, or to its types, that the stored history would contradict.
+
+use arrow::datatypes::{DataType, Field};
+use itertools::Itertools;
+
+use crate::columnar::types::{is_untyped, type_name};
+use crate::engine::{self, Plan};
+use crate::model::{Error, Result, Rules, normal_name};
+use crate::storage::Scratch;
+use crate::table::{Contents, Layout, State};
+
+pub fn differs(old: &Rules, new: &Rules) -> bool {
+    !old.unique_key.iter().map(|part| normal_name(part)).eq(new.unique_key.iter().map(|part| normal_name(part)))
+}
+
+/// An erased key is known only by its digest, which means nothing under another key.
+pub fn check_erasures(state: &State, new: &Rules) -> Result<()> {
+    if state.erased_in.is_none() || !differs(&state.rules, new) {
+        return Ok(());
+    }
+    Err(Error::refused("keys have been erased from the table, and another `unique_key` could bring them back").hint(
+        format_args!(
+            "nothing was written; keep `{}`, or start a new table under another `alias` and erase them there",
+            state.rules.unique_key.join(", ")
+        ),
+    ))
+}
+
+/// Whether stored values that become text may be spelt otherwise than the extracts spell them, as `1.50` for `1.5`.
+pub fn is_respelt(old: &Field, new: &DataType) -> bool {
+    let has_one_spelling = old.data_type().is_integer() || is_untyped(old);
+    *new == DataType::Utf8View && old.data_type() != new && !has_one_spelling
+}
+
+/// Another key, or another type for it, must not make one key of two, or two of one.
+pub fn check_history(stored: &Contents, plan: &Plan, stored_layout: &Layout, scratch: &Scratch) -> Result<()> {
+    let inputs = plan.key.iter().flat_map(|part| part.inputs.fields());
+    let mut pairs = inputs.filter_map(|new| Some((stored.schema.field_with_name(new.name()).ok()?, new.data_type())));
+    if let Some((old, _)) = pairs.find(|(old, new)| is_respelt(old, new)) {
+        let (name, kind) = (old.name(), type_name(old.data_type()));
+        return Err(Error::refused(format!(
+            "the key column `{name}` is stored as {kind}, and as text it may not match the extracts"
+        ))
+        .hint("nothing was written; `lakesnap backfill --rebuild` reads every extract again as it was written"));
+    }
+    let files = engine::in_parallel(&stored.files, |file| plan.open(file, scratch))?;
+    let problems = engine::audit(plan, stored_layout, &files, scratch)?.problems();
+    if problems.is_empty() {
+        return Ok(());
+    }
+    let (old, new) = (stored.state.rules.unique_key.join(", "), plan.key.iter().map(|part| &part.name).join(", "));
+    Err(Error::refused(format!("the stored history contradicts the `unique_key` `{new}`")).details(problems).hint(
+        format_args!("nothing was written; keep `{old}` and its type, or start a new table under another `alias`"),
+    ))
+}

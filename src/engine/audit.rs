@@ -94,6 +94,7 @@ pub fn audit(plan: &Plan, layout: &Layout, files: &[DataFile], scratch: &Scratch
         updated_at: false,
         recomputed_updated_at: false,
         closed_starts: true,
+        keys: None,
         ended_after: Micros::MIN,
     };
     let parts = files.iter().flat_map(|file| file.spans.iter().map(move |span| (file, span)));

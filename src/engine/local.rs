@@ -3,16 +3,17 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
+use hashbrown::HashTable;
 use itertools::Itertools;
 
 use super::matching::{self, Findings, Partition};
-use super::record::Change;
+use super::record::{Change, Record};
 use super::scan::{self, ExtractNotes, StoredNotes, Wanted};
 use super::shuffle::{Sealed, in_parallel};
 use super::suspects::{Familiar, Suspects};
 use super::write::{self, Output, Stored};
-use super::{Job, Outcome, Step, refusal};
-use crate::model::{Event, Micros, Result};
+use super::{Job, Outcome, Step, key, refusal};
+use crate::model::{Event, ExtractKind, Micros, Result};
 use crate::storage::Budget;
 use crate::table::{DataFile, FileEntry};
 
@@ -20,6 +21,8 @@ use crate::table::{DataFile, FileEntry};
 const PARTITION_KEYS: usize = 1 << 14;
 /// With more partitions than this, sorting records into them costs more than the cache saves.
 const MOST_CACHED_PARTITIONS: usize = 256;
+/// The keys of this many rows fit a core's cache.
+const FEW_ROWS: usize = 200_000;
 /// What the match holds for one record, with room for long keys.
 const MATCH_BYTES_PER_RECORD: usize = 300;
 
@@ -41,6 +44,9 @@ struct Scanned<'a> {
     /// For each step.
     scopes: Vec<HashSet<u64>>,
     stored: Vec<Stored>,
+    only_keys: Option<HashTable<u64>>,
+    /// Live keys that are not among those.
+    bystanders: u64,
 }
 
 /// Without an `output`, only counts what would change.
@@ -66,17 +72,15 @@ pub fn run(job: &Job, output: Option<&Output>) -> Result<Outcome> {
         stored_records: Vec::new(),
         scopes: Vec::new(),
         stored: Vec::new(),
+        only_keys: None,
+        bystanders: 0,
     };
-    let familiar_to = |step: usize, rows: usize| {
-        let is_of_use = output.is_some() && job.steps.get(step).is_some_and(|step| scan::sees_whole_rows(job, step));
-        (is_of_use && rows > 0).then(|| Familiar::new(rows, job.scratch.budget())).flatten()
-    };
-    let mut before = familiar_to(0, stored_rows);
-    scanned.add_stored(current, Micros::MIN, before.as_ref())?;
-    for (index, step) in job.steps.iter().enumerate() {
-        let after = familiar_to(index + 1, step_rows[index]);
-        scanned.add_extract(step, [before.as_ref(), after.as_ref()])?;
-        before = after;
+    let extract_rows = records - stored_rows;
+    let absence_counts = job.rules.extract == ExtractKind::Full || !job.plan.scope.is_empty();
+    if !absence_counts && extract_rows <= FEW_ROWS.min(stored_rows / 2) {
+        scanned.add_few(current)?;
+    } else {
+        scanned.add_all(current, &step_rows, output.is_some())?;
     }
     let (mut changes, mut findings) = scanned.match_all()?;
 
@@ -107,6 +111,36 @@ fn open(job: &Job, files: Vec<&FileEntry>) -> Result<Vec<DataFile>> {
 }
 
 impl Scanned<'_> {
+    /// Scans the table and then each extract, which keeps its suspects if they are to be `written`.
+    fn add_all(&mut self, files: Vec<DataFile>, step_rows: &[usize], written: bool) -> Result<()> {
+        let job = self.job;
+        let familiar_to = |step: usize, rows: usize| {
+            let is_of_use = written && job.steps.get(step).is_some_and(|step| scan::sees_whole_rows(job, step));
+            (is_of_use && rows > 0).then(|| Familiar::new(rows, job.scratch.budget())).flatten()
+        };
+        let mut before = familiar_to(0, files.iter().map(|file| file.rows() as usize).sum());
+        self.add_stored(files, Micros::MIN, before.as_ref())?;
+        for (index, step) in job.steps.iter().enumerate() {
+            let after = familiar_to(index + 1, step_rows[index]);
+            self.add_extract(step, [before.as_ref(), after.as_ref()])?;
+            before = after;
+        }
+        Ok(())
+    }
+
+    /// Scans small extracts first, and then takes from the table only the versions of their keys.
+    fn add_few(&mut self, files: Vec<DataFile>) -> Result<()> {
+        self.job.steps.iter().try_for_each(|step| self.add_extract(step, [None, None]))?;
+        let mut keys = HashTable::new();
+        for (sealed, partition) in self.extract_records.iter().cartesian_product(0..self.partitions) {
+            for hash in Record::read_all(&sealed.read(partition)?).map(|record| key::hash(record.key)) {
+                keys.entry(hash, |known| *known == hash, |known| *known).or_insert(hash);
+            }
+        }
+        (self.expected_keys, self.only_keys) = (keys.len() / self.partitions, Some(keys));
+        self.add_stored(files, Micros::MIN, None)
+    }
+
     fn add_extract(&mut self, step: &Step, familiar: [Option<&Familiar>; 2]) -> Result<()> {
         let job = self.job;
         let scanned = in_parallel(0..step.extract.parts().len(), |part| {
@@ -130,6 +164,7 @@ impl Scanned<'_> {
             recomputed_updated_at: job.has_mixed_times && !job.policy.compares_values,
             familiar,
             closed_starts: false,
+            keys: self.only_keys.as_ref(),
             ended_after,
         };
         let parts = files.iter().flat_map(|file| file.spans.iter().map(move |span| (file, span)));
@@ -142,6 +177,7 @@ impl Scanned<'_> {
         let extract_parts: usize = job.steps.iter().map(|step| step.extract.parts().len()).sum();
         for file in files {
             let (records, notes): (Vec<_>, Vec<StoredNotes>) = scanned.by_ref().take(file.spans.len()).unzip();
+            self.bystanders += notes.iter().map(|notes| notes.bystanders).sum::<u64>();
             self.stored.push(Stored::new(file, extract_parts + self.stored_records.len(), &notes));
             self.stored_records.extend(records);
         }
@@ -166,7 +202,12 @@ impl Scanned<'_> {
             Ok((changes.seal(self.job.scratch)?, findings))
         })?;
         let (changes, findings): (Vec<_>, Vec<_>) = matched.into_iter().unzip();
-        Ok((changes, findings.into_iter().fold(Findings::default(), Findings::merge)))
+        let mut findings = findings.into_iter().fold(Findings::default(), Findings::merge);
+        for tally in &mut findings.tallies {
+            tally.live_before += self.bystanders;
+            tally.counts.live += self.bystanders;
+        }
+        Ok((changes, findings))
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
+use hashbrown::HashTable;
 
 use super::key::{self, Keys};
 use super::plan::{Plan, evaluate_all, inputs};
@@ -32,6 +33,8 @@ pub struct ExtractNotes {
 #[derive(Clone, Copy, Default)]
 pub struct StoredNotes {
     pub closed: u64,
+    /// Live versions that were left out, as no extract has their key.
+    pub bystanders: u64,
     /// The stored fingerprints were missing, damaged or of another definition.
     pub lacked_fingerprints: bool,
 }
@@ -131,6 +134,8 @@ pub struct Wanted<'a> {
     /// Takes `updated_at` from a version's own values, where they give one.
     pub recomputed_updated_at: bool,
     pub closed_starts: bool,
+    /// The hashes of the only keys that can change.
+    pub keys: Option<&'a HashTable<u64>>,
     /// Closed versions that ended no later than this are left out.
     pub ended_after: Micros,
 }
@@ -144,7 +149,8 @@ pub fn stored_part(
     partitions: usize,
 ) -> Result<(Buckets, StoredNotes)> {
     let stored = if wanted.fingerprints { stored_fingerprints(plan, file, span)? } else { None };
-    let mut notes = StoredNotes { closed: 0, lacked_fingerprints: wanted.fingerprints && stored.is_none() };
+    let mut notes =
+        StoredNotes { lacked_fingerprints: wanted.fingerprints && stored.is_none(), ..StoredNotes::default() };
     let checked = plan.checked.iter().filter(|_| notes.lacked_fingerprints);
     let recomputed = plan
         .updated_at
@@ -194,7 +200,12 @@ pub fn stored_part(
                 record.scope = scopes.get(index).copied();
                 live.extend(record.fingerprint.filter(|_| !record.is_deleted));
             }
-            record.write(buckets.of_hash(key::hash(key)));
+            let hash = key::hash(key);
+            if wanted.keys.is_none_or(|keys| keys.find(hash, |known| *known == hash).is_some()) {
+                record.write(buckets.of_hash(hash));
+            } else {
+                notes.bystanders += u64::from(record.end.is_none() && !record.is_deleted);
+            }
         }
         first += batch.num_rows();
         wanted.familiar.inspect(|familiar| familiar.add(&live));

@@ -111,9 +111,10 @@ fn an_erased_key_stays_erased() {
     sandbox.ok("backfill --rebuild");
     assert_eq!(sandbox.table("t").lines("id"), ["2.0", "2.5"]);
     configure(&sandbox, "location: '$LAKE/d/2026-01-02.csv'", "", &CHECK.replace("invalidate", "new_record"));
-    sandbox.ok("snapshot").prints("0 new");
+    sandbox.ok("snapshot --as-of 2026-06-01").prints("0 new");
     configure(&sandbox, DAILY, "", &CHECK.replace("unique_key: id", "unique_key: [id, v]"));
-    sandbox.run("backfill --rebuild").exits(1).reports("could bring them back");
+    sandbox.put("d/2027-01-01.csv", "id,v\n2,a\n");
+    sandbox.run("snapshot").exits(1).reports("could bring them back");
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn show_has_the_columns_of_its_moment() {
     let days = ["id,old,flaky\n1,a,x\n", "id,new\n1,b\n", "id,flaky,new\n1,y,c\n"];
     let sandbox = history_of(Storage::Disk, CHECK, &days);
     let shown = |day| sandbox.ok(&format!("show t --as-of 2026-01-0{day} --format csv")).stdout;
-    assert_eq!([1, 2, 3].map(shown), [days[0], "id,flaky,new\n1,,b\n", days[2]]);
+    assert_eq!([1, 2, 3].map(shown), [days[0], "id,new\n1,b\n", days[2]]);
 }
 
 #[test]

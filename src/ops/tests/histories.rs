@@ -96,7 +96,9 @@ fn an_ordered_log_gives_one_history_however_its_files_fall_into_runs() {
                 assert_eq!(piecemeal.run_until(1).extracts[0].applied.counts.stale, 0);
             }
         }
-        at_once.run_until(1);
+        let live = at_once.run_until(1).extracts[0].applied.counts.live;
+        let table = piecemeal.table().unwrap();
+        assert_eq!(table.contents.state.applied(&table.place).unwrap().pop().unwrap().counts.live, live);
         assert_eq!(piecemeal.versions(), at_once.versions());
         assert!(!at_once.versions().is_empty() && piecemeal.run_until(2).extracts.is_empty());
     }

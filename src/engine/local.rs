@@ -6,8 +6,9 @@ use bytes::Bytes;
 use hashbrown::HashTable;
 use itertools::Itertools;
 
+use super::changes::Changes;
 use super::matching::{self, Findings, Partition};
-use super::record::{Change, Record};
+use super::record::Record;
 use super::scan::{self, ExtractNotes, StoredNotes, Wanted};
 use super::shuffle::{Sealed, in_parallel};
 use super::suspects::{Familiar, Suspects};
@@ -208,27 +209,5 @@ impl Scanned<'_> {
             tally.counts.live += self.bystanders;
         }
         Ok((changes, findings))
-    }
-}
-
-/// The match's changes, by the part that holds their rows.
-pub(super) struct Changes(Vec<Sealed>);
-
-impl Changes {
-    pub fn touch(&self, part: usize) -> bool {
-        self.0.iter().any(|sealed| sealed.size(part) > 0)
-    }
-
-    /// In row order.
-    pub fn of(&self, part: usize) -> Result<Vec<(u32, Change)>> {
-        let mut changes = Vec::new();
-        for sealed in &self.0 {
-            changes.extend(Change::read_all(&sealed.read(part)?));
-        }
-        // Sorting small pairs and then gathering is quicker than moving the changes about.
-        let mut order =
-            changes.iter().zip(0..).map(|((row, _), index): (_, u64)| u64::from(*row) << 32 | index).collect_vec();
-        order.sort_unstable();
-        Ok(order.into_iter().map(|pair| changes[pair as u32 as usize]).collect())
     }
 }

@@ -9,6 +9,7 @@
 //! Parts are numbered through the whole job: the extracts' in order, then the table's.
 
 mod audit;
+mod changes;
 mod journals;
 mod key;
 mod local;

@@ -13,6 +13,12 @@ pub const DAY: Micros = 86_400 * SECOND;
 /// Appends the text that ids are made from: UTC, with no offset and no trailing zeros.
 pub fn write(out: &mut Vec<u8>, time: Micros) {
     write_date(out, time.div_euclid(DAY));
+    write_time_of_day(out, time);
+}
+
+/// Appends what follows the date in [`write`]'s text.
+#[inline]
+pub fn write_time_of_day(out: &mut Vec<u8>, time: Micros) {
     let (seconds, fraction) = (time.rem_euclid(DAY) / SECOND, time.rem_euclid(SECOND));
     let ([h1, h2], [m1, m2], [s1, s2]) = (pair(seconds / 3600), pair(seconds / 60 % 60), pair(seconds % 60));
     out.extend_from_slice(&[b' ', h1, h2, b':', m1, m2, b':', s1, s2]);

@@ -137,6 +137,12 @@ impl Store for Disk {
         unless_missing(fs::remove_file(key)).map(drop).map_err(failed("delete", key))
     }
 
+    /// Its cached pages then serve the files being written, which would otherwise push out something useful.
+    #[cfg(target_os = "linux")]
+    fn forget(&self, key: &str) {
+        _ = File::open(key).map(|file| rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed));
+    }
+
     fn sync_folder(&self, key: &str) -> Result<()> {
         unless_missing(File::open(key).and_then(|folder| folder.sync_all())).map(drop).map_err(failed("sync", key))
     }

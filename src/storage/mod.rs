@@ -75,6 +75,8 @@ trait Store: Send + Sync {
     fn put_new(&self, key: &str, bytes: Bytes) -> Result<bool>;
     /// Deleting what is not there succeeds.
     fn delete(&self, key: &str) -> Result<()>;
+    /// Says that a file will not be read again soon.
+    fn forget(&self, _key: &str) {}
     /// Makes a folder's entries durable.
     fn sync_folder(&self, key: &str) -> Result<()>;
     /// The same store for libraries, and the URL by which they know `key`.

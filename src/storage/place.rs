@@ -93,6 +93,11 @@ impl Place {
         self.store.delete(&self.key)
     }
 
+    /// Says that this file will not be read again soon.
+    pub fn forget(&self) {
+        self.store.forget(&self.key);
+    }
+
     /// Makes the names in this folder durable.
     pub fn sync_folder(&self) -> Result<()> {
         self.store.sync_folder(&self.key)

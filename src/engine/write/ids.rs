@@ -11,10 +11,18 @@ const ID_BYTES: usize = 32;
 /// Each pair is a version's key and its start, or the id of the version that a tombstone follows and its own start.
 pub fn ids<'a>(pairs: impl Iterator<Item = (&'a [u8], Micros)>) -> Result<StringViewArray> {
     let (mut text, mut bounds) = (Vec::new(), vec![0]);
+    // Neighbours often start on the same day, and spelling a date is slow.
+    let (mut day, mut date) = (None, Vec::new());
     for (key, start) in pairs {
         key::write_for_id(&mut text, key);
         text.push(b'|');
-        time::write(&mut text, start);
+        let days = start.div_euclid(time::DAY);
+        if day.replace(days) != Some(days) {
+            date.clear();
+            time::write_date(&mut date, days);
+        }
+        key::append(&mut text, &date);
+        time::write_time_of_day(&mut text, start);
         bounds.push(text.len());
     }
     let mut digits = Vec::with_capacity(bounds.len() * ID_BYTES);

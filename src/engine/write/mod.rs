@@ -19,7 +19,7 @@ pub use upkeep::Stored;
 
 use self::sink::Sinks;
 use self::upkeep::Treatment;
-use super::local::Changes;
+use super::changes::Changes;
 use super::shuffle::in_parallel;
 use super::suspects::Suspects;
 use super::{Job, Step};

@@ -19,8 +19,13 @@ const GROUP_ROWS: usize = 1 << 17;
 const GROUP_BYTES: usize = 64 << 20;
 
 pub fn encoder(layout: &Layout, column: usize) -> Encoder {
-    // Snappy gains nothing on hex digits, and zstd's entropy coder halves them.
-    let codec = if column == layout.scd_id { Compression::ZSTD(ZstdLevel::default()) } else { Compression::SNAPPY };
+    let codec = match column {
+        // Snappy gains nothing on hex digits, and zstd's entropy coder halves them.
+        _ if column == layout.scd_id => Compression::ZSTD(ZstdLevel::default()),
+        // Every run reads these, and times that do not repeat hardly compress.
+        _ if column == layout.updated_at || column == layout.valid_from => Compression::UNCOMPRESSED,
+        _ => Compression::SNAPPY,
+    };
     Encoder::new(&layout.schema.fields()[column], codec)
 }
 

@@ -9,7 +9,7 @@ use super::sink::{Sinks, encoder, stored_end};
 use super::upkeep::Stored;
 use super::versions::{self, instants};
 use crate::columnar::{Fingerprints, RowGroup, Span};
-use crate::engine::local::Changes;
+use crate::engine::changes::Changes;
 use crate::engine::plan::inputs;
 use crate::engine::record::Change;
 use crate::engine::{Job, scan};
@@ -67,6 +67,7 @@ pub fn splice(job: &Job, stored: &Stored, changes: &Changes, sinks: &Sinks) -> R
         let fingerprints = job.plan.stores_fingerprints.then(|| fingerprints(job, file, span)).transpose()?;
         new.writer.append(RowGroup { rows: span.rows.len(), chunks, fingerprints })?;
     }
+    file.entry.place().forget();
     sinks.output().finish(new)
 }
 

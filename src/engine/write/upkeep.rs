@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use itertools::Itertools;
 
 use crate::engine::Job;
-use crate::engine::local::Changes;
+use crate::engine::changes::Changes;
 use crate::engine::scan::StoredNotes;
 use crate::table::{DataFile, FileEntry};
 

@@ -26,7 +26,7 @@ pub use part::Part;
 
 use crate::columnar::{Batches, ParquetFile};
 use crate::model::{Observer, Result, Source};
-use crate::storage::Scratch;
+use crate::storage::{Scratch, with_reconnects};
 use intake::Intake;
 use target::Target;
 
@@ -52,7 +52,7 @@ pub fn open(source: &Source, listed: &Listed, reading: &Reading) -> Result<Extra
     listed.require_complete()?;
     let intake = Intake::new(source, reading)?;
     let parts = match listed.delta_version() {
-        Some(version) => formats::delta::read(listed.folder(), version, &intake)?,
+        Some(version) => with_reconnects(|| formats::delta::read(listed.folder(), version, &intake))?,
         None => formats::read(listed, &intake)?,
     };
     resolve::extract(parts, &intake).map_err(|error| listed.placed(error))

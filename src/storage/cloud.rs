@@ -53,10 +53,17 @@ impl Cloud {
 /// `object_store` retries most passing faults, but not a connection that breaks under a conditional PUT or a listing's
 /// reply. Repeating either is safe: a commit that meets its own write reads it back.
 fn request<T>(call: impl AsyncFn() -> object_store::Result<T>) -> object_store::Result<T> {
+    request_unless(&[HttpErrorKind::Connect, HttpErrorKind::Timeout], call)
+}
+
+fn request_unless<T>(
+    already_retried: &[HttpErrorKind],
+    call: impl AsyncFn() -> object_store::Result<T>,
+) -> object_store::Result<T> {
     let is_broken = |error: &object_store::Error| {
         let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
         let kind = causes.find_map(|cause| cause.downcast_ref().map(HttpError::kind));
-        kind.is_some_and(|kind| !matches!(kind, HttpErrorKind::Connect | HttpErrorKind::Timeout))
+        kind.is_some_and(|kind| !already_retried.contains(&kind))
     };
     for pause in RECONNECT_PAUSES_MS {
         match block_on(call()) {
@@ -144,7 +151,9 @@ impl Store for Cloud {
 
     fn put_new(&self, key: &str, bytes: Bytes) -> Result<bool> {
         let path = self.path(key)?;
-        match request(async || self.store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await) {
+        match request_unless(&[HttpErrorKind::Connect], async || {
+            self.store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await
+        }) {
             Ok(_) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
             Err(error) => Err(self.failed("write", key, &error)),

@@ -2,8 +2,12 @@
 
 use std::fmt::Display;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
-use crate::model::Error;
+use crate::model::{Error, ErrorKind, Result};
+
+const RECONNECTS: usize = 4;
+const QUICK_FAILURE: Duration = Duration::from_secs(20);
 
 pub fn changed_while_read(url: impl Display) -> Error {
     Error::refused(format!("{url} changed or disappeared while it was being read"))
@@ -33,4 +37,17 @@ pub fn library_failure(what: impl Display, error: &(dyn std::error::Error + 'sta
     let message =
         format!("cannot read {what}: {}", without_secrets(error.to_string().lines().next().unwrap_or_default()));
     if is_storage { Error::storage(message) } else { Error::refused(message) }
+}
+
+/// Repeats a read by a Delta library, which gives up when a connection breaks in the middle of a reply. A failure that
+/// took long has been through the store's own retries, and stands.
+pub fn with_reconnects<T>(read: impl Fn() -> Result<T>) -> Result<T> {
+    let started = Instant::now();
+    for _ in 0..RECONNECTS {
+        match read() {
+            Err(error) if error.kind == ErrorKind::Storage && started.elapsed() < QUICK_FAILURE => {}
+            done => return done,
+        }
+    }
+    read()
 }

@@ -19,8 +19,8 @@ use bytes::Bytes;
 use object_store::ObjectStore;
 
 pub use connect::Stores;
-pub use failure::library_failure;
 use failure::{changed_while_read, without_secrets};
+pub use failure::{library_failure, with_reconnects};
 pub use place::{Object, Place};
 pub use scratch::{Budget, Kept, Reservation, Scratch};
 

@@ -9,7 +9,7 @@ use roaring::RoaringTreemap;
 use super::{FileEntry, mask};
 use crate::columnar::{Batches, Chunk, ParquetFile, Seals, Span, cast, types};
 use crate::model::{Error, Result, same_name};
-use crate::storage::Scratch;
+use crate::storage::{Scratch, with_reconnects};
 
 /// Other writers' row groups can be of any size.
 const FOREIGN_SPAN_ROWS: usize = 1 << 17;
@@ -43,7 +43,7 @@ impl DataFile {
             exact.or_else(|| stored.iter().position(|field| same_name(field.name(), name)))
         };
         let positions = schema.fields().iter().map(|field| position(field.name())).collect();
-        let masked = mask::read_mask(entry)?;
+        let masked = with_reconnects(|| mask::read_mask(entry))?;
         Ok(Self {
             entry: entry.clone(),
             parquet,

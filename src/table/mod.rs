@@ -32,7 +32,7 @@ pub use state::{STATE_FOLDER, State};
 pub use statistics::FileStatistics;
 
 use crate::model::{Error, Result, Snapshot};
-use crate::storage::Place;
+use crate::storage::{Place, with_reconnects};
 
 /// Everything that a version of a table holds.
 #[derive(Clone, Debug)]
@@ -99,7 +99,7 @@ impl Table {
     }
 
     pub fn open_at(place: &Place, version: u64) -> Result<Self> {
-        log::load(place, version)
+        with_reconnects(|| log::load(place, version))
     }
 
     /// Refuses a table whose Delta features a commit of ours would break.

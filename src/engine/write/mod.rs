@@ -23,7 +23,7 @@ use super::changes::Changes;
 use super::shuffle::in_parallel;
 use super::suspects::Suspects;
 use super::{Job, Step};
-use crate::model::{Event, Result};
+use crate::model::{Error, Event, Result};
 use crate::table::FileEntry;
 
 enum Task<'a> {
@@ -49,7 +49,6 @@ pub(super) fn all(
     let opened = in_parallel(&treatments.unscanned, |file| Ok(Stored::unscanned(job.plan.open(file, job.scratch)?)))?;
     treatments.scanned.extend(opened.iter().map(|file| (file, Treatment::Rewrite)));
 
-    // Copying comes first, so that the disk takes those bytes while the cores decode the extracts.
     let mut tasks = Vec::new();
     for (file, treatment) in &treatments.scanned {
         match treatment {
@@ -62,7 +61,7 @@ pub(super) fn all(
     tasks.extend(parts.enumerate().map(|(number, (step, part))| Task::Open(step, part, number)));
 
     let sinks = Sinks::new(job.plan, output, file_rows, job.scratch.budget());
-    let replacements = in_parallel(tasks, |task| {
+    let run = |task| {
         let (rows, replacement) = match task {
             Task::Open(step, part, number) => {
                 versions::from_extract(
@@ -83,9 +82,18 @@ pub(super) fn all(
         };
         (job.observer)(Event::Advanced(rows));
         Ok(replacement)
-    })?;
+    };
+    // Splicing mostly waits for the store, so it gets threads of its own while the cores decode.
+    let (splices, others): (Vec<_>, Vec<_>) = tasks.into_iter().partition(|task| matches!(task, Task::Splice(_)));
+    let copiers = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().min(splices.len()).max(1));
+    let mut spliced = Ok(Vec::new());
+    let others = copiers.build().map_err(Error::internal)?.in_place_scope(|scope| {
+        scope.spawn(|_| spliced = in_parallel(splices, run));
+        in_parallel(others, run)
+    });
+    let replacements = spliced?.into_iter().chain(others?);
 
     let replaced: HashSet<_> = treatments.scanned.iter().map(|(file, _)| &file.file.entry.add.path).collect();
     let kept = job.files.iter().filter(|file| !replaced.contains(&file.add.path)).cloned();
-    Ok(kept.chain(replacements.into_iter().flatten()).chain(sinks.finish()?).collect())
+    Ok(kept.chain(replacements.flatten()).chain(sinks.finish()?).collect())
 }

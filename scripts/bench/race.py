@@ -15,6 +15,7 @@ import json
 import statistics
 from contextlib import nullcontext
 from dataclasses import asdict, astuple, dataclass
+from pathlib import Path
 
 from scripts.bench.floor import floor_seconds
 from scripts.bench.measure import MB, Cost, arguments, checksum, require_equal, timed, timed_peer, workspace, write_json
@@ -66,6 +67,7 @@ class Race:
         sizes = []
         for day, source in enumerate(self.sources):
             job = Job(self.workload, source, table, self.strategy, as_of(day), day == 0, args.hard_deletes)
+            warm(self.workload.extract(day))
             if name == "lakesnap":
                 lakesnap.define(warehouse, f"{source.url}/", deletion_vectors=args.deletion_vectors, **job.config)
                 limit = ["--memory-limit", args.memory_limit] if args.memory_limit else []
@@ -87,6 +89,14 @@ class Race:
         if len(checksums | earlier) < 2:
             print("(no second contender has checked this table)")
         return results | {f"{name}*": Result(**peer["result"]) for name, peer in earlier.items() if name not in results}
+
+
+def warm(extract: Path) -> None:
+    """Read an extract into the page cache, or the first contender alone would pay for fetching it from disk."""
+    for path in filter(Path.is_file, extract.rglob("*")):
+        with path.open("rb") as file:
+            while file.read(MB):
+                pass
 
 
 def title_of(args: argparse.Namespace, strategy: str) -> str:

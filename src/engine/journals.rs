@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::Plan;
 use crate::model::{Micros, Result};
 use crate::storage::Place;
 use crate::table::Journal;
 
 /// Two times about one key.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KeyNote {
     pub digest: u128,
     /// When the key was erased, or when its latest event happened.

@@ -159,15 +159,7 @@ impl Scanned<'_> {
 
     fn add_stored(&mut self, files: Vec<DataFile>, ended_after: Micros, familiar: Option<&Familiar>) -> Result<()> {
         let job = self.job;
-        let wanted = Wanted {
-            fingerprints: job.needs_fingerprints() && ended_after == Micros::MIN,
-            updated_at: !job.policy.compares_values || job.policy.is_log,
-            recomputed_updated_at: job.has_mixed_times && !job.policy.compares_values,
-            familiar,
-            closed_starts: false,
-            keys: self.only_keys.as_ref(),
-            ended_after,
-        };
+        let wanted = Wanted { familiar, keys: self.only_keys.as_ref(), ..Wanted::by(job, ended_after) };
         let parts = files.iter().flat_map(|file| file.spans.iter().map(move |span| (file, span)));
         let scanned = in_parallel(parts, |part| {
             let (buckets, notes) = scan::stored_part(job.plan, job.stored_layout, part, wanted, self.partitions)?;

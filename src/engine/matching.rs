@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
+use serde::{Deserialize, Serialize};
 
 use super::journals::KeyNote;
 use super::record::{Change, Record};
@@ -19,7 +20,7 @@ use crate::table::Counts;
 pub type Position = (u32, u32);
 
 /// What one extract did to the keys of one partition, or of all.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub counts: Counts,
     pub live_before: u64,
@@ -28,7 +29,7 @@ pub struct Tally {
     pub duplicates: Examples<(Vec<u8>, Vec<Position>)>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
     /// One for each extract.
     pub tallies: Vec<Tally>,

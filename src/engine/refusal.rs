@@ -1,6 +1,7 @@
 //! Turning what the scan and the match found into refusals that name the cause, the keys and the fix.
 
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::matching::{Findings, Tally};
 use super::scan::ExtractNotes;
@@ -12,7 +13,7 @@ const EXAMPLES: usize = 5;
 const FREE_DELETES: u64 = 100;
 
 /// A count of faults, and the first few.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Examples<T> {
     pub count: u64,
     pub first: Vec<T>,

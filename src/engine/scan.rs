@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, TimestampMicrosecondAr
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
 use hashbrown::HashTable;
+use serde::{Deserialize, Serialize};
 
 use super::key::{self, Keys};
 use super::plan::{Plan, evaluate_all, inputs};
@@ -22,7 +23,7 @@ use crate::table::{DataFile, Layout};
 const RECORD_BYTES: usize = 28;
 
 /// What the scan of an extract's part saw beside its records. The examples are rows.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct ExtractNotes {
     pub null_keys: Examples<u32>,
     pub null_times: Examples<(Vec<u8>, u32)>,
@@ -30,7 +31,7 @@ pub struct ExtractNotes {
     pub scopes: HashSet<u64>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct StoredNotes {
     pub closed: u64,
     /// Live versions that were left out, as no extract has their key.
@@ -138,6 +139,21 @@ pub struct Wanted<'a> {
     pub keys: Option<&'a HashTable<u64>>,
     /// Closed versions that ended no later than this are left out.
     pub ended_after: Micros,
+}
+
+impl Wanted<'_> {
+    /// What a job needs of its current files, or with `ended_after`, of its history files.
+    pub fn by(job: &Job, ended_after: Micros) -> Self {
+        Self {
+            fingerprints: job.needs_fingerprints() && ended_after == Micros::MIN,
+            updated_at: !job.policy.compares_values || job.policy.is_log,
+            recomputed_updated_at: job.has_mixed_times && !job.policy.compares_values,
+            familiar: None,
+            closed_starts: false,
+            keys: None,
+            ended_after,
+        }
+    }
 }
 
 /// `layout` is the one that the file was written under.

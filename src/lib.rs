@@ -32,6 +32,8 @@
 #![warn(missing_docs)]
 
 mod cli;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod columnar;
 mod engine;
 mod extract;
@@ -46,7 +48,7 @@ mod storage;
 mod table;
 
 pub use cli::run_command_line;
-pub use model::{Error, ErrorKind, Event, Micros, Observer, Result};
+pub use model::{Endpoint, Error, ErrorKind, Event, Micros, Observer, Result};
 pub use ops::Context;
 pub use ops::snapshot::{Options, Report, Summary};
 pub use table::{Applied, Counts};

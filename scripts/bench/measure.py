@@ -60,7 +60,7 @@ class Cost:
     peak_mb: float | None = None
 
 
-def _run_measured(program: Tool, *arguments: object) -> tuple[Cost, str]:
+def _run_measured(program: Tool, *arguments: object) -> tuple[Cost, str, str]:
     os.sync()
     with tempfile.NamedTemporaryFile("r") as peak:
         # A child's own peak would start from this process's, so GNU time stands between them.
@@ -71,7 +71,7 @@ def _run_measured(program: Tool, *arguments: object) -> tuple[Cost, str]:
         seconds = time.perf_counter() - start
         if process.returncode:
             sys.exit(f"{process.args!r} failed:\n{stdout}{stderr}")
-        return Cost(seconds, int(peak.read()) / 1024), stdout
+        return Cost(seconds, int(peak.read()) / 1024), stdout, stderr
 
 
 def timed(program: Tool, *arguments: object) -> Cost:
@@ -79,11 +79,16 @@ def timed(program: Tool, *arguments: object) -> Cost:
     return _run_measured(program, *arguments)[0]
 
 
+def timed_with_log(program: Tool, *arguments: object) -> tuple[Cost, str]:
+    cost, _, stderr = _run_measured(program, *arguments)
+    return cost, stderr
+
+
 def timed_peer(name: str, *jobs: Job) -> Cost:
     """The seconds that a peer's engine worked on the jobs, and its process's peak memory."""
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(pickle.dumps(jobs))
-        cost, stdout = _run_measured(Tool([sys.executable, "-m", "scripts.bench.peers"], ROOT), name, file.name)
+        cost, stdout, _ = _run_measured(Tool([sys.executable, "-m", "scripts.bench.peers"], ROOT), name, file.name)
     return Cost(float(stdout.split()[-1]), cost.peak_mb)
 
 

@@ -12,18 +12,34 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
+import re
 import statistics
 from contextlib import nullcontext
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 
 from scripts.bench.floor import floor_seconds
-from scripts.bench.measure import MB, Cost, arguments, checksum, require_equal, timed, timed_peer, workspace, write_json
+from scripts.bench.measure import (
+    MB,
+    Cost,
+    arguments,
+    checksum,
+    require_equal,
+    timed,
+    timed_peer,
+    timed_with_log,
+    workspace,
+    write_json,
+)
 from scripts.bench.peers import PEERS, Job
 from scripts.bench.workload import LAYOUTS, SHAPES, Workload, as_of, day_folder
+from scripts.support.cluster import cluster
 from scripts.support.folders import Folder
 from scripts.support.projects import SNAPSHOT, Lakesnap
 from scripts.support.servers import minio
+
+CLUSTER = "cluster"
 
 
 @dataclass(frozen=True)
@@ -45,7 +61,8 @@ class Race:
 
     def run(self) -> dict[str, Result]:
         args = self.args
-        rounds: dict[str, list[Result]] = {name: [] for name in ["lakesnap"] * args.lakesnap + args.peers}
+        names = ["lakesnap"] * args.lakesnap + [CLUSTER] * bool(args.executors) + args.peers
+        rounds: dict[str, list[Result]] = {name: [] for name in names}
         checksums: dict[str, list[int]] = {}
         for name in [*rounds] * args.repeat:
             with workspace(args) as folder:
@@ -68,16 +85,29 @@ class Race:
         for day, source in enumerate(self.sources):
             job = Job(self.workload, source, table, self.strategy, as_of(day), day == 0, args.hard_deletes)
             warm(self.workload.extract(day))
-            if name == "lakesnap":
+            if name in ("lakesnap", CLUSTER):
                 lakesnap.define(warehouse, f"{source.url}/", deletion_vectors=args.deletion_vectors, **job.config)
                 limit = ["--memory-limit", args.memory_limit] if args.memory_limit else []
-                costs.append(timed(lakesnap, "snapshot", "--as-of", job.as_of.isoformat(), *limit))
+                command = ["snapshot", "--as-of", job.as_of.isoformat(), *limit]
+                costs.append(
+                    self._on_cluster(lakesnap, command, limit) if name == CLUSTER else timed(lakesnap, *command)
+                )
             else:
                 costs.append(timed_peer(name, job))
             sizes.append(sum(table.files().values()) / MB)
         daily_s = statistics.mean(cost.seconds for cost in costs[1:])
         peak_mb = max(cost.peak_mb or 0 for cost in costs)
         return Result(costs[0].seconds, daily_s, peak_mb, sizes[0], (sizes[-1] - sizes[0]) / len(sizes[1:]))
+
+    def _on_cluster(self, lakesnap: Lakesnap, command: list[str], limit: list[str]) -> Cost:
+        """The driver's time, and the highest peak of an executor. The executors share this machine's cores."""
+        count, options = self.args.executors, self.bucket.options if self.bucket else {}
+        threads = ["--threads", str(max(1, (os.cpu_count() or 1) // count))]
+        with cluster(self.args.bin, lakesnap.folder / "cluster", options, count, *threads, *limit) as started:
+            cost, log = timed_with_log(lakesnap, *command, "--verbose", *started.flags)
+            shuffled, peaks = sum(map(int, re.findall(r"shuffled (\d+) bytes", log))), started.peaks_mb()
+        print(f"({shuffled / self.args.rows:.1f} bytes shuffled a row; peaks of {[*map(round, peaks)]} MB)")
+        return Cost(cost.seconds, max(peaks))
 
     def _with_earlier_peers(self, results: dict[str, Result], checksums: dict[str, list[int]]) -> dict[str, Result]:
         args = self.args
@@ -131,6 +161,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--store", choices=["disk", "minio"], default="disk", help="holds the extracts and the table")
     parser.add_argument("--deletion-vectors", action="store_true")
     parser.add_argument("--memory-limit", help="passed to lakesnap")
+    parser.add_argument("--executors", type=int, default=0, help="also run on a cluster of this many, on loopback")
     parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: all that can use the store")
     parser.add_argument("--no-lakesnap", dest="lakesnap", action="store_false", help="time only the peers")
     parser.add_argument("--days", type=int, default=3, choices=range(2, 11), metavar="N", help="with the first load")

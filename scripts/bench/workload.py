@@ -121,6 +121,7 @@ class Workload:
                     pq.write_table(table.slice(start, size), out / f"part-{number:05}.parquet", data_page_version="1.0")
                 return
             rows = f"from read_parquet('{plain}', hive_partitioning=false)"
+        duckdb.sql("set enable_progress_bar = false")
         duckdb.sql(f"copy ({rows}) to '{out}/part-0.{self.extension}' ({LAYOUTS[self.layout][1]})")
 
     def _rows_sql(self, day: int) -> str:

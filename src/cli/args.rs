@@ -86,6 +86,9 @@ pub enum Command {
     /// Write a project file from a look at an extract
     #[command(after_help = "Example:\n  lakesnap init data/orders/ --config orders.yml")]
     Init(super::init::Init),
+    /// Run a process of a cluster, for tables that outgrow one machine
+    #[command(subcommand, after_help = "Example:\n  lakesnap cluster scheduler\n  lakesnap cluster executor")]
+    Cluster(super::cluster::ClusterCommand),
     /// Print the JSON Schema of the project file, for editors
     #[command(after_help = "Example:\n  lakesnap schema > snapshots.schema.json")]
     Schema,

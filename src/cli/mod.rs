@@ -5,6 +5,7 @@
 
 mod args;
 mod build;
+mod cluster;
 mod compile;
 mod console;
 mod freshness;
@@ -31,6 +32,7 @@ use self::args::{Cli, Command};
 use self::console::Console;
 use self::session::Session;
 use crate::model::{Error, ErrorKind, Result};
+use crate::storage::without_secrets;
 
 /// How a command ended, as its exit code. Of several, the greatest counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +59,15 @@ impl From<&Error> for Status {
 
 /// Does what the process's arguments ask, as the `lakesnap` binary does. It takes over the panic hook.
 pub fn run_command_line() -> ExitCode {
-    let Cli { global, command } = Cli::parse();
+    let Cli { global, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // A usage error repeats the argument at fault, which may be a URL with a password.
+        Err(error) if without_secrets(&error.to_string()) != error.to_string() => {
+            eprint!("{}", without_secrets(&error.to_string()));
+            return ExitCode::from(Status::Usage as u8);
+        }
+        Err(error) => error.exit(),
+    };
     let console = Console::new(&global);
     let result = catching_panics(|| dispatch(command, &Session::new(global, console.clone())?));
     let status = result.and_then(|status| console.finish().map(|()| status)).unwrap_or_else(|error| {
@@ -88,6 +98,7 @@ fn dispatch(command: Command, session: &Session) -> Result<Status> {
         Command::Vacuum(command) => command.run(session),
         Command::Import(command) => command.run(session),
         Command::Init(command) => command.run(session),
+        Command::Cluster(command) => command.run(session),
         Command::Schema => {
             session.console.line(format!("{:#}", crate::project::json_schema()));
             Ok(Status::Success)

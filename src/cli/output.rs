@@ -9,6 +9,7 @@ use tempfile::TempPath;
 
 use super::console::Console;
 use crate::model::{Error, Result};
+use crate::storage::without_secrets;
 
 pub enum Output {
     Stdout { console: Console, is_closed: bool },
@@ -19,7 +20,7 @@ impl Output {
     pub fn open(path: Option<&Path>, console: &Console) -> Result<Self> {
         let Some(path) = path else { return Ok(Self::Stdout { console: console.clone(), is_closed: false }) };
         let unusable = |cause: &dyn std::fmt::Display| {
-            Error::config(format!("cannot write `{}`: {cause}", path.display()))
+            Error::config(format!("cannot write `{}`: {cause}", without_secrets(&path.to_string_lossy())))
                 .hint("give `--output` a file in a local folder that exists")
         };
         // A link, a pipe or a device is written through, since renaming would replace it.

@@ -11,7 +11,7 @@ use super::args::{check_order, instant};
 use super::nodes::Selecting;
 use super::session::Session;
 use super::text::seconds;
-use crate::model::{Micros, Result, counted, time};
+use crate::model::{Endpoint, Micros, Result, counted, time};
 use crate::ops::relations::Pick;
 use crate::ops::runner::{Outcome, Verdict};
 use crate::ops::snapshot::{Options, Report, Summary};
@@ -34,12 +34,15 @@ pub struct Applying {
     /// Fail if no extract is new
     #[arg(long)]
     require_new: bool,
+    /// Run on the executors of this scheduler
+    #[arg(long, value_name = "df://HOST:PORT", env = "LAKESNAP_CLUSTER")]
+    cluster: Option<Endpoint>,
 }
 
 impl Applying {
     pub fn options(&self) -> Options {
-        let Self { as_of, dry_run, allow_deletes, require_new } = *self;
-        Options { as_of, dry_run, allow_deletes, require_new, ..Options::default() }
+        let Self { as_of, dry_run, allow_deletes, require_new, .. } = *self;
+        Options { as_of, dry_run, allow_deletes, require_new, cluster: self.cluster.clone(), ..Options::default() }
     }
 }
 

@@ -5,7 +5,7 @@ mod chunk;
 pub mod fingerprint;
 pub mod md5;
 pub mod numbers;
-mod ordered;
+mod parallel;
 mod ranges;
 mod reader;
 pub mod spelling;
@@ -19,7 +19,7 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 
 pub use chunk::{Adopted, Chunk, Encoder};
-pub use ordered::{ITEM_BYTES, in_order};
+pub use parallel::{ITEM_BYTES, in_order, in_parallel};
 pub use reader::{ParquetFile, Span};
 pub use writer::{FileWriter, Fingerprints, RowGroup, Seals};
 

@@ -14,6 +14,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::Type as PhysicalType;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::ColumnDescPtr;
+use serde::{Deserialize, Serialize};
 
 use super::ranges::Ranges;
 use super::{BATCH_ROWS, Batches};
@@ -26,7 +27,7 @@ const TAIL_BYTES: u64 = 256 << 10;
 const BATCH_BYTES: u64 = 4 << 20;
 
 /// Consecutive rows of one row group: the unit of parallel work.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub row_group: usize,
     /// Counted within the row group.
@@ -131,6 +132,15 @@ impl ParquetFile {
             self.expect(self.footer().row_group(row_group).columns().iter());
             Ok::<_, Error>(())
         });
+    }
+
+    /// Fetches some columns of a remote row group, to be kept for when they are read.
+    pub fn prefetch(&self, row_group: usize, columns: &[usize]) -> Result<()> {
+        let chunks = || columns.iter().flat_map(|column| self.chunks(row_group, *column));
+        decode(&self.ranges, || {
+            self.expect(chunks());
+            chunks().try_for_each(|chunk| self.ranges.read(chunk_range(chunk)).map(drop))
+        })
     }
 
     fn expect<'a>(&self, chunks: impl Iterator<Item = &'a ColumnChunkMetaData>) {

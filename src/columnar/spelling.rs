@@ -14,6 +14,7 @@ use arrow::datatypes::{
 };
 use chrono_tz::Tz;
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::numbers::{Number, non_finite};
@@ -21,7 +22,7 @@ use super::times::{DateOrder, Moment, day_of};
 use super::types::{namesake, pair_of};
 
 /// How a source writes its numbers and times.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spelling {
     /// The zone of times that name none.
     pub zone: Tz,

@@ -3,13 +3,14 @@
 use chrono::format::{Parsed, StrftimeItems};
 use chrono::{DateTime, Month, NaiveDate, Offset, TimeZone};
 use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
 
 use super::spelling::Spelling;
 use crate::model::Micros;
 use crate::model::time::{DAY, SECOND};
 
 /// Which comes first in `03/04/2026`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DateOrder {
     DayFirst,
     MonthFirst,

@@ -2,12 +2,12 @@
 
 use itertools::Itertools;
 
-use super::local::partition_count;
 use super::record::Record;
 use super::refusal::Examples;
 use super::scan::{self, Wanted};
-use super::shuffle::in_parallel;
+use super::survey::partition_count;
 use super::{Plan, key};
+use crate::columnar::in_parallel;
 use crate::model::{Micros, Result, counted, time};
 use crate::storage::Scratch;
 use crate::table::{DataFile, Layout};
@@ -87,10 +87,10 @@ impl Audit {
 /// `layout` is the one that the files were written under.
 pub fn audit(plan: &Plan, layout: &Layout, files: &[DataFile], scratch: &Scratch) -> Result<Audit> {
     let rows = files.iter().map(|file| file.rows() as usize).sum();
-    let partitions = partition_count(rows, rows, scratch.budget());
+    let partitions = partition_count(rows, rows, scratch.budget().per_task());
     let wanted = Wanted {
         fingerprints: false,
-        familiar: None,
+        rows: None,
         updated_at: false,
         recomputed_updated_at: false,
         closed_starts: true,

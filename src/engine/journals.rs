@@ -28,7 +28,7 @@ impl KeyNote {
 }
 
 /// The latest note of each key in a journal.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct KeyNotes(HashMap<u128, KeyNote>);
 
 impl KeyNotes {
@@ -39,6 +39,10 @@ impl KeyNotes {
             (digest, KeyNote { digest, time: times as Micros, shown: (times >> 64) as Micros })
         });
         Ok(Self(notes.collect()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     #[inline]

@@ -5,56 +5,16 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
-use serde::{Deserialize, Serialize};
+use itertools::{Either, Itertools};
 
+use super::findings::{Findings, Position, Tally};
 use super::journals::KeyNote;
 use super::record::{Change, Record};
-use super::refusal::Examples;
+use super::scan::RECORD_BYTES;
 use super::shuffle::Buckets;
 use super::{Job, key};
 use crate::model::{ExtractKind, HardDeletes, Micros};
 use crate::scd::{CLOCK_TOLERANCE, Edit, Head, Observation};
-use crate::table::Counts;
-
-/// A row, by its part's number in the job and its offset there.
-pub type Position = (u32, u32);
-
-/// What one extract did to the keys of one partition, or of all.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Tally {
-    pub counts: Counts,
-    pub live_before: u64,
-    /// Keys that were live before the extract and are not after it.
-    pub lost: Examples<Vec<u8>>,
-    pub duplicates: Examples<(Vec<u8>, Vec<Position>)>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct Findings {
-    /// One for each extract.
-    pub tallies: Vec<Tally>,
-    /// The earliest time given to a key without an open version. An older history could forbid it.
-    pub earliest_return: Option<Micros>,
-    pub hidden_events: Vec<KeyNote>,
-    /// Keys that the table holds open twice.
-    pub doubly_open: Examples<Vec<u8>>,
-}
-
-impl Findings {
-    pub fn merge(mut self, other: Self) -> Self {
-        self.tallies.resize_with(self.tallies.len().max(other.tallies.len()), Tally::default);
-        for (sum, tally) in self.tallies.iter_mut().zip(other.tallies) {
-            sum.counts += tally.counts;
-            sum.live_before += tally.live_before;
-            sum.lost.merge(tally.lost);
-            sum.duplicates.merge(tally.duplicates);
-        }
-        self.earliest_return = self.earliest_return.into_iter().chain(other.earliest_return).min();
-        self.hidden_events.extend(other.hidden_events);
-        self.doubly_open.merge(other.doubly_open);
-        self
-    }
-}
 
 /// Lists of records, each with the number of its part.
 type Lists = [(u32, Bytes)];
@@ -62,9 +22,33 @@ type Lists = [(u32, Bytes)];
 /// One partition's records.
 pub struct Partition<'a> {
     pub stored: &'a Lists,
-    /// For each extract, its records and the scopes that it holds.
-    pub steps: Vec<(&'a Lists, &'a HashSet<u64>)>,
-    pub expected_keys: usize,
+    pub steps: Vec<Observed<'a>>,
+}
+
+/// What one extract says about a partition's keys.
+pub struct Observed<'a> {
+    records: &'a Lists,
+    scopes: &'a HashSet<u64>,
+    /// The live keys that it lacks, where it was sifted. Otherwise they are those without a record.
+    pub absent: Option<Bytes>,
+}
+
+impl<'a> Partition<'a> {
+    /// `lists` are in the order of their parts, and `scopes` in that of the extracts.
+    pub fn of(job: &Job, mut lists: &'a Lists, scopes: &'a [HashSet<u64>]) -> Self {
+        let mut end = 0;
+        let steps = job.steps.iter().zip(scopes).map(|(step, scopes)| {
+            end += step.extract.parts().len() as u32;
+            let records = lists.split_off(..lists.partition_point(|(part, _)| *part < end)).unwrap_or_default();
+            Observed { records, scopes, absent: None }
+        });
+        Self { steps: steps.collect(), stored: lists }
+    }
+
+    fn expected_keys(&self) -> usize {
+        let bytes = |lists: &Lists| lists.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
+        self.steps.iter().map(|step| bytes(step.records)).fold(bytes(self.stored), usize::max) / RECORD_BYTES * 4 / 3
+    }
 }
 
 struct Slot<'a> {
@@ -97,13 +81,14 @@ struct Matcher<'a> {
 
 /// Gives the changes, in one bucket for each of the job's `parts`.
 pub fn partition(job: &Job, input: &Partition, parts: usize) -> (Buckets, Findings) {
+    let expected_keys = input.expected_keys();
     let mut matcher = Matcher {
         job,
-        index: HashTable::with_capacity(input.expected_keys * 2),
-        slots: Vec::with_capacity(input.expected_keys),
+        index: HashTable::with_capacity(expected_keys * 2),
+        slots: Vec::with_capacity(expected_keys),
         scopes: Vec::new(),
-        opened: Vec::with_capacity(if input.stored.is_empty() { input.expected_keys } else { 0 }),
-        changes: Buckets::new(parts, if input.stored.is_empty() { input.expected_keys * 16 } else { 0 }),
+        opened: Vec::with_capacity(if input.stored.is_empty() { expected_keys } else { 0 }),
+        changes: Buckets::new(parts, if input.stored.is_empty() { expected_keys * 16 } else { 0 }),
         next: 0,
         live: 0,
         tally: Tally::default(),
@@ -112,14 +97,14 @@ pub fn partition(job: &Job, input: &Partition, parts: usize) -> (Buckets, Findin
     for (part, bytes) in input.stored {
         Record::read_all(bytes).for_each(|record| matcher.load(*part, &record));
     }
-    for (index, (lists, scopes)) in input.steps.iter().enumerate() {
+    for (index, observed) in input.steps.iter().enumerate() {
         let (number, now) = (index as u32 + 1, job.steps[index].as_of);
         matcher.tally.live_before = matcher.live;
         if job.policy.is_log {
-            matcher.fold_log(lists, index);
+            matcher.fold_log(observed.records, index);
         } else {
-            matcher.fold_extract(lists, number, now);
-            matcher.fold_absences(scopes, number, now);
+            matcher.fold_extract(observed.records, number, now);
+            matcher.fold_absences(observed, number, now);
         }
         matcher.tally.counts.live = matcher.live;
         matcher.findings.tallies.push(std::mem::take(&mut matcher.tally));
@@ -184,7 +169,7 @@ impl<'a> Matcher<'a> {
                 self.live += u64::from(!record.is_deleted);
                 self.set_scope(index, record);
             }
-            (_, None) => self.findings.doubly_open.add(|| record.key.to_vec()),
+            (_, None) => self.findings.doubly_open.add_least(record.key.to_vec()),
         }
     }
 
@@ -229,22 +214,26 @@ impl<'a> Matcher<'a> {
         }
         self.apply(index, step, Some((part, record)));
         if head.is_live() && !step.0.is_live() {
-            self.tally.lost.add(|| record.key.to_vec());
+            self.tally.lost.add_least(record.key.to_vec());
         }
     }
 
-    fn fold_absences(&mut self, scopes: &HashSet<u64>, number: u32, now: Micros) {
+    fn fold_absences(&mut self, Observed { scopes, absent, .. }: &'a Observed, number: u32, now: Micros) {
         let is_scoped = !self.job.plan.scope.is_empty();
         if self.job.policy.hard_deletes == HardDeletes::Ignore
             || (self.job.rules.extract != ExtractKind::Full && !is_scoped)
         {
             return;
         }
-        for index in 0..self.slots.len() {
+        let candidates = match absent {
+            Some(keys) => Either::Left(Record::read_all(keys).map(|record| self.slot_of(record.key)).collect_vec()),
+            None => Either::Right(0..self.slots.len()),
+        };
+        for index in candidates.into_iter() {
             let Slot { key, head, seen, .. } = self.slots[index];
             if seen != number && head.is_live() && (!is_scoped || scopes.contains(&self.scopes[index])) {
                 self.apply(index, self.job.policy.step(head, Observation::Absence, now), None);
-                self.tally.lost.add(|| key.to_vec());
+                self.tally.lost.add_least(key.to_vec());
             }
         }
     }
@@ -293,7 +282,7 @@ impl<'a> Matcher<'a> {
                 self.findings.hidden_events.push(note);
             }
             if first.is_live() && !last.is_live() {
-                self.tally.lost.add(|| key.to_vec());
+                self.tally.lost.add_least(key.to_vec());
             }
         }
     }

@@ -6,10 +6,14 @@
 //! 2. [`matching`] folds them through the rules, one *partition* of the keys at a time, into changes to rows.
 //! 3. [`write`] fetches the rows that become versions, and splices new end times into the files of closed ones.
 //!
+//! Where memory allows, a [`sieve`] keeps unchanged rows out of the second stage. [`local`] runs the stages in
+//! this process, and `remote` on other machines.
+//!
 //! Parts are numbered through the whole job: the extracts' in order, then the table's.
 
 mod audit;
 mod changes;
+mod findings;
 mod journals;
 mod key;
 mod local;
@@ -17,8 +21,12 @@ mod matching;
 mod plan;
 mod record;
 mod refusal;
+#[cfg(feature = "cluster")]
+pub mod remote;
 mod scan;
 mod shuffle;
+mod sieve;
+mod survey;
 mod suspects;
 mod write;
 
@@ -26,11 +34,10 @@ pub use audit::audit;
 pub use journals::{KeyNote, KeyNotes};
 pub use local::run;
 pub use plan::Plan;
-pub use shuffle::in_parallel;
 pub use write::{KeyFilter, Output};
 
 use crate::extract::Extract;
-use crate::model::{MaxDeletes, Micros, Observer, Rules};
+use crate::model::{Event, MaxDeletes, Micros, Observer, Rules};
 use crate::scd::Policy;
 use crate::storage::Scratch;
 use crate::table::{Counts, FileEntry, Layout};
@@ -67,6 +74,22 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// The parts of the extracts, in the order of their numbers.
+    fn parts(&self) -> impl Iterator<Item = (&Step<'_>, usize)> + Send {
+        self.steps.iter().flat_map(|step| (0..step.extract.parts().len()).map(move |part| (step, part)))
+    }
+
+    /// The number of the table's first part.
+    fn extract_parts(&self) -> usize {
+        self.steps.iter().map(|step| step.extract.parts().len()).sum()
+    }
+
+    /// Tells the observer that `total` units of work begin.
+    fn announce(&self, total: u64) {
+        let task = self.steps.last().map(|step| step.label.to_owned()).unwrap_or_default();
+        (self.observer)(Event::Started { task, total });
+    }
+
     /// A first load has nothing to compare with.
     fn needs_fingerprints(&self) -> bool {
         self.policy.is_log || (self.policy.compares_values && (!self.files.is_empty() || self.steps.len() > 1))

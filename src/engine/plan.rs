@@ -28,6 +28,9 @@ pub struct Plan {
     pub stores_fingerprints: bool,
     /// Where times without a zone are.
     pub zone: chrono_tz::Tz,
+    /// What `now()` is.
+    #[cfg(feature = "cluster")]
+    pub now: Micros,
     /// Whether an extract may lack named columns other than the key's, as one of key-only deletes does.
     may_be_sparse: bool,
     checks_all: bool,
@@ -76,6 +79,8 @@ impl Plan {
             order: order.map_err(|error| error.within("`deduplicate_by`"))?.unwrap_or_default(),
             stores_fingerprints: rules.strategy == Strategy::Check || rules.extract == ExtractKind::Changes,
             zone,
+            #[cfg(feature = "cluster")]
+            now,
             may_be_sparse: rules.deleted_when.is_some() && rules.extract != ExtractKind::Full,
             checks_all: rules.check_cols.is_none(),
         };

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::matching::{Findings, Tally};
+use super::findings::{Findings, Tally};
 use super::scan::ExtractNotes;
 use super::{Job, Step};
 use crate::model::{Error, ExtractKind, MaxDeletes, Result, counted, time};
@@ -45,6 +45,20 @@ impl<T> Examples<T> {
     }
 }
 
+/// The least examples are the same however the keys were partitioned.
+impl<T: Ord> Examples<T> {
+    pub fn add_least(&mut self, example: T) {
+        self.count += 1;
+        self.first.insert(self.first.partition_point(|known| *known < example), example);
+        self.first.truncate(EXAMPLES);
+    }
+
+    pub fn merge_least(&mut self, other: Self) {
+        self.count += other.count;
+        self.first = std::mem::take(&mut self.first).into_iter().merge(other.first).take(EXAMPLES).collect();
+    }
+}
+
 impl Examples<String> {
     /// The examples, and how many more there are.
     pub fn lines(self) -> impl Iterator<Item = String> {
@@ -63,9 +77,14 @@ impl Examples<String> {
 }
 
 /// `notes` are those of the extract's parts, in order.
-pub fn check_rows(job: &Job, step: &Step, notes: &[ExtractNotes]) -> Result<()> {
+pub fn check_rows<'a>(job: &Job, step: &Step, notes: impl IntoIterator<Item = &'a ExtractNotes>) -> Result<()> {
     let [mut null_keys, mut null_times, mut past_current] = [(); 3].map(|()| Examples::default());
-    for (part, notes) in notes.iter().enumerate() {
+    for (part, notes) in notes.into_iter().enumerate() {
+        if let Some((cause, row)) = &notes.misfit {
+            return Err(Error::refused(cause)
+                .details([step.extract.locate(part, *row)])
+                .hint("nothing was written; correct the value, or convert it in a SQL expression"));
+        }
         let keyed = |(key, row): &(Vec<u8>, u32)| {
             format!("{}  {}", job.plan.describe_key(key), step.extract.locate(part, *row))
         };
@@ -100,13 +119,22 @@ pub fn check_keys(job: &Job, findings: &Findings) -> Result<()> {
             let mut rows = rows.iter().map(|(part, row)| step.extract.locate(*part as usize - first_part, *row));
             format!("{}  {}", job.plan.describe_key(key), rows.join(", "))
         });
+        let file_of = |(part, _): &(u32, u32)| step.extract.file_of(*part as usize - first_part);
+        let spans_files = tally.duplicates.first.iter().any(|(_, rows)| !rows.iter().map(file_of).all_equal());
+        let series = if spans_files {
+            "if the files are dumps of different days, put `{as_of}` in the location; else "
+        } else {
+            ""
+        };
         let verb = |count| if count == 1 { "appears" } else { "appear" };
         let order = job.rules.updated_at.as_deref().unwrap_or("updated_at");
         duplicates.refuse(
             |count| {
                 format!("duplicate keys: {} {} more than once in {}", counted(count, "key"), verb(count), step.label)
             },
-            &format!("correct `unique_key`, or set `deduplicate_by: {order} desc` to keep the latest row of each key"),
+            &format!(
+                "{series}correct `unique_key`, or set `deduplicate_by: {order} desc` to keep the latest row of each key"
+            ),
         )?;
         check_deletes(job, step, tally)?;
         first_part += step.extract.parts().len();
@@ -116,7 +144,7 @@ pub fn check_keys(job: &Job, findings: &Findings) -> Result<()> {
 
 fn check_deletes(job: &Job, step: &Step, tally: &Tally) -> Result<()> {
     let (lost, live) = (tally.lost.count, tally.live_before);
-    let is_empty = job.rules.extract == ExtractKind::Full && step.extract.parts().iter().all(|part| part.rows == 0);
+    let is_empty = job.rules.extract == ExtractKind::Full && step.extract.rows() == 0;
     let why = match job.max_deletes {
         Some(_) if is_empty => "it has no rows".to_owned(),
         Some(MaxDeletes::Count(most)) if lost > most => format!("`max_deletes` is {most}"),

@@ -1,7 +1,6 @@
 //! One task's output, sorted into buckets for the tasks of the next stage.
 
 use bytes::Bytes;
-use rayon::prelude::*;
 
 use crate::model::Result;
 use crate::storage::{Kept, Scratch};
@@ -37,6 +36,11 @@ pub struct Sealed {
 }
 
 impl Sealed {
+    #[cfg(feature = "cluster")]
+    pub fn buckets(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
     pub fn size(&self, bucket: usize) -> usize {
         self.bounds[bucket + 1] - self.bounds[bucket]
     }
@@ -48,19 +52,4 @@ impl Sealed {
             self.bytes.read(self.bounds[bucket]..self.bounds[bucket + 1])
         }
     }
-}
-
-/// Runs tasks on all cores, starting them in order, and gives their results or the first failure in that order.
-pub fn in_parallel<T: Send, R: Send>(
-    tasks: impl IntoIterator<Item = T, IntoIter: Send>,
-    run: impl Fn(T) -> Result<R> + Sync,
-) -> Result<Vec<R>> {
-    let has_failed = std::sync::atomic::AtomicBool::new(false);
-    let tasks = tasks.into_iter().enumerate().take_while(|_| !has_failed.load(std::sync::atomic::Ordering::Relaxed));
-    let run = |(index, task)| {
-        (index, run(task).inspect_err(|_| has_failed.store(true, std::sync::atomic::Ordering::Relaxed)))
-    };
-    let mut results: Vec<_> = tasks.par_bridge().map(run).collect();
-    results.sort_unstable_by_key(|(index, _)| *index);
-    results.into_iter().map(|(_, result)| result).collect()
 }

@@ -21,7 +21,8 @@ pub enum Evidence {
     #[default]
     Blank,
     Scalar {
-        boolean: bool,
+        /// Whether some value says true, and whether some says false. A whole word leaves no doubt, and counts for both.
+        boolean: Option<[bool; 2]>,
         number: Option<Numbers>,
         time: Option<Times>,
     },
@@ -164,7 +165,11 @@ impl Evidence {
             *self = match (json && depth < MAX_NESTING, first) {
                 (true, b'[') => Self::List(Box::default()),
                 (true, b'{') => Self::Struct(IndexMap::new()),
-                _ => Self::Scalar { boolean: true, number: Some(Numbers::default()), time: Some(Times::default()) },
+                _ => Self::Scalar {
+                    boolean: Some([false; 2]),
+                    number: Some(Numbers::default()),
+                    time: Some(Times::default()),
+                },
             };
         }
         let inner = |evidence: &mut Self, value: &serde_json::value::RawValue| {
@@ -174,12 +179,16 @@ impl Evidence {
         };
         let holds = match self {
             Self::Scalar { boolean, number, time } => {
-                // A capital `T` or `F` is as likely a code as a truth value.
+                // A capital `T` or `F` is as likely a code as a truth value, and so is `f` without `t`.
                 let is = |word: &[u8]| text.eq_ignore_ascii_case(word);
-                *boolean = *boolean && (matches!(text, b"t" | b"f") || is(b"true") || is(b"false"));
+                *boolean = boolean.and_then(|[has_true, has_false]| match text {
+                    b"t" => Some([true, has_false]),
+                    b"f" => Some([has_true, true]),
+                    _ => (is(b"true") || is(b"false")).then_some([true; 2]),
+                });
                 *number = number.and_then(|numbers| numbers.and(text, spelling));
                 *time = time.and_then(|times| times.and(text, spelling, depth == 0));
-                *boolean || number.is_some() || time.is_some()
+                boolean.is_some() || number.is_some() || time.is_some()
             }
             Self::List(item) if let Some(items) = json_items(text) => {
                 items.into_iter().for_each(|value| inner(item, value));
@@ -206,7 +215,7 @@ impl Evidence {
             (this, Self::Blank) => this,
             (Self::Blank, other) => other.clone(),
             (Self::Scalar { boolean, number, time }, Self::Scalar { boolean: b, number: n, time: t }) => Self::Scalar {
-                boolean: boolean && *b,
+                boolean: boolean.zip(*b).map(|(a, b)| [a[0] || b[0], a[1] || b[1]]),
                 number: number.zip(*n).map(|(a, b)| a.merge(b)),
                 time: time.zip(*t).map(|(a, b)| a.merge(b)),
             },
@@ -229,7 +238,7 @@ impl Evidence {
     /// The type of a new column. Every value fits it, given a settled order of day and month.
     pub fn data_type(&self) -> DataType {
         match self {
-            Self::Scalar { boolean: true, .. } => DataType::Boolean,
+            Self::Scalar { boolean: Some([true, true]), .. } => DataType::Boolean,
             Self::Scalar { time: Some(times), .. } if !(times.not_day_first && times.not_month_first) => {
                 if times.has_time { instant() } else { DataType::Date32 }
             }

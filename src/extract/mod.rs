@@ -11,6 +11,8 @@ mod formats;
 mod intake;
 mod names;
 mod part;
+#[cfg(feature = "cluster")]
+mod portable;
 mod resolve;
 mod staged;
 mod target;
@@ -21,8 +23,10 @@ mod tests;
 
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
-pub use find::{Completeness, Listed, discover};
+pub use find::{Completeness, Listed, discover, discover_with_near_misses};
 pub use part::Part;
+#[cfg(feature = "cluster")]
+pub use portable::Portable;
 
 use crate::columnar::{Batches, ParquetFile};
 use crate::model::{Observer, Result, Source};
@@ -76,10 +80,32 @@ impl Extract {
         &self.parts
     }
 
+    pub fn rows(&self) -> usize {
+        self.parts.iter().map(|part| part.rows).sum()
+    }
+
+    pub fn is_parquet(&self) -> bool {
+        self.parts.iter().any(|part| part.parquet.is_some())
+    }
+
+    /// Whether reading it means waiting for a store.
+    pub fn is_remote(&self) -> bool {
+        self.parts.iter().filter_map(|part| part.parquet.as_ref()).any(|(file, _)| !file.object().place.is_local())
+    }
+
+    /// Fetches the bytes of `columns` ahead of their use. A failure is left for [`Self::read`] to report.
+    pub fn prefetch(&self, columns: &[usize]) {
+        _ = self.parts.iter().try_for_each(|part| part.prefetch(columns.iter().map(|column| &self.targets[*column])));
+    }
+
     /// Reads `columns` of a whole part, or of its ascending `rows`.
     pub fn read(&self, part: usize, columns: &[usize], rows: Option<&[u32]>) -> Result<Batches<'_>> {
         let targets = columns.iter().map(|column| &self.targets[*column]).collect();
         self.parts[part].read(self.schema.project(columns)?.into(), targets, rows)
+    }
+
+    pub fn file_of(&self, part: usize) -> &str {
+        &self.parts[part].origin.name
     }
 
     /// `part-0.parquet row 17`, `a.csv line 5`.

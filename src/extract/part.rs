@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Arr
 use arrow::compute::take;
 use arrow::datatypes::{DataType, SchemaRef, UInt32Type};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
 use super::names::Expected;
@@ -28,7 +29,7 @@ pub struct Part {
 }
 
 /// The file or query that parts come from.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Origin {
     pub name: String,
     pub spelling: Spelling,
@@ -93,6 +94,16 @@ impl Part {
                 format!("{name} {noun} {}", base + u64::from(distances.as_primitive::<UInt32Type>().value(row)))
             }),
         }
+    }
+
+    pub(super) fn prefetch<'a>(&self, targets: impl Iterator<Item = &'a Target>) -> Result<()> {
+        let in_file = targets.filter_map(|target| match self.column(&target.key)?.values {
+            Values::Parquet(index, _) => Some(index),
+            _ => None,
+        });
+        self.parquet
+            .as_ref()
+            .map_or(Ok(()), |(file, span)| file.prefetch(span.row_group, &in_file.sorted().collect_vec()))
     }
 
     pub(super) fn read<'a>(

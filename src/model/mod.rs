@@ -1,5 +1,6 @@
 //! The vocabulary that every other folder shares: resolved definitions, times, errors and progress events.
 
+mod endpoint;
 mod error;
 mod event;
 mod names;
@@ -7,6 +8,7 @@ mod snapshot;
 mod source;
 pub mod time;
 
+pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Observer};
 pub use names::{counted, nearest, normal_name, same_name};

@@ -5,7 +5,8 @@ use serde::Serialize;
 
 use super::keys::Keys;
 use super::{Context, retry, vacuum};
-use crate::engine::{KeyFilter, Output, Plan, in_parallel};
+use crate::columnar::in_parallel;
+use crate::engine::{KeyFilter, Output, Plan};
 use crate::model::{ErrorKind, Result};
 use crate::storage::Place;
 use crate::table::{self, DataFile, FileEntry, LOG_FOLDER, Table};

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::{Context, retry, snapshot};
-use crate::columnar::{Batches, cast};
-use crate::engine::{self, Output, Plan, in_parallel};
+use crate::columnar::{Batches, cast, in_parallel};
+use crate::engine::{self, Output, Plan};
 use crate::extract::{self, Extract, Reading};
 use crate::model::{Error, Input, Location, Micros, Result, Snapshot, Source, same_name, time};
 use crate::scd::CLOCK_TOLERANCE;

@@ -2,6 +2,7 @@
 
 pub mod artifacts;
 pub mod build;
+pub mod cluster;
 pub mod compile;
 mod context;
 pub mod diff;

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field, Schema};
 
-use super::relations::{self, Pick};
+use super::relations::{Opener, Pick};
 use super::{Context, Rows};
 use crate::model::{Micros, Query, Result, normal_name};
 
 /// With `as_of`, each series stands for its newest extract up to then, and `now()` is that moment.
 pub fn run(query: &Query, as_of: Option<Micros>, ctx: &Context) -> Result<Rows> {
-    let (schema, batches) = relations::run(query, ctx, &Pick { as_of, ..Pick::default() })?;
+    let (schema, batches) = Opener::new(ctx, &Pick { as_of, ..Pick::default() }).run(query)?;
     let schema = Arc::new(with_distinct_names(&schema));
     let renamed = schema.clone();
     let rename = move |batch: Result<RecordBatch>| {

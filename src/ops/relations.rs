@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use itertools::Itertools;
 
 use super::Context;
 use super::versions::{Filter, Versions};
@@ -11,7 +10,7 @@ use crate::columnar::Batches;
 use crate::extract::{self, Completeness, Extract, Listed, Reading};
 use crate::model::{Error, Micros, Query, Relation, Result, Source, time};
 use crate::sql::{self, Scan, Select};
-use crate::table::Table;
+use crate::table::{SourceTypes, Table};
 
 /// Which extract each source stands for, and what time it is. By default: the newest complete one, and the clock.
 #[derive(Clone, Default)]
@@ -42,35 +41,44 @@ impl Pick {
     }
 }
 
-pub fn run(query: &Query, ctx: &Context, pick: &Pick) -> Result<(SchemaRef, Batches<'static>)> {
-    let select = Opener::new(ctx, pick).select(query)?;
-    sql::select(&select, pick.as_of.unwrap_or(ctx.now), &ctx.budget)
-}
-
 /// Opens each source and snapshot once, however many queries name it, so that they all see the same rows.
 pub struct Opener<'a> {
     ctx: &'a Context,
     pick: &'a Pick,
     opened: Vec<(Relation, Arc<dyn Scan>)>,
+    /// The types that text sources have had so far. Guessing anew could give the same text another value.
+    pub types: SourceTypes,
 }
 
 impl<'a> Opener<'a> {
     pub fn new(ctx: &'a Context, pick: &'a Pick) -> Self {
-        Self { ctx, pick, opened: Vec::new() }
+        Self { ctx, pick, opened: Vec::new(), types: SourceTypes::default() }
+    }
+
+    pub fn run(&mut self, query: &Query) -> Result<(SchemaRef, Batches<'static>)> {
+        sql::select(&self.select(query)?, self.pick.as_of.unwrap_or(self.ctx.now), &self.ctx.budget)
     }
 
     pub fn select(&mut self, query: &Query) -> Result<Select> {
-        let tables = query.relations.iter().map(|(name, relation)| self.table(relation).map(|t| (name.clone(), t)));
-        Ok(Select { sql: query.sql.clone(), tables: tables.try_collect()? })
+        let tables = query.relations.iter().map(|(name, relation)| Ok((name.clone(), self.table(name, relation)?)));
+        Ok(Select { sql: query.sql.clone(), tables: tables.collect::<Result<_>>()? })
     }
 
-    pub fn table(&mut self, relation: &Relation) -> Result<sql::Table> {
+    /// `name` is the one that the SQL knows it by.
+    pub fn table(&mut self, name: &str, relation: &Relation) -> Result<sql::Table> {
         if let Some((_, scan)) = self.opened.iter().find(|(opened, _)| opened == relation) {
             return Ok(sql::Table::Scan(scan.clone()));
         }
-        let scan = match relation {
+        let scan: Arc<dyn Scan> = match relation {
             Relation::Model(query) => return self.select(query).map(sql::Table::View),
-            Relation::Source(source) => open(source, &self.pick.listed(source, self.ctx)?, self.ctx)?,
+            Relation::Source(source) => {
+                let (listed, known) = (self.pick.listed(source, self.ctx)?, self.types.of(name)?);
+                let extract = read(source, &listed, &known, self.ctx)?;
+                if !extract.is_parquet() {
+                    self.types.learn(name, extract.schema())?;
+                }
+                Arc::new(extract)
+            }
             Relation::Snapshot(location) => {
                 let contents = Arc::new(Table::require(&self.ctx.stores.place(location)?)?.contents);
                 Versions::scan(&contents, Filter::All, &contents.layout()?.all_columns(), &self.ctx.scratch())?
@@ -83,8 +91,11 @@ impl<'a> Opener<'a> {
 
 /// An extract, with the types that its own values suggest.
 pub fn open(source: &Source, listed: &Listed, ctx: &Context) -> Result<Arc<dyn Scan>> {
-    let reading = Reading { known: &Schema::empty(), scratch: &ctx.scratch(), observer: &ctx.observer };
-    Ok(Arc::new(extract::open(source, listed, &reading)?))
+    Ok(Arc::new(read(source, listed, &Schema::empty(), ctx)?))
+}
+
+fn read(source: &Source, listed: &Listed, known: &Schema, ctx: &Context) -> Result<Extract> {
+    extract::open(source, listed, &Reading { known, scratch: &ctx.scratch(), observer: &ctx.observer })
 }
 
 impl Scan for Extract {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Context, retry};
-use crate::engine::in_parallel;
+use crate::columnar::in_parallel;
 use crate::model::{Error, Micros, Result, counted, time};
 use crate::storage::Place;
 use crate::table::{self, Applied, Table};

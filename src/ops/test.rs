@@ -96,15 +96,16 @@ impl<'a> Tester<'a> {
     }
 
     fn open(&self, query: &Query, ctx: &Context) -> Result<Select> {
-        let table = |relation: &Relation| {
-            let open = || Opener::new(ctx, &self.pick).table(relation);
+        let table = |name: &str, relation: &Relation| {
+            let open = || Opener::new(ctx, &self.pick).table(name, relation);
             match relation {
                 Relation::Model(query) => self.open(query, ctx).map(Table::View),
                 Relation::Source(_) => self.opening(relation).get_or_init(open).clone(),
                 Relation::Snapshot(_) => open(),
             }
         };
-        let tables = query.relations.iter().map(|(name, relation)| Ok::<_, Error>((name.clone(), table(relation)?)));
+        let tables =
+            query.relations.iter().map(|(name, relation)| Ok::<_, Error>((name.clone(), table(name, relation)?)));
         Ok(Select { sql: query.sql.clone(), tables: tables.try_collect()? })
     }
 

@@ -6,11 +6,11 @@
 use serde::Serialize;
 
 use super::{Context, retry};
-use crate::engine::in_parallel;
+use crate::columnar::in_parallel;
 use crate::model::time::DAY;
 use crate::model::{Micros, Result};
 use crate::storage::{Object, Place};
-use crate::table::{self, FileEntry, STATE_FOLDER};
+use crate::table::{self, FileEntry, JOB_ENDING, STATE_FOLDER};
 
 pub const DEFAULT_RETENTION: Micros = 7 * DAY;
 
@@ -61,7 +61,7 @@ pub(super) fn table_files(place: &Place) -> Result<Vec<Object>> {
             && (name.ends_with(".parquet") || name.starts_with("deletion_vector_") && name.ends_with(".bin"))
     };
     let data = place.children()?.1.into_iter().filter(|file| is_data(file.place.name()));
-    let journals =
-        place.join(STATE_FOLDER).children()?.1.into_iter().filter(|file| file.place.name().ends_with(".journal"));
+    let is_state = |file: &Object| [".journal", JOB_ENDING].iter().any(|ending| file.place.name().ends_with(ending));
+    let journals = place.join(STATE_FOLDER).children()?.1.into_iter().filter(is_state);
     Ok(data.chain(journals).collect())
 }

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::Context;
-use crate::columnar::Span;
-use crate::engine::{self, KeyNotes, Plan, in_parallel};
+use crate::columnar::{Span, in_parallel};
+use crate::engine::{self, KeyNotes, Plan};
 use crate::model::{ErrorKind, Result};
 use crate::storage::Place;
 use crate::table::{DataFile, FileStatistics, Layout, Table};

@@ -6,6 +6,8 @@
 #[cfg(test)]
 mod tests;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::time::DAY;
 use crate::model::{HardDeletes, Micros};
 
@@ -49,7 +51,7 @@ pub enum Edit {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     /// Whether a change is a different fingerprint, rather than a later `updated_at`.
     pub compares_values: bool,

@@ -39,7 +39,17 @@ impl Cloud {
         {
             cause = format!("{cause}: {root}");
         }
-        Error::storage(format!("cannot {action} {}{key}: {}", self.prefix, super::without_secrets(&cause)))
+        let code = cause.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>")).map(|(code, _)| code);
+        let failure = |cause: &str| Error::storage(format!("cannot {action} {}{key}: {cause}", self.prefix));
+        match code {
+            Some(code @ ("SignatureDoesNotMatch" | "InvalidAccessKeyId" | "ExpiredToken" | "AccessDenied")) => {
+                failure(&format!("the store answers `{code}`")).hint("check the credentials, and what they may do")
+            }
+            Some("NoSuchBucket") => {
+                failure("the store answers `NoSuchBucket`").hint("check the bucket's name and the endpoint")
+            }
+            _ => failure(&super::without_secrets(&cause)),
+        }
     }
 
     fn unless_missing<T>(&self, action: &str, key: &str, result: object_store::Result<T>) -> Result<Option<T>> {

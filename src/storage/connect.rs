@@ -108,6 +108,8 @@ fn s3(mut options: Options) -> Result<AmazonS3Builder> {
     }
     builder = configure(builder, &options, AmazonS3Builder::with_config)?;
 
+    check_request_parts(&builder)?;
+
     let is_anonymous = builder.get_config_value(&Key::SkipSignature).is_some_and(|value| value == "true");
     if builder.get_config_value(&Key::AccessKeyId).is_none() && !is_anonymous {
         builder = with_aws_chain(builder, profile);
@@ -117,6 +119,24 @@ fn s3(mut options: Options) -> Result<AmazonS3Builder> {
         builder = builder.with_config(Key::Client(ClientConfigKey::AllowHttp), "true");
     }
     Ok(builder)
+}
+
+/// `object_store` panics on a setting that cannot stand in a URL or a header.
+fn check_request_parts(builder: &AmazonS3Builder) -> Result<()> {
+    use AmazonS3ConfigKey as Key;
+    let is_word = |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic());
+    for key in [Key::AccessKeyId, Key::Token, Key::Region, Key::DefaultRegion, Key::Endpoint, Key::S3Endpoint] {
+        let (name, Some(value)) = (key.as_ref(), builder.get_config_value(&key)) else { continue };
+        if !is_word(&value) {
+            return Err(Error::config(format!("`{name}` holds a space, a line break or another odd character"))
+                .hint("correct it in the environment or under `storage_options`"));
+        }
+        let is_web = url::Url::parse(&value).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
+        if matches!(key, Key::Endpoint | Key::S3Endpoint) && !is_web {
+            return Err(Error::config(format!("`{name}` is not a URL")).hint("start it with `https://` or `http://`"));
+        }
+    }
+    Ok(())
 }
 
 /// Profiles, SSO, web identity and roles, as the AWS tools resolve them.

@@ -17,10 +17,11 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use object_store::ObjectStore;
+use serde::{Deserialize, Serialize};
 
 pub use connect::Stores;
-use failure::{changed_while_read, without_secrets};
-pub use failure::{library_failure, with_reconnects};
+use failure::changed_while_read;
+pub use failure::{library_failure, with_reconnects, without_secrets};
 pub use place::{Object, Place};
 pub use scratch::{Budget, Kept, Reservation, Scratch};
 
@@ -34,7 +35,7 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
 }
 
 /// What a listing says about an object.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Version {
     pub size: u64,
     /// Differs whenever the content may.

@@ -66,10 +66,18 @@ impl DataFile {
         self.positions[column]
     }
 
+    /// The offsets of a span's masked rows, ascending.
+    pub fn masked_in(&self, span: &Span) -> impl Iterator<Item = u32> {
+        let (mut masked, rows) = (self.masked.iter(), span.first_row..span.first_row + span.rows.len() as u64);
+        masked.advance_to(rows.start);
+        masked.take_while(move |row| *row < rows.end).map(move |row| (row - rows.start) as u32)
+    }
+
     /// The offsets of a span's rows that are in the table, or `None` for all of them.
     pub fn unmasked(&self, span: &Span) -> Option<Vec<u32>> {
-        let is_kept = |row: &u32| !self.masked.contains(span.first_row + u64::from(*row));
-        (!self.masked.is_empty()).then(|| (0..span.rows.len() as u32).filter(is_kept).collect())
+        let mut masked = self.masked_in(span).peekable();
+        masked.peek()?;
+        Some((0..span.rows.len() as u32).filter(|row| masked.next_if_eq(row).is_none()).collect())
     }
 
     /// Reads the table's `columns` for a span's rows that are in the table.

@@ -27,8 +27,8 @@ pub use journal::Journal;
 pub use ledger::{Applied, Counts};
 pub use log::{LOG_FOLDER, latest_version, peek, references_since, versions};
 pub use mask::write_mask;
-pub use schema::Layout;
-pub use state::{STATE_FOLDER, State};
+pub use schema::{Layout, SourceTypes};
+pub use state::{JOB_ENDING, STATE_FOLDER, State};
 pub use statistics::FileStatistics;
 
 use crate::model::{Error, Result, Snapshot};

@@ -1,10 +1,12 @@
 //! A table's columns: which are the extract's and which are ours, and their Delta form.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryFromKernel};
 use delta_kernel::schema::StructType;
+use serde::{Deserialize, Serialize};
 
 use crate::columnar::types;
 use crate::model::{Error, HardDeletes, Micros, Result, Rules, same_name};
@@ -76,6 +78,29 @@ impl Layout {
     #[inline]
     pub fn end(&self, valid_to: Option<Micros>) -> Option<Micros> {
         valid_to.filter(|end| Some(*end) != self.valid_to_current)
+    }
+}
+
+/// The columns that each source of a SQL snapshot has had, by the source's name, each as a Delta schema.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SourceTypes(BTreeMap<String, String>);
+
+impl SourceTypes {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn of(&self, source: &str) -> Result<SchemaRef> {
+        self.0.get(source).map_or_else(|| Ok(Schema::empty().into()), |text| from_delta(text))
+    }
+
+    /// A column that the extract lacks keeps its type, in case it returns.
+    pub fn learn(&mut self, source: &str, extract: &Schema) -> Result<()> {
+        let known = self.of(source)?;
+        let absent = known.fields().iter().filter(|field| extract.index_of(field.name()).is_err());
+        let all = Schema::new(extract.fields().iter().chain(absent).cloned().collect::<Vec<_>>());
+        self.0.insert(source.to_owned(), to_delta(&all)?);
+        Ok(())
     }
 }
 

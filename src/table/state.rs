@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, Journal};
+use super::{Applied, Journal, SourceTypes};
 use crate::model::{Error, Micros, Result, Rules};
 use crate::storage::Place;
 
 /// Holds the journals. Delta readers and their vacuums pass over folders that start with `_`.
 pub const STATE_FOLDER: &str = "_lakesnap";
+
+/// Ends the name of a file there that describes a job to the executors of a cluster, for as long as it runs.
+pub const JOB_ENDING: &str = ".job";
 
 const PREFIX: &str = "lakesnap.";
 const FORMAT_KEY: &str = "lakesnap.format";
@@ -34,6 +37,8 @@ pub struct State {
     pub has_mixed_times: bool,
     /// The table's columns that the last extract lacked.
     pub absent_columns: Vec<String>,
+    #[serde(skip_serializing_if = "SourceTypes::is_empty")]
+    pub source_types: SourceTypes,
     /// `backfill --from` passed over the extracts before this time, so they are not late.
     pub skipped_before: Option<Micros>,
     /// A vacuum has given up the versions before this one.

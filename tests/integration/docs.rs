@@ -85,8 +85,8 @@ fn every_command_has_a_page_entry_and_an_example_that_works() {
             sandbox.ok("snapshot");
         }
         for example in examples {
-            // An import needs a history that dbt made.
-            let needs_more = example.starts_with("import");
+            // An import needs a history that dbt made, and a server never ends.
+            let needs_more = example.starts_with("import") || example.starts_with("cluster");
             sandbox.ok(&format!("{example} {}", if needs_more { "--help" } else { "" }));
         }
     }

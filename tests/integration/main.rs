@@ -14,6 +14,7 @@ mod formats;
 mod formats_recipes;
 mod formats_typed;
 mod init;
+mod mishaps;
 mod reading;
 mod storage;
 mod support;

@@ -45,9 +45,14 @@ enum Format {
 impl RowFlags {
     /// Checks the flags, and only then asks for the rows.
     pub fn print(&self, session: &Session, rows: impl FnOnce() -> Result<Rows>) -> Result<Status> {
-        let by_extension = || Format::from_str(self.output.as_ref()?.extension()?.to_str()?, true).ok();
-        let format = self.format.or(session.global.json.then_some(Format::Json)).or_else(by_extension);
-        let format = format.unwrap_or(Format::Table);
+        let by_extension = || match self.output.as_ref().and_then(|path| path.extension()?.to_str()) {
+            None | Some("txt" | "log" | "out") => Ok(Format::Table),
+            Some(extension) => Format::from_str(extension, true).map_err(|_| {
+                Error::config(format!("lakesnap cannot write a `.{extension}` file"))
+                    .hint("name it `.csv`, `.json`, `.jsonl`, `.parquet` or `.txt`, or pass `--format`")
+            }),
+        };
+        let format = self.format.or(session.global.json.then_some(Format::Json)).map_or_else(by_extension, Ok)?;
         let is_terminal = self.output.is_none() && std::io::stdout().is_terminal();
         if is_terminal && format == Format::Parquet {
             return Err(Error::config("Parquet cannot be shown on a terminal").hint("add `--output FILE`, or a pipe"));

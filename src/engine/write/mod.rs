@@ -15,14 +15,14 @@ use std::collections::HashSet;
 
 pub use erase::KeyFilter;
 pub use output::Output;
-pub use upkeep::Stored;
+pub use upkeep::{Stored, file_rows};
 
 use self::sink::Sinks;
 use self::upkeep::Treatment;
 use super::changes::Changes;
-use super::shuffle::in_parallel;
 use super::suspects::Suspects;
 use super::{Job, Step};
+use crate::columnar::in_parallel;
 use crate::model::{Error, Event, Result};
 use crate::table::FileEntry;
 
@@ -44,7 +44,7 @@ pub(super) fn all(
     keys: usize,
     output: &Output,
 ) -> Result<Vec<FileEntry>> {
-    let file_rows = upkeep::file_rows(keys);
+    let file_rows = file_rows(keys);
     let mut treatments = upkeep::choose(job, scanned, changes, file_rows);
     let opened = in_parallel(&treatments.unscanned, |file| Ok(Stored::unscanned(job.plan.open(file, job.scratch)?)))?;
     treatments.scanned.extend(opened.iter().map(|file| (file, Treatment::Rewrite)));
@@ -57,8 +57,7 @@ pub(super) fn all(
             Treatment::Rewrite => tasks.extend((0..file.file.spans.len()).map(|span| Task::Rewrite(file, span))),
         }
     }
-    let parts = job.steps.iter().flat_map(|step| (0..step.extract.parts().len()).map(move |part| (step, part)));
-    tasks.extend(parts.enumerate().map(|(number, (step, part))| Task::Open(step, part, number)));
+    tasks.extend(job.parts().zip(0..).map(|((step, part), number)| Task::Open(step, part, number)));
 
     let sinks = Sinks::new(job.plan, output, file_rows, job.scratch.budget());
     let run = |task| {
@@ -67,7 +66,7 @@ pub(super) fn all(
                 versions::from_extract(
                     job.plan,
                     (step.extract, part),
-                    suspects[number].as_ref(),
+                    suspects.get(number).and_then(Option::as_ref),
                     &changes.of(number)?,
                     &sinks,
                 )?;

@@ -1,13 +1,15 @@
 //! The files that a command writes, from their creation until they are committed or given up.
 
+use std::collections::HashSet;
+
 use arrow::datatypes::{Schema, SchemaRef};
 use deltalake::kernel::Add;
 use parking_lot::Mutex;
 
 use super::sink::Sinks;
 use super::upkeep;
-use crate::columnar::{Batches, FileWriter};
-use crate::engine::{Plan, in_parallel};
+use crate::columnar::{Batches, FileWriter, in_parallel};
+use crate::engine::Plan;
 use crate::model::{Micros, Result};
 use crate::storage::{Budget, Pending, Place};
 use crate::table::{FileEntry, FileStatistics};
@@ -31,19 +33,32 @@ impl Output {
         Self { folder: folder.clone(), now, created: Mutex::default(), syncs: Mutex::default() }
     }
 
-    pub(super) fn folder(&self) -> &Place {
+    #[cfg(feature = "cluster")]
+    pub(in crate::engine) fn folder(&self) -> &Place {
         &self.folder
     }
 
     pub(super) fn create(&self, schema: Schema) -> Result<NewFile> {
         let name = FileEntry::new_name();
-        let place = self.folder.join(&name);
-        self.track(place.clone());
-        Ok(NewFile { writer: FileWriter::create(&place, &schema)?, name, schema: schema.into() })
+        Ok(NewFile { writer: FileWriter::create(&self.track(&name), &schema)?, name, schema: schema.into() })
     }
 
-    pub(super) fn track(&self, place: Place) {
-        self.created.lock().push(place);
+    /// Takes charge of the file at `path` in its folder.
+    pub(in crate::engine) fn track(&self, path: &str) -> Place {
+        let place = self.folder.join(path);
+        self.created.lock().push(place.clone());
+        place
+    }
+
+    /// Takes charge of what another machine has written for an entry. The table already has the `known` paths.
+    #[cfg(feature = "cluster")]
+    pub(in crate::engine) fn adopt(&self, mut add: Add, known: &HashSet<String>) -> FileEntry {
+        if !known.contains(&add.path) {
+            add.modification_time = self.now / 1000;
+        }
+        let entry = FileEntry::new(&self.folder, add);
+        entry.paths().filter(|path| !known.contains(path)).for_each(|path| _ = self.track(&path));
+        entry
     }
 
     pub(super) fn finish(&self, file: NewFile) -> Result<FileEntry> {
@@ -74,7 +89,7 @@ impl Output {
 
     /// Deletes the files written so far that are not among `files`: those that a later job of the command replaced.
     pub fn prune(&self, files: &[FileEntry]) {
-        let needed: std::collections::HashSet<_> = files.iter().flat_map(FileEntry::paths).collect();
+        let needed: HashSet<_> = files.iter().flat_map(FileEntry::paths).collect();
         self.created.lock().retain(|place| needed.contains(place.name()) || place.delete().is_err());
     }
 

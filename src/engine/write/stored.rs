@@ -97,7 +97,7 @@ pub fn mask(job: &Job, stored: &Stored, changes: &Changes, sinks: &Sinks) -> Res
     }
     let output = sinks.output();
     let entry = write_mask(&file.entry, &masked, file.rows())?;
-    entry.paths().skip(1).for_each(|path| output.track(output.folder().join(&path)));
+    entry.paths().skip(1).for_each(|path| _ = output.track(&path));
     Ok(Some(entry))
 }
 

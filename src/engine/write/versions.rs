@@ -15,7 +15,7 @@ use crate::columnar::{Adopted, Batches, Encoder, ParquetFile};
 use crate::engine::Plan;
 use crate::engine::key::Keys;
 use crate::engine::record::Change;
-use crate::engine::suspects::Suspects;
+use crate::engine::suspects::{Suspects, read_rows};
 use crate::extract::Extract;
 use crate::model::{Error, Micros, Result};
 
@@ -27,16 +27,15 @@ pub fn from_extract(
     changes: &[(u32, Change)],
     sinks: &Sinks,
 ) -> Result<()> {
-    let columns = (0..extract.schema().fields().len()).collect_vec();
+    if changes.is_empty() {
+        return Ok(());
+    }
     let opens_its_row = |(index, change): (usize, &(u32, Change))| matches!(change, (row, Change::Version { end: None, .. }) if *row as usize == index);
     let rows = extract.parts()[part].rows;
     if changes.len() == rows && sinks.open.is_worth_a_group(rows) && changes.iter().enumerate().all(opens_its_row) {
         return whole_part(plan, extract, part, changes, sinks);
     }
-    from_rows(plan, changes, sinks, |rows| match suspects.and_then(|suspects| suspects.get(rows)) {
-        Some(batch) => Ok(Box::new(std::iter::once(batch))),
-        None => extract.read(part, &columns, Some(rows)),
-    })
+    from_rows(plan, changes, sinks, |rows| read_rows((extract, part), rows, suspects))
 }
 
 /// `read` gives the rows at the offsets that it is passed. Stored rows come with their ids.

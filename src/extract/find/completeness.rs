@@ -25,6 +25,10 @@ const NOT_DATA_NAMES: [&str; 9] = [
     "success",
 ];
 
+/// What copying programs add to a file's name until it is whole.
+const UNFINISHED_ENDINGS: [&str; 7] =
+    [".part", ".partial", ".tmp", ".filepart", ".crdownload", ".inprogress", "._copying_"];
+
 /// A Hive folder such as `_region=eu` is data all the same.
 pub fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || (name.starts_with('_') && !name.contains('=')) || name.starts_with("~$")
@@ -60,6 +64,7 @@ impl Candidate {
             folder: self.folder.clone(),
             not_columns: self.not_columns.clone(),
             delta: None,
+            awaits_only_files: false,
         };
         if let Some((version, commit)) = self.latest_commit() {
             listed.delta = Some(version);
@@ -76,7 +81,12 @@ impl Candidate {
                 NOT_DATA_NAMES.contains(&name.as_str()) || NOT_DATA_ENDINGS.iter().any(|end| name.ends_with(end));
             !path.split('/').any(is_hidden) && !is_sidecar && !marker.iter().chain(&manifest).any(|name| name == path)
         };
-        listed.files = self.named.iter().chain(self.below.iter().filter(is_data)).cloned().collect();
+        let is_unfinished = |file: &&Object| {
+            let (name, location) = (file.place.name().to_lowercase(), source.location.url.to_lowercase());
+            UNFINISHED_ENDINGS.iter().any(|end| name.ends_with(end) && !location.ends_with(end))
+        };
+        let (unfinished, whole): (Vec<_>, Vec<_>) = self.below.iter().filter(is_data).partition(is_unfinished);
+        listed.files = self.named.iter().chain(whole).cloned().collect();
 
         let mut awaited = None;
         if let Some(name) = &marker {
@@ -90,6 +100,12 @@ impl Candidate {
                 Some(manifest) => missing = self.keep_listed(&mut listed.files, &manifest, skip)?,
                 None => awaited = Some(format!("its `manifest`, `{name}`, is not there")),
             }
+        }
+
+        let is_declared_done = marker.is_some() || manifest.is_some() || self.has("_SUCCESS");
+        if let Some(file) = unfinished.iter().find(|file| !skip.has_name(&file.place) && !is_declared_done) {
+            listed.awaits_only_files = awaited.is_none();
+            awaited.get_or_insert_with(|| format!("`{}` is still being written", self.name_of(file)));
         }
 
         let had_files = !listed.files.is_empty();

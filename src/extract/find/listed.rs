@@ -23,6 +23,8 @@ pub struct Listed {
     pub(super) not_columns: BTreeSet<String>,
     /// The version of a Delta table.
     pub(super) delta: Option<u64>,
+    /// It is waiting for no other reason than that some files, which are left out, are still being written.
+    pub(super) awaits_only_files: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,6 +66,15 @@ impl Listed {
             delta: self.delta.filter(|_| !files.is_empty()),
             files,
             ..*self
+        }
+    }
+
+    /// A log is never whole, so it need not wait for the files that are on their way.
+    pub fn into_log(self) -> Self {
+        if self.awaits_only_files && !self.files.is_empty() {
+            Self { completeness: Completeness::Complete, ..self }
+        } else {
+            self
         }
     }
 

@@ -2,10 +2,12 @@
 
 mod completeness;
 mod listed;
+mod near_misses;
 mod pattern;
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 
 pub use listed::{Completeness, Listed};
@@ -18,17 +20,22 @@ use pattern::Pattern;
 
 /// One extract for a plain location; for a series, all that are not skipped, oldest first.
 pub fn discover(source: &Source, stores: &Stores) -> Result<Vec<Listed>> {
+    discover_with_near_misses(source, stores).map(|(listed, _)| listed)
+}
+
+/// Also gives the names that would be further extracts of a series, but for their spelling.
+pub fn discover_with_near_misses(source: &Source, stores: &Stores) -> Result<(Vec<Listed>, Vec<String>)> {
     let place = |url: &str| stores.place(&Location { url: url.to_owned(), ..source.location.clone() });
     let on_disk = |path: &str| !path.contains("://") && std::path::Path::new(path).exists();
     let (fixed, pattern) = pattern::split(&source.location.url, on_disk);
     let root = place(fixed)?;
     let skip = Skip::new(&source.options.skip);
-    let candidates = match pattern {
+    let (candidates, near_misses) = match pattern {
         Some(pattern) => matching(source, &root, &Pattern::new(pattern)?, &skip)?,
-        None => vec![file_or_folder(root)?],
+        None => (vec![file_or_folder(root)?], Vec::new()),
     };
     let listed: Vec<_> = candidates.into_par_iter().map(|candidate| candidate.judge(source, &skip)).collect();
-    itertools::Itertools::flatten_ok(listed.into_iter()).collect()
+    Ok((listed.into_iter().flatten_ok().collect::<Result<_>>()?, near_misses))
 }
 
 /// Asks first about whichever the name suggests, which mostly saves a request.
@@ -57,9 +64,9 @@ fn reach(root: &Place, pattern: &Pattern) -> Result<(Vec<Place>, Vec<Object>)> {
     Ok((folders, files))
 }
 
-fn matching(source: &Source, root: &Place, pattern: &Pattern, skip: &Skip) -> Result<Vec<Candidate>> {
+fn matching(source: &Source, root: &Place, pattern: &Pattern, skip: &Skip) -> Result<(Vec<Candidate>, Vec<String>)> {
     let (folders, files) = reach(root, pattern)?;
-    let mut extracts = BTreeMap::new();
+    let (mut extracts, mut matched, mut others) = (BTreeMap::new(), Vec::new(), Vec::new());
     if !source.is_series() {
         extracts.insert(None, Candidate::new(source.location.to_string(), root.clone()));
     }
@@ -67,7 +74,11 @@ fn matching(source: &Source, root: &Place, pattern: &Pattern, skip: &Skip) -> Re
     let places = files.iter().map(|file| (&file.place, Some(file))).chain(folders.iter().map(|folder| (folder, None)));
     for (place, file) in places {
         let name = place.relative_to(root);
-        let Some(found) = pattern.matches(name) else { continue };
+        let Some(found) = pattern.matches(name) else {
+            others.extend((source.is_series() && !skip.has_name(place)).then_some(name));
+            continue;
+        };
+        matched.push(found.matched);
         let hidden = |segment: &str| completeness::is_hidden(segment) && !pattern.spells(segment);
         if found.matched.split('/').any(hidden) {
             continue;
@@ -92,7 +103,7 @@ fn matching(source: &Source, root: &Place, pattern: &Pattern, skip: &Skip) -> Re
         candidate.below.extend(file.cloned());
     }
     let kept = |c: &Candidate| !(c.as_of.is_some_and(|as_of| skip.has_time(as_of) || skip.has_text(&c.label)));
-    Ok(extracts.into_values().filter(kept).collect())
+    Ok((extracts.into_values().filter(kept).collect(), near_misses::among(&others, &matched)))
 }
 
 /// The entries of `skip`: whole days, single moments, and names.

@@ -24,6 +24,7 @@ use crate::columnar::ParquetFile;
 use crate::model::{Error, FileFormat, Result};
 use crate::storage::Object;
 use input::Input;
+pub use input::without_compression;
 
 pub fn damaged(name: &str, cause: &(dyn std::error::Error + 'static)) -> Error {
     Error::wrapped_in(cause).unwrap_or_else(|| cut_off(name, cause))

@@ -5,16 +5,17 @@ use itertools::Itertools;
 
 use super::columns::Evolution;
 use super::pending::Pending;
-use super::{Options, definition, key_change};
-use crate::engine::{self, Job, KeyNotes, Output, Plan, Step};
+use super::{Options, definition, key_change, replay};
+use crate::engine::{Job, KeyNotes, Output, Plan, Step};
 use crate::extract::{self, Extract, Reading};
 use crate::model::{
     Error, ExtractKind, Input, OnSchemaChange, Result, Rules, Snapshot, Strategy, counted, normal_name, time,
 };
-use crate::ops::{Context, relations};
+use crate::ops::relations::Opener;
+use crate::ops::{Context, cluster};
 use crate::scd::Policy;
 use crate::storage::Place;
-use crate::table::{self, Applied, Contents, Counts, FileEntry, Journal, Layout, State, Table};
+use crate::table::{self, Applied, Contents, Counts, FileEntry, Journal, Layout, SourceTypes, State, Table};
 
 pub struct Draft<'a> {
     snapshot: &'a Snapshot,
@@ -29,6 +30,8 @@ pub struct Draft<'a> {
     zone: chrono_tz::Tz,
     definition: String,
     erased_keys: KeyNotes,
+    /// In a rebuild, the extracts that the table was made of.
+    replayed: Vec<Applied>,
 }
 
 /// An extract that is ready for the engine.
@@ -38,6 +41,7 @@ pub struct Opened<'p> {
     /// The table's columns once it is applied.
     pub layout: Layout,
     evolution: Evolution,
+    source_types: SourceTypes,
     /// No other extract can share its job.
     pub stands_alone: bool,
 }
@@ -52,7 +56,9 @@ impl<'a> Draft<'a> {
     ) -> Result<Self> {
         let mut contents = base.as_ref().map_or_else(Contents::empty, |base| base.contents.clone());
         key_change::check_erasures(&contents.state, &definition::rules_for(snapshot, &contents.schema))?;
+        let mut replayed = Vec::new();
         if options.rebuild {
+            replayed = contents.state.applied(place)?;
             let State { erased_keys, erased_in, dead_bytes, vacuumed_before, .. } = contents.state;
             let state = State { erased_keys, erased_in, dead_bytes, vacuumed_before, ..State::default() };
             contents = Contents { state, properties: contents.properties, ..Contents::empty() };
@@ -71,6 +77,7 @@ impl<'a> Draft<'a> {
             contents,
             definition: definition::definition(snapshot),
             erased_keys,
+            replayed,
         })
     }
 
@@ -109,10 +116,12 @@ impl<'a> Draft<'a> {
         let before = previous.map_or_else(|| self.layout(), |previous| Ok(Some(previous.layout.clone())))?;
         let known = before.as_ref().map_or_else(Schema::empty, Layout::data_schema);
         let reading = Reading { known: &known, scratch: &self.ctx.scratch(), observer: &self.ctx.observer };
+        let mut opener = Opener::new(self.ctx, &pending.pick);
+        opener.types = previous.map_or(&state.source_types, |previous| &previous.source_types).clone();
         let extract = match &self.snapshot.input {
             Input::Source(source) => extract::open(source, &pending.pick.listed(source, self.ctx)?, &reading)?,
             Input::Query(query) => {
-                let (schema, batches) = relations::run(query, self.ctx, &pending.pick)?;
+                let (schema, batches) = opener.run(query)?;
                 extract::stage(&pending.label, schema, batches, &reading)?
             }
         };
@@ -142,7 +151,7 @@ impl<'a> Draft<'a> {
         }
         let is_special = self.changes_comparison() || state.as_of == Some(pending.as_of);
         let stands_alone = is_special || plan.on_extract().any(|expression| expression.reads_clock);
-        Ok(Opened { pending, extract, layout, evolution, stands_alone })
+        Ok(Opened { pending, extract, layout, evolution, source_types: opener.types, stands_alone })
     }
 
     /// Stored times cannot be compared with ones that are now found another way.
@@ -169,20 +178,8 @@ impl<'a> Draft<'a> {
         let retypes = self.contents.schema.fields().iter().any(is_retyped);
         if before.is_some() && (key_change::differs(&self.contents.state.rules, rules) || retypes) {
             key_change::check_history(&self.contents, &plan, &stored_layout, &scratch)?;
-            for old in self.contents.schema.fields() {
-                if first
-                    .layout
-                    .schema
-                    .field_with_name(old.name())
-                    .is_ok_and(|new| key_change::is_respelt(old, new.data_type()))
-                {
-                    self.ctx.warn(format!(
-                        "snapshot `{}`: the stored values of `{}` become text, and one that the extracts spell otherwise \
-                         counts as changed; `lakesnap backfill --rebuild` reads them all as they were written",
-                        snapshot.name, old.name()
-                    ));
-                }
-            }
+            let warnings = key_change::respellings(&snapshot.name, &self.contents.schema, &first.layout.schema);
+            warnings.for_each(|warning| self.ctx.warn(warning));
         }
 
         let is_log = rules.extract == ExtractKind::Changes;
@@ -219,8 +216,11 @@ impl<'a> Draft<'a> {
             scratch: &scratch,
             observer: &self.ctx.observer,
         };
-        let outcome = engine::run(&job, output)?;
+        let outcome = cluster::run(self.options.cluster.as_ref(), &job, output, self.place)?;
         self.check_same_time(first.pending, &outcome.counts[0])?;
+        for (opened, counts) in group.iter().zip(&outcome.counts).filter(|_| !self.options.allow_deletes) {
+            replay::refuse_shortened(&self.replayed, opened.pending, counts)?;
+        }
 
         self.contents.state.has_mixed_times |= self.changes_comparison();
         (self.contents.schema, self.contents.files) = (first.layout.schema.clone(), outcome.files);
@@ -281,6 +281,7 @@ impl<'a> Draft<'a> {
         };
         let state = &mut self.contents.state;
         state.record(&applied)?;
+        state.source_types.clone_from(&opened.source_types);
         state.outline.clone_from(&pending.outline);
         state.applied_files.append(&pending.file_records);
         (state.rules, state.timezone) = (self.rules.clone(), definition::timezone(self.snapshot));

@@ -1,8 +1,9 @@
 //! Changes to the key, or to its types, that the stored history would contradict.
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use itertools::Itertools;
 
+use crate::columnar::in_parallel;
 use crate::columnar::types::{is_untyped, type_name};
 use crate::engine::{self, Plan};
 use crate::model::{Error, Result, Rules, normal_name};
@@ -27,9 +28,22 @@ pub fn check_erasures(state: &State, new: &Rules) -> Result<()> {
 }
 
 /// Whether stored values that become text may be spelt otherwise than the extracts spell them, as `1.50` for `1.5`.
-pub fn is_respelt(old: &Field, new: &DataType) -> bool {
+fn is_respelt(old: &Field, new: &DataType) -> bool {
     let has_one_spelling = old.data_type().is_integer() || is_untyped(old);
     *new == DataType::Utf8View && old.data_type() != new && !has_one_spelling
+}
+
+/// A warning for each column whose stored values may be respelt.
+pub fn respellings(snapshot: &str, old: &Schema, new: &Schema) -> impl Iterator<Item = String> {
+    let is_affected =
+        move |old: &&Field| new.field_with_name(old.name()).is_ok_and(|new| is_respelt(old, new.data_type()));
+    old.fields().iter().map(AsRef::<Field>::as_ref).filter(is_affected).map(move |old| {
+        format!(
+            "snapshot `{snapshot}`: the stored values of `{}` become text, and one that the extracts spell otherwise \
+             counts as changed; `lakesnap backfill --rebuild` reads them all as they were written",
+            old.name()
+        )
+    })
 }
 
 /// Another key, or another type for it, must not make one key of two, or two of one.
@@ -43,7 +57,18 @@ pub fn check_history(stored: &Contents, plan: &Plan, stored_layout: &Layout, scr
         ))
         .hint("nothing was written; `lakesnap backfill --rebuild` reads every extract again as it was written"));
     }
-    let files = engine::in_parallel(&stored.files, |file| plan.open(file, scratch))?;
+    // A digest survives the widening of a plain key column, but not of a value within an expression.
+    let mut computed = plan.key.iter().filter(|part| !part.is_column()).flat_map(|part| part.inputs.fields());
+    let is_retyped =
+        |new: &&FieldRef| stored.schema.field_with_name(new.name()).is_ok_and(|old| old.data_type() != new.data_type());
+    if let Some(new) = computed.find(is_retyped).filter(|_| stored.state.erased_in.is_some()) {
+        let (name, kind) = (new.name(), type_name(new.data_type()));
+        return Err(Error::refused(format!(
+            "keys have been erased from the table, and `{name}` becoming {kind} changes how `unique_key` spells them"
+        ))
+        .hint("nothing was written; start a new table under another `alias`, and erase them there"));
+    }
+    let files = in_parallel(&stored.files, |file| plan.open(file, scratch))?;
     let problems = engine::audit(plan, stored_layout, &files, scratch)?.problems();
     if problems.is_empty() {
         return Ok(());

@@ -5,7 +5,7 @@ use std::io::BufRead;
 
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use crate::engine::in_parallel;
+use crate::columnar::in_parallel;
 use crate::extract::Listed;
 use crate::model::{Error, Result, counted};
 use crate::storage::{Object, Place};

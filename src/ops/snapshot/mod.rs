@@ -18,15 +18,15 @@ use serde::Serialize;
 use self::draft::{Draft, Opened};
 use self::pending::Pending;
 use super::relations::Pick;
-use super::{Context, retry};
+use super::{Context, cluster, retry};
 use crate::engine::Output;
-use crate::model::{Error, ErrorKind, Event, Micros, Result, Snapshot, counted};
+use crate::model::{Endpoint, Error, ErrorKind, Event, Micros, Result, Snapshot, counted};
 use crate::storage::Place;
 use crate::table::{self, Applied, Contents, Table};
 
 /// A backfill commits after this many extracts, or after this many rows once it has the fewer.
 const GROUP_EXTRACTS: std::ops::Range<usize> = 8..64;
-const GROUP_ROWS: usize = 24_000_000;
+const GROUP_ROWS: usize = 32_000_000;
 /// Dead files are worth a hint when they are this many times the live ones, and this large.
 const VACUUM_RATIO: u64 = 8;
 const VACUUM_BYTES: u64 = 64 << 20;
@@ -48,6 +48,8 @@ pub struct Options {
     pub from: Option<Micros>,
     /// Replays the whole series, and replaces the table in one commit.
     pub rebuild: bool,
+    /// The scheduler of a cluster to run on. It needs the cargo feature `cluster`.
+    pub cluster: Option<Endpoint>,
 }
 
 /// One extract that was applied, or in a dry run would be.
@@ -82,6 +84,7 @@ pub fn run(
     on_applied: &mut dyn FnMut(&Report),
 ) -> Result<Summary> {
     let mut apply = || {
+        options.cluster.iter().try_for_each(|_| cluster::require_feature())?;
         table::check_properties(&snapshot.table_properties)
             .map_err(|error| Error { kind: ErrorKind::Config, ..error })?;
         let place = ctx.stores.place(&snapshot.table)?;
@@ -155,9 +158,10 @@ impl Run<'_> {
     }
 
     /// Later extracts depend on earlier ones, so all but the last are written after all, to a temporary folder.
+    /// Executors cannot reach that, so theirs go to the table's folder, and are deleted again.
     fn rehearse(&mut self, mut draft: Draft, mut queue: &[Pending]) -> Result<()> {
         let (_guard, folder) = self.ctx.temporary_folder()?;
-        let output = Output::new(&folder, self.ctx.now);
+        let output = Output::new(if self.options.cluster.is_some() { self.place } else { &folder }, self.ctx.now);
         let (mut most, mut refusals) = (if self.options.backfill { GROUP_EXTRACTS.end } else { 1 }, Vec::new());
         while !queue.is_empty() {
             let needed = (queue.len() > 1).then_some(&output);
@@ -214,7 +218,7 @@ impl Run<'_> {
             let checked = pending.problem.clone().map_or_else(|| (self.gate)(&pending.pick), Err);
             match checked.and_then(|()| draft.open(pending, group.last())) {
                 Ok(opened) if group.first().is_none_or(|first| first.layout.schema == opened.layout.schema) => {
-                    rows += opened.extract.parts().iter().map(|part| part.rows).sum::<usize>();
+                    rows += opened.extract.rows();
                     group.push(opened);
                 }
                 Err(error) if group.is_empty() => return Err(error),

@@ -42,8 +42,26 @@ pub fn find(
     state: Option<&State>,
 ) -> Result<Queue> {
     let (sources, tables) = leaves(&snapshot.input);
-    let listings: Vec<_> =
-        sources.iter().map(|source| Ok((*source, extract::discover(source, &ctx.stores)?))).collect::<Result<_>>()?;
+    let mut listings = Vec::new();
+    for source in &sources {
+        let (listed, near_misses) = extract::discover_with_near_misses(source, &ctx.stores)?;
+        if let Some(first) = near_misses.first() {
+            let (name, location, count) = (&snapshot.name, &source.location, counted(near_misses.len(), "dated name"));
+            ctx.warn(format!(
+                "snapshot `{name}` passes over {count} that nearly fit {location}, such as `{first}`; rename them, or list \
+                 them under `skip`"
+            ));
+        }
+        listings.push((*source, listed));
+    }
+    // Extracts may be deleted once they are applied, but a series that has never had one is most likely misspelt.
+    let vacant = listings.iter().find(|(source, listed)| listed.is_empty() && source.options.skip.is_empty());
+    let vacant = vacant.map(|(source, _)| format!("there is no extract at {}", source.location));
+    if let Some(cause) = vacant.as_ref().filter(|_| state.is_none()) {
+        return Err(Error::refused(cause).hint(
+            "nothing was written; check the location, and give dates that are not year first a layout, as in `{as_of:%d-%m-%Y}`",
+        ));
+    }
     let is_series = sources.iter().any(|source| source.is_series());
     let finder = Finder { snapshot, options, ctx, table, state };
     let mut queue = match snapshot.rules.extract {
@@ -55,6 +73,7 @@ pub fn find(
         }
         _ => finder.single(&listings, &tables)?,
     };
+    queue.waiting = vacant.or(queue.waiting);
     for pending in queue.extracts.iter_mut().filter(|pending| pending.as_of > ctx.now.saturating_add(CLOCK_TOLERANCE)) {
         let (label, as_of) = (&pending.label, time::text(pending.as_of));
         pending.problem = Some(
@@ -215,7 +234,8 @@ impl Finder<'_> {
         };
         let mut queue = Queue::default();
         let in_range = |date| self.is_in_range(date);
-        let mut listed = listed.into_iter().filter(|listed| listed.as_of.is_none_or(in_range)).collect_vec();
+        let mut listed =
+            listed.into_iter().filter(|listed| listed.as_of.is_none_or(in_range)).map(Listed::into_log).collect_vec();
         if let Some(Listed { completeness: Completeness::Waiting(why), as_of: Some(_), .. }) = listed.last() {
             queue.waiting = Some(why.message.clone());
             listed.pop();

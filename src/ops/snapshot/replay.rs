@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::pending::Pending;
 use crate::model::{Error, Result, counted, time};
-use crate::table::{Applied, State};
+use crate::table::{Applied, Counts, State};
 
 const EXAMPLES: usize = 5;
 
@@ -32,6 +32,25 @@ pub fn missed(name: &str, state: &State, ledger: &[Applied], older: &[Pending]) 
             "snapshot `{name}` has not taken in {count} ({first}); `lakesnap backfill --rebuild --select {name}` does"
         )
     })
+}
+
+/// Refuses to rebuild from an extract that has been rewritten with fewer rows, which it applied with these `counts`.
+pub fn refuse_shortened(ledger: &[Applied], pending: &Pending, counts: &Counts) -> Result<()> {
+    let rows = |counts: &Counts| counts.new + counts.changed + counts.unchanged;
+    let applied = ledger.iter().rfind(|applied| applied.as_of == pending.as_of && !applied.is_log);
+    let rewritten = applied.filter(|applied| applied.outline != pending.outline && applied.written <= pending.written);
+    match rewritten.map(|applied| rows(&applied.counts)).filter(|before| rows(counts) < *before) {
+        None => Ok(()),
+        Some(before) => Err(Error::refused(format!(
+            "a rebuild would lose history: {} had {} when it was applied, and now has {}",
+            pending.label,
+            counted(before, "row"),
+            rows(counts)
+        ))
+        .hint(
+            "nothing was written; put the whole extract back, or if the rows are meant to go, pass `--allow-deletes`",
+        )),
+    }
 }
 
 /// Refuses a rebuild unless it replays every entry of the ledger, and nothing else is gone.

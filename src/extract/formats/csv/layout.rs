@@ -80,7 +80,7 @@ pub fn best_dialect(
     width: Option<usize>,
     names: &Names,
 ) -> (Dialect, Vec<Record>) {
-    let mut tried = Vec::new();
+    let (mut tried, is_given) = (Vec::new(), dialects.len() == 1);
     for (index, dialect) in dialects.into_iter().enumerate() {
         if index == 0 || memchr::memmem::find(text, &dialect.delimiter).is_some() {
             let records = sample(text, &dialect);
@@ -98,7 +98,17 @@ pub fn best_dialect(
         (if width.is_some() { 0 } else { named }, alike, wanted)
     };
     let best = tried.iter().rev().position_max_by_key(|(_, records)| score(records)).unwrap_or(0);
-    tried.swap_remove(tried.len() - 1 - best)
+    let (dialect, records) = tried.swap_remove(tried.len() - 1 - best);
+
+    // Where the header and most rows have a space after every delimiter, it is part of the delimiter.
+    let spaced = Dialect { delimiter: [dialect.delimiter.as_slice(), b" "].concat(), ..dialect.clone() };
+    let respaced = if is_given { Vec::new() } else { sample(text, &spaced) };
+    let ((.., columns), (_, alike, spaced_columns)) = (score(&records), score(&respaced));
+    if columns > 1 && spaced_columns == columns && alike * 2 > respaced.len() {
+        (spaced, respaced)
+    } else {
+        (dialect, records)
+    }
 }
 
 /// Which record is the header: the first, unless it is plainly a title above one.

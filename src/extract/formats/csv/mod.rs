@@ -106,8 +106,10 @@ pub fn read_as(
     if options.decimal_separator.is_none() {
         // In other files `1,2` is as likely a list as a number.
         let may_have_commas = |column: usize| match header.get(column)?.data_type() {
-            Some(data_type) => data_type.is_numeric().then_some(dialect.delimiter == b";" || has_comma(data, column)),
-            None => Some(dialect.delimiter == b";"),
+            Some(data_type) => {
+                data_type.is_numeric().then_some(dialect.delimiter.starts_with(b";") || has_comma(data, column))
+            }
+            None => Some(dialect.delimiter.starts_with(b";")),
         };
         let believable: Vec<_> = (0..header.len()).map(may_have_commas).collect();
         match layout::separators(data, |column| *believable.get(column)?) {

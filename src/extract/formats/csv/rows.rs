@@ -60,6 +60,9 @@ impl Rows<'_> {
                 if count == record.len() && record.iter().all(is_blank) && !is_row {
                     continue;
                 }
+                if count == 1 && text[splitter.at..].trim_ascii().is_empty() && is_footer(text[start..].trim_ascii()) {
+                    continue;
+                }
                 let is_key_only = self.is_dms && record[0].of(text) == Some(b"D");
                 let only_trailing = count == record.len() && record.iter().skip(width).all(is_blank);
                 if (count < width && !self.pad && !is_key_only) || (count > width && !(self.pad && only_trailing)) {
@@ -67,10 +70,14 @@ impl Rows<'_> {
                 }
                 record.resize(width, Cell::NULL);
             }
-            if self.has_header && width > 1 && self.is_header(&record, text) {
-                return Err(Error::refused(format!("{} repeats the header", place())).hint(
-                    "nothing was written; leave the files that were joined into this one side by side in a folder",
-                ));
+            if width > 1 && self.is_header(&record, text) {
+                return Err(match self.has_header {
+                    true => Error::refused(format!("{} repeats the header", place())).hint(
+                        "nothing was written; leave the files that were joined into this one side by side in a folder",
+                    ),
+                    false => Error::refused(format!("{} is a header, and the file is read as having none", place()))
+                        .hint("nothing was written; set `header: true` under the source's `external`"),
+                });
             }
             columns.iter_mut().zip(&record).for_each(|(column, cell)| column.push(*cell));
             lines.push(line);
@@ -112,6 +119,12 @@ impl Rows<'_> {
             .details([quoted(&shown)])
             .hint(format!("nothing was written; {fix}"))
     }
+}
+
+/// The count that `psql` prints under a result, or the end-of-file mark of DOS.
+fn is_footer(line: &[u8]) -> bool {
+    let count = line.strip_prefix(b"(").and_then(|rest| rest.strip_suffix(b" rows)").or(rest.strip_suffix(b" row)")));
+    line == b"\x1a" || count.is_some_and(|digits| digits.iter().all(u8::is_ascii_digit))
 }
 
 fn malformed(place: &str, fault: Fault) -> Error {

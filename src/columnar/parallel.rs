@@ -1,13 +1,29 @@
-//! Working on parts in parallel while a reader takes their results in order.
+//! Working on parts in parallel, with their results in order: all at once, or as a reader takes them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, sync_channel};
+
+use rayon::prelude::*;
 
 use crate::model::{Error, Result};
 use crate::storage::Budget;
 
 /// The most that one item, such as a batch, is taken to weigh.
 pub const ITEM_BYTES: usize = 4 << 20;
+
+/// Runs tasks on all cores, starting them in order, and gives their results or the first failure in that order.
+pub fn in_parallel<T: Send, R: Send>(
+    tasks: impl IntoIterator<Item = T, IntoIter: Send>,
+    run: impl Fn(T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let has_failed = AtomicBool::new(false);
+    let tasks = tasks.into_iter().enumerate().take_while(|_| !has_failed.load(Relaxed));
+    let run = |(index, task)| (index, run(task).inspect_err(|_| has_failed.store(true, Relaxed)));
+    let mut results: Vec<_> = tasks.par_bridge().map(run).collect();
+    results.sort_unstable_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
+}
 
 /// Hands over one item. It fails once nobody reads on, which ends the work.
 pub type Emit<'a, T> = &'a dyn Fn(T) -> Result<()>;

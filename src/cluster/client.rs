@@ -1,0 +1,137 @@
+//! Submitting a job, following it, and fetching its reports.
+//!
+//! Ballista's `execute_physical_plan` does all three, but keeps the job's id to itself, without which there is no
+//! progress to show and no way to delete the shuffled keys afterwards.
+
+use std::time::Duration;
+
+use ballista_core::client::BallistaClient;
+use ballista_core::config as settings;
+use ballista_core::serde::protobuf::execute_query_params::Query;
+use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
+use ballista_core::serde::protobuf::{
+    CleanJobDataParams, ExecuteQueryParams, GetJobMetricsParams, GetJobStatusParams, KeyValuePair, PartitionLocation,
+    execute_query_result, job_status,
+};
+use ballista_core::utils::{GrpcClientConfig, create_grpc_client_connection};
+use datafusion_proto::physical_plan::AsExecutionPlan;
+use datafusion_proto::protobuf::PhysicalPlanNode;
+use futures::TryStreamExt;
+
+use super::operator::{self, OTHER_RELEASE};
+use super::{MESSAGE_BYTES, cause};
+use crate::engine::remote::{Dispatch, Message};
+use crate::model::{Endpoint, Error, Event, Observer, Result};
+use crate::storage::block_on;
+
+const ANSWER_TIME: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// An executor can die between the end of a job and the fetching of its reports.
+const ATTEMPTS: usize = 3;
+
+/// Nothing of the project's, since settings reach the scheduler.
+const SETTINGS: [(&str, &str); 8] = [
+    (settings::BALLISTA_JOB_NAME, "lakesnap"),
+    // The stages are what they are, and each task is worth an executor's slot.
+    (settings::BALLISTA_ADAPTIVE_PLANNER_ENABLED, "false"),
+    (settings::BALLISTA_SCHEDULER_MAX_PARTITIONS_PER_TASK, "1"),
+    // A row is a message of up to a megabyte, and what Ballista holds comes out of the executor's memory limit.
+    (settings::BALLISTA_SHUFFLE_SORT_BASED_BATCH_SIZE, "32"),
+    (settings::BALLISTA_SHUFFLE_SORT_BASED_MEMORY_LIMIT_PER_TASK_BYTES, "33554432"),
+    (settings::BALLISTA_SHUFFLE_READER_MAX_BYTES_IN_FLIGHT, "16777216"),
+    (settings::BALLISTA_SHUFFLE_COMPRESSION_CODEC, "none"),
+    (settings::BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS, "500"),
+];
+
+fn unreachable(scheduler: &Endpoint, error: &(dyn std::error::Error + 'static)) -> Error {
+    Error::storage(format!("cannot reach the scheduler at {scheduler}: {}", cause(error)))
+        .hint("check the address, and that `lakesnap cluster scheduler` runs there")
+}
+
+/// Fails unless a scheduler answers.
+pub fn has_executors(scheduler: &Endpoint) -> Result<bool> {
+    let ask = async {
+        let client = reqwest::Client::builder().no_proxy().timeout(ANSWER_TIME).build()?;
+        client.get(format!("http://{scheduler}/readyz")).send().await.map(|reply| reply.status())
+    };
+    match block_on(ask).map_err(|error| unreachable(scheduler, &error))? {
+        reqwest::StatusCode::OK => Ok(true),
+        reqwest::StatusCode::SERVICE_UNAVAILABLE => Ok(false),
+        _ => Err(Error::config(format!("what answers at {scheduler} is not a scheduler"))
+            .hint("give the address that `lakesnap cluster scheduler` prints")),
+    }
+}
+
+/// Runs the job, and gives the messages that come out of it.
+pub fn carry(scheduler: &Endpoint, dispatch: &Dispatch, observer: &Observer) -> Result<Vec<Message>> {
+    let mut plan = Vec::new();
+    PhysicalPlanNode::try_from_physical_plan(operator::plan(dispatch)?, &*operator::codec(None))?
+        .try_encode(&mut plan)?;
+    let mut lost = None;
+    for _ in 0..ATTEMPTS {
+        match block_on(attempt(scheduler, plan.clone(), observer))? {
+            Ok(messages) => return Ok(messages),
+            Err(error) => lost = Some(error),
+        }
+    }
+    Err(Error::storage(format!("cannot fetch the job's reports from an executor: {}", lost.unwrap_or_default()))
+        .hint("nothing was committed; this machine must reach each executor at its `--advertise` address"))
+}
+
+/// The inner error is a failure to fetch the result of a job that succeeded.
+async fn attempt(scheduler: &Endpoint, plan: Vec<u8>, observer: &Observer) -> Result<Result<Vec<Message>, String>> {
+    let connection = create_grpc_client_connection(format!("http://{scheduler}"), &GrpcClientConfig::default()).await;
+    let mut client = SchedulerGrpcClient::new(connection.map_err(|error| unreachable(scheduler, &error))?)
+        .max_encoding_message_size(MESSAGE_BYTES as usize)
+        .max_decoding_message_size(MESSAGE_BYTES as usize);
+    let settings = SETTINGS.map(|(key, value)| KeyValuePair { key: key.into(), value: Some(value.into()) }).to_vec();
+    let id = uuid::Uuid::new_v4().to_string();
+    let query = Some(Query::PhysicalPlan(plan));
+    let mut request =
+        tonic::Request::new(ExecuteQueryParams { query, settings, session_id: id.clone(), operation_id: id });
+    ballista_core::version::insert_version_header(request.metadata_mut());
+    let job_id = match client.execute_query(request).await.map(|reply| reply.into_inner().result) {
+        Ok(Some(execute_query_result::Result::Success(job))) => job.job_id,
+        Ok(refusal) => return Err(failed(&format!("{refusal:?}"))),
+        Err(status) => return Err(failed(status.message())),
+    };
+
+    let mut stages_done = 0;
+    let locations = loop {
+        let reply = client.get_job_status(GetJobStatusParams { job_id: job_id.clone() }).await;
+        match reply.map_err(|error| unreachable(scheduler, &error))?.into_inner().status.and_then(|job| job.status) {
+            Some(job_status::Status::Successful(job)) => break job.partition_location,
+            Some(job_status::Status::Failed(job)) => return Err(failed(&job.error)),
+            Some(_) => {}
+            None => return Err(failed("the scheduler has forgotten it, as after a restart")),
+        }
+        let metrics = client.get_job_metrics(GetJobMetricsParams { job_id: job_id.clone() }).await;
+        for stage in stages_done..metrics.map_or(0, |metrics| metrics.into_inner().stages.len()) {
+            observer(Event::Note(format!("the cluster has finished stage {} of 3", stage + 1)));
+            observer(Event::Advanced(1));
+            stages_done += 1;
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    };
+    let fetched = futures::future::try_join_all(locations.into_iter().map(fetch)).await;
+    _ = client.clean_job_data(CleanJobDataParams { job_id, remove_stage_ids: Vec::new() }).await;
+    Ok(fetched.map(|messages| messages.into_iter().flatten().collect()).map_err(|error| cause(&*error)))
+}
+
+async fn fetch(location: PartitionLocation) -> Result<Vec<Message>, Box<dyn std::error::Error + Send + Sync>> {
+    let layout = location.layout();
+    let (executor, partition) = location.executor_meta.zip(location.partition_id).ok_or("the scheduler names none")?;
+    let (port, bytes) = (executor.port as u16, MESSAGE_BYTES as usize);
+    let mut client = BallistaClient::try_new(&executor.host, port, bytes, false, None, 1, 0, 0, 0).await?;
+    let batches = client.fetch_partition(&executor.id, &partition.into(), location.file_id, layout, false).await?;
+    Ok(batches.try_collect::<Vec<_>>().await?.iter().flat_map(operator::messages).collect())
+}
+
+fn failed(why: &str) -> Error {
+    // Ballista wraps a task's error in several layers of debug output.
+    match why.find(OTHER_RELEASE).and_then(|start| why[start..].split(['"', '\\', '\n']).next()) {
+        Some(mismatch) => Error::config(mismatch).hint("nothing was committed; run one release on every machine"),
+        None => Error::storage(format!("the cluster failed the job: {}", why.trim()))
+            .hint("nothing was committed; run again"),
+    }
+}

@@ -1,0 +1,32 @@
+//! Running the engine's stages on Apache DataFusion Ballista, which schedules, shuffles and retries their tasks.
+//!
+//! A job is one physical plan: an [`operator`] for each stage, with a hash repartition of their messages in between.
+//! The [`client`] submits it, and [`servers`] embeds Ballista's scheduler and executor.
+
+mod client;
+mod operator;
+mod servers;
+
+pub use servers::{Executor, serve_executor, serve_scheduler};
+
+use crate::engine::{Job, Outcome, Output, remote};
+use crate::model::{Endpoint, Error, Result};
+
+/// Reports can be large, and only trusted programs reach these ports.
+const MESSAGE_BYTES: u32 = 1 << 30;
+
+/// Like [`crate::engine::run`]. The `workspace` is in the table's folder.
+pub fn run(scheduler: &Endpoint, job: &Job, output: Option<&Output>, workspace: &Output) -> Result<Outcome> {
+    // A scheduler without executors would take the job, and keep it waiting for ever.
+    if !client::has_executors(scheduler)? {
+        return Err(Error::storage(format!("the scheduler at {scheduler} has no executors")).hint(format!(
+            "nothing was written; start some with `lakesnap cluster executor --scheduler {scheduler}`"
+        )));
+    }
+    remote::run(job, output, workspace, &|dispatch| client::carry(scheduler, dispatch, job.observer))
+}
+
+/// The innermost cause of a library's error, which is the one that a person can act on.
+fn cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().map(ToString::to_string).unwrap_or_default()
+}

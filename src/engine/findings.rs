@@ -1,0 +1,65 @@
+//! What the match finds beside its changes. The findings of all partitions add up to the job's.
+
+use serde::{Deserialize, Serialize};
+
+use super::Outcome;
+use super::journals::KeyNote;
+use super::refusal::Examples;
+use crate::model::Micros;
+use crate::table::{Counts, FileEntry};
+
+/// A row, by its part's number in the job and its offset there.
+pub type Position = (u32, u32);
+
+/// What one extract did to the keys of one partition, or of all.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub counts: Counts,
+    pub live_before: u64,
+    /// Keys that were live before the extract and are not after it.
+    pub lost: Examples<Vec<u8>>,
+    pub duplicates: Examples<(Vec<u8>, Vec<Position>)>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Findings {
+    /// One for each extract.
+    pub tallies: Vec<Tally>,
+    /// The earliest time given to a key without an open version. An older history could forbid it.
+    pub earliest_return: Option<Micros>,
+    pub hidden_events: Vec<KeyNote>,
+    /// Keys that the table holds open twice.
+    pub doubly_open: Examples<Vec<u8>>,
+}
+
+impl Findings {
+    pub fn merge(mut self, other: Self) -> Self {
+        self.tallies.resize_with(self.tallies.len().max(other.tallies.len()), Tally::default);
+        for (sum, tally) in self.tallies.iter_mut().zip(other.tallies) {
+            sum.counts += tally.counts;
+            sum.live_before += tally.live_before;
+            sum.lost.merge_least(tally.lost);
+            sum.duplicates.merge_least(tally.duplicates);
+        }
+        self.earliest_return = self.earliest_return.into_iter().chain(other.earliest_return).min();
+        self.hidden_events.extend(other.hidden_events);
+        self.doubly_open.merge_least(other.doubly_open);
+        self
+    }
+
+    /// The earliest return, if a version that was not scanned may have ended after it.
+    pub fn needs_history(&self, end_of_history: Micros) -> Option<Micros> {
+        self.earliest_return.filter(|earliest| *earliest < end_of_history)
+    }
+
+    /// Whether the job will be refused, whatever the other partitions find.
+    #[cfg(feature = "cluster")]
+    pub fn has_faults(&self) -> bool {
+        self.doubly_open.count > 0 || self.tallies.iter().any(|tally| tally.duplicates.count > 0)
+    }
+
+    pub fn into_outcome(self, files: Vec<FileEntry>) -> Outcome {
+        let counts = self.tallies.iter().map(|tally| tally.counts).collect();
+        Outcome { counts, files, hidden_events: self.hidden_events }
+    }
+}

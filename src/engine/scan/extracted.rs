@@ -1,0 +1,202 @@
+//! Scanning one part of an extract.
+
+use std::collections::HashSet;
+
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, TimestampMicrosecondArray, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::DataType;
+use arrow::row::{RowConverter, Rows, SortField};
+use serde::{Deserialize, Serialize};
+
+use super::{NULL_SCOPE, RECORD_BYTES, scopes, time_at};
+use crate::columnar::{cast, types};
+use crate::engine::key::{self, Keys};
+use crate::engine::plan::{Plan, evaluate_all, inputs};
+use crate::engine::record::Record;
+use crate::engine::refusal::Examples;
+use crate::engine::shuffle::Buckets;
+use crate::engine::sieve::{self, DOUBTFUL, Entries, Sieve, Sifted};
+use crate::engine::suspects::{Gatherer, Suspects};
+use crate::engine::{Job, Step};
+use crate::model::{Micros, Result, Strategy};
+use crate::sql::Expression;
+
+/// What the scan of an extract's part saw beside its records. The examples are rows.
+#[derive(Default, Serialize, Deserialize)]
+pub struct ExtractNotes {
+    /// What ended the scan: a value of the wrong kind, and its row.
+    pub misfit: Option<(String, u32)>,
+    pub null_keys: Examples<u32>,
+    pub null_times: Examples<(Vec<u8>, u32)>,
+    pub times_past_current: Examples<(Vec<u8>, u32)>,
+    pub scopes: HashSet<u64>,
+}
+
+#[cfg(feature = "cluster")]
+impl ExtractNotes {
+    pub fn has_faults(&self) -> bool {
+        self.misfit.is_some() || self.null_keys.count + self.null_times.count + self.times_past_current.count > 0
+    }
+}
+
+pub struct ScannedPart {
+    pub records: Buckets,
+    pub notes: ExtractNotes,
+    pub sifted: Vec<Sifted>,
+    pub suspects: Option<Suspects>,
+}
+
+/// The columns that the scan reads.
+pub fn extract_columns(job: &Job, step: &Step) -> Vec<usize> {
+    let checked = job.plan.checked.iter().filter(|_| job.needs_fingerprints());
+    inputs(job.plan.on_extract().chain(checked), step.extract.schema())
+}
+
+/// Makes records of the rows that pass the `sieve`, or of all.
+pub fn extract_part(
+    job: &Job,
+    (step, part): (&Step, usize),
+    sieve: Option<&Sieve>,
+    partitions: usize,
+) -> Result<ScannedPart> {
+    let (plan, rows, columns) = (job.plan, step.extract.parts()[part].rows, extract_columns(job, step));
+    let sort_fields =
+        plan.order.iter().map(|(term, options)| SortField::new_with_options(term.data_type.clone(), *options));
+    let sorter = RowConverter::new(sort_fields.collect())?;
+    let mut records = Buckets::new(partitions, if sieve.is_some() { rows } else { rows * RECORD_BYTES });
+    let (mut notes, mut sifted, mut keys) = (ExtractNotes::default(), Vec::new(), Keys::default());
+    let (mut gatherer, mut first) = (sieve.map(|_| Gatherer::new(rows)), 0);
+    for batch in step.extract.read(part, &columns, None)? {
+        let mut batch = batch?;
+        let count = batch.num_rows() as u32;
+        let facts = match Facts::of(job, &batch)? {
+            Ok(facts) => facts,
+            Err((cause, row)) => {
+                notes.misfit = Some((cause, first + row));
+                break;
+            }
+        };
+        let mut passed = None;
+        if let Some(sieve) = sieve {
+            let entries = Entries::new(&evaluate_all(&plan.key, &batch)?, &facts.marks(job), &mut keys)?;
+            let Some(entries) = sieve.require(entries) else { break };
+            let (offsets, outcome) = sieve.sift(&entries);
+            let offsets = UInt32Array::from(offsets);
+            if offsets.len() < batch.num_rows() {
+                batch = take_record_batch(&batch, &offsets)?;
+            }
+            let in_part = offsets.values().iter().map(|offset| first + offset);
+            gatherer = gatherer.map_or(Ok(None), |kept| kept.add(&batch, in_part, job.scratch.budget()))?;
+            sifted.push(outcome);
+            passed = Some(offsets);
+        }
+
+        let (orders, scopes) = (orders(plan, &sorter, &batch)?, scopes(plan, &batch, &mut keys)?);
+        plan.keys(&batch, &mut keys)?;
+        for index in 0..batch.num_rows() {
+            let offset = passed.as_ref().map_or(index, |passed| passed.value(index) as usize);
+            let order = orders.as_ref().map(|orders| orders.row(index));
+            let record = Record {
+                key: keys.get(index),
+                row: first + offset as u32,
+                is_deleted: facts.is_deleted(offset),
+                updated_at: facts.updated_at(offset),
+                fingerprint: facts.fingerprints.get(offset).copied(),
+                scope: scopes.get(index).copied(),
+                order: order.as_ref().map_or(&[], |order| order.data()),
+                ..Record::default()
+            };
+            match record.updated_at {
+                _ if key::is_null(record.key) => notes.null_keys.add(|| record.row),
+                None if facts.needs_time && !record.is_deleted => {
+                    notes.null_times.add(|| (record.key.to_vec(), record.row));
+                }
+                Some(time) if time >= facts.current => {
+                    notes.times_past_current.add(|| (record.key.to_vec(), record.row));
+                }
+                _ => record.write(records.of_hash(key::hash(record.key))),
+            }
+            // A delete that carries only its key says nothing about scopes.
+            if let Some(scope) = record.scope.filter(|scope| !record.is_deleted || *scope != NULL_SCOPE) {
+                notes.scopes.insert(scope);
+            }
+        }
+        first += count;
+    }
+    let suspects = gatherer.map_or(Ok(None), |gatherer| gatherer.finish(columns))?;
+    Ok(ScannedPart { records, notes, sifted, suspects })
+}
+
+/// What the rules ask about each row of a batch.
+struct Facts {
+    rows: usize,
+    times: Option<TimestampMicrosecondArray>,
+    deletes: Option<BooleanArray>,
+    fingerprints: Vec<u64>,
+    needs_time: bool,
+    /// No time may reach this.
+    current: Micros,
+}
+
+impl Facts {
+    /// The inner error is a value of the wrong kind, and its row.
+    fn of(job: &Job, batch: &RecordBatch) -> Result<Result<Self, (String, u32)>> {
+        let plan = job.plan;
+        let convert = |setting: &str, expression: &Option<Expression>, to: &DataType, wanted: &str| -> Result<_> {
+            let values = expression.as_ref().map(|expression| expression.evaluate(batch)).transpose()?;
+            Ok(values.map(|values| cast::lossless(&values, to, plan.zone)).transpose().map_err(|misfit| {
+                (format!("`{setting}` gives `{}`, which is not {wanted}", misfit.value), misfit.row as u32)
+            }))
+        };
+        let times = convert("updated_at", &plan.updated_at, &types::instant(), "a time")?;
+        let deletes = convert("deleted_when", &plan.deleted_when, &DataType::Boolean, "true or false")?;
+        let mut fingerprints = Vec::new();
+        if job.needs_fingerprints() {
+            plan.fingerprints(batch, &mut fingerprints)?;
+        }
+        Ok(times.and_then(|times| {
+            Ok(Self {
+                rows: batch.num_rows(),
+                times: times.map(|times| times.as_primitive().clone()),
+                deletes: deletes?.map(|deletes| deletes.as_boolean().clone()),
+                fingerprints,
+                needs_time: job.rules.strategy == Strategy::Timestamp || job.policy.is_log,
+                current: plan.layout.valid_to_current.unwrap_or(Micros::MAX),
+            })
+        }))
+    }
+
+    #[inline(always)]
+    fn is_deleted(&self, row: usize) -> bool {
+        self.deletes.as_ref().is_some_and(|deletes| deletes.is_valid(row) && deletes.value(row))
+    }
+
+    #[inline(always)]
+    fn updated_at(&self, row: usize) -> Option<Micros> {
+        self.times.as_ref().and_then(|times| time_at(times, row))
+    }
+
+    /// Deletes, and rows that will be refused, are doubtful.
+    fn marks(&self, job: &Job) -> Vec<u64> {
+        let mut marks: Vec<_> = match &self.times {
+            _ if job.policy.compares_values => self.fingerprints.iter().map(|value| sieve::mark(*value)).collect(),
+            Some(times) => times.values().iter().map(|time| sieve::mark(*time as u64)).collect(),
+            None => vec![DOUBTFUL; self.rows],
+        };
+        let has_nulls = self.times.as_ref().is_some_and(|times| times.null_count() > 0);
+        let is_late = |times: &TimestampMicrosecondArray| times.values().iter().any(|time| *time >= self.current);
+        if self.deletes.is_some() || has_nulls || self.times.as_ref().is_some_and(is_late) {
+            for (row, mark) in marks.iter_mut().enumerate() {
+                if self.is_deleted(row) || self.updated_at(row).map_or(self.needs_time, |time| time >= self.current) {
+                    *mark = DOUBTFUL;
+                }
+            }
+        }
+        marks
+    }
+}
+
+fn orders(plan: &Plan, sorter: &RowConverter, batch: &RecordBatch) -> Result<Option<Rows>> {
+    let terms = plan.order.iter().map(|(term, _)| term.evaluate(batch)).collect::<Result<Vec<_>>>()?;
+    Ok((!terms.is_empty()).then(|| sorter.convert_columns(&terms)).transpose()?)
+}

@@ -1,0 +1,42 @@
+//! `cluster`, and the choice of where a job runs. Only this file knows whether the build has the feature.
+#![cfg_attr(not(feature = "cluster"), expect(dead_code, unused_variables))]
+
+use std::net::SocketAddr;
+
+use super::Context;
+use crate::engine::{self, Job, Outcome, Output};
+use crate::model::{Endpoint, Error, Result};
+use crate::storage::Place;
+
+pub enum Role {
+    Scheduler,
+    Executor { scheduler: Endpoint, advertise: Option<String> },
+}
+
+pub fn require_feature() -> Result<()> {
+    let lacking = Error::config("this build of lakesnap has no cluster support")
+        .hint("use a release package, or build with `cargo install --features cluster`");
+    if cfg!(feature = "cluster") { Ok(()) } else { Err(lacking) }
+}
+
+/// Runs until the process is stopped.
+pub fn serve(role: Role, bind: SocketAddr, ctx: &Context, on_listening: impl FnOnce(SocketAddr)) -> Result<()> {
+    #[cfg(feature = "cluster")]
+    match role {
+        Role::Scheduler => crate::cluster::serve_scheduler(bind, on_listening)?,
+        Role::Executor { scheduler, advertise } => {
+            let executor = crate::cluster::Executor { scheduler, bind, advertise };
+            crate::cluster::serve_executor(executor, (ctx.stores.clone(), ctx.budget.clone()), on_listening)?;
+        }
+    }
+    require_feature()
+}
+
+/// Runs a job of the `table` on the `scheduler`'s cluster, or here.
+pub fn run(scheduler: Option<&Endpoint>, job: &Job, output: Option<&Output>, table: &Place) -> Result<Outcome> {
+    #[cfg(feature = "cluster")]
+    if let Some(scheduler) = scheduler {
+        return crate::cluster::run(scheduler, job, output, &Output::new(table, 0));
+    }
+    engine::run(job, output)
+}

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from scripts.bench import series
-from scripts.bench.measure import Cost, Report, arguments, checksum, require_equal, timed, timed_peer, workspace
+from scripts.bench.measure import Cost, Report, arguments, checksum, require_equal, timed, timed_peer, warm, workspace
 from scripts.bench.peers import Job
 from scripts.bench.workload import Workload, as_of, cached
 from scripts.support.folders import Folder
@@ -41,6 +41,7 @@ def race(args: argparse.Namespace, workload: Workload, dumps: Path, strategy: st
                 for day in range(args.dumps)
             ]
             lakesnap.define(warehouse, f"{dumps}/{{as_of}}/", **jobs[0].config)
+            warm(dumps)
             costs[name] = contend(name, lakesnap, jobs)
             checksums[name] = checksum(table)
             if not args.keep:

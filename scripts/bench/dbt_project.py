@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import duckdb
 
-from scripts.bench.measure import Cost, Report, arguments, checksum, require_equal, timed, workspace
+from scripts.bench.measure import Cost, Report, arguments, checksum, require_equal, timed, warm, workspace
 from scripts.bench.workload import Workload, as_of
 from scripts.support.folders import Folder
 from scripts.support.projects import SNAPSHOT, Dbt, Lakesnap, write_files
@@ -44,6 +44,7 @@ def main() -> None:
         lakesnap.configure(Folder.on_disk(folder / "warehouse"), external={"location": "{table}.parquet"})
 
         def race(task: str, command: list[str], artifact: str, fields: list[str], *ours_only: str) -> None:
+            warm(folder)
             ours = timed(lakesnap, *command, *ours_only)
             results = {"lakesnap": lakesnap.artifact(artifact)}
             dbt.run(*command, "--quiet")

@@ -92,6 +92,14 @@ def timed_peer(name: str, *jobs: Job) -> Cost:
     return Cost(float(stdout.split()[-1]), cost.peak_mb)
 
 
+def warm(extract: Path) -> None:
+    """Read an extract into the page cache, or the first contender alone would pay for fetching it from disk."""
+    for path in filter(Path.is_file, extract.rglob("*")):
+        with path.open("rb") as file:
+            while file.read(MB):
+                pass
+
+
 def checksum_sql(relation: str, columns: Mapping[str, str] = SAMPLED) -> str:
     values = ", ".join(sql.format(name) for name, sql in columns.items())
     return f"select count(*), sum(hash({values})) from {relation}"

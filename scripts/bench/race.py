@@ -17,7 +17,6 @@ import re
 import statistics
 from contextlib import nullcontext
 from dataclasses import asdict, astuple, dataclass
-from pathlib import Path
 
 from scripts.bench.floor import floor_seconds
 from scripts.bench.measure import (
@@ -29,6 +28,7 @@ from scripts.bench.measure import (
     timed,
     timed_peer,
     timed_with_log,
+    warm,
     workspace,
     write_json,
 )
@@ -119,14 +119,6 @@ class Race:
         if len(checksums | earlier) < 2:
             print("(no second contender has checked this table)")
         return results | {f"{name}*": Result(**peer["result"]) for name, peer in earlier.items() if name not in results}
-
-
-def warm(extract: Path) -> None:
-    """Read an extract into the page cache, or the first contender alone would pay for fetching it from disk."""
-    for path in filter(Path.is_file, extract.rglob("*")):
-        with path.open("rb") as file:
-            while file.read(MB):
-                pass
 
 
 def title_of(args: argparse.Namespace, strategy: str) -> str:

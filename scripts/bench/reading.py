@@ -2,8 +2,9 @@
 
     python -m scripts.bench.reading --rows 10000000
 
-DuckDB is handed the table's live Parquet files, so it pays for neither the Delta log nor its own start-up. Both write
-their rows to a Parquet file.
+DuckDB is handed the table's live Parquet files, so it never pays for the Delta log. It is timed twice: as a whole
+process, like lakesnap, which needs its `duckdb` command; and as the query alone, in a running process. All write their
+rows to a Parquet file.
 """
 
 from __future__ import annotations
@@ -13,10 +14,21 @@ from pathlib import Path
 
 import duckdb
 
-from scripts.bench.measure import SAMPLED_DATA, Cost, Report, arguments, checksum_sql, require_equal, timed, workspace
+from scripts.bench.measure import (
+    SAMPLED_DATA,
+    Cost,
+    Report,
+    arguments,
+    checksum_sql,
+    require_equal,
+    timed,
+    warm,
+    workspace,
+)
 from scripts.bench.workload import Workload, as_of
 from scripts.support.folders import Folder
-from scripts.support.projects import SNAPSHOT, Lakesnap, strategy_config
+from scripts.support.projects import SNAPSHOT, Lakesnap, Tool, strategy_config
+from scripts.support.servers import tool
 from scripts.support.tables import open_table
 
 DAYS = 3
@@ -36,12 +48,15 @@ def valid_at(day: int) -> str:
     return f"(dbt_valid_from <= {moment} and (dbt_valid_to is null or dbt_valid_to > {moment}))"
 
 
-def duckdb_cost(table: Folder, sql: str, output: Path) -> Cost:
+def duckdb_costs(table: Folder, sql: str, output: Path) -> dict[str, Cost]:
     files = open_table(table).file_uris()
+    copy = f"copy (with {SNAPSHOT} as not materialized (from read_parquet({files})) {sql}) to '{output}'"
+    warm(Path(table.path))
+    costs = {"duckdb command": timed(Tool([tool("duckdb")], output.parent), "-no-stdin", "-c", copy)}
     with duckdb.connect() as db:
         start = time.perf_counter()
-        db.execute(f"copy (with {SNAPSHOT} as not materialized (from read_parquet({files})) {sql}) to '{output}'")
-        return Cost(time.perf_counter() - start)
+        db.execute(copy)
+        return costs | {"duckdb query": Cost(time.perf_counter() - start)}
 
 
 def main() -> None:
@@ -80,14 +95,15 @@ def main() -> None:
             "query": ([GROUPED], GROUPED, "select status, versions from output order by status"),
         }
         for command, (flags, sql, digest) in tasks.items():
+            warm(Path(table.path))
             cost = timed(lakesnap, command, *flags, "--format", "parquet", "--output", ours)
-            report.add(command, {"lakesnap": cost, "duckdb": duckdb_cost(table, sql, theirs)})
+            report.add(command, {"lakesnap": cost, **duckdb_costs(table, sql, theirs)})
             digests = {f: duckdb.execute(f"with output as (from '{f}') {digest}").fetchall() for f in (ours, theirs)}
             require_equal({file.name: value for file, value in digests.items()})
             ours.unlink()
 
         cost = timed(lakesnap, "verify", SNAPSHOT)
-        report.add("verify", {"lakesnap": cost, "duckdb": duckdb_cost(table, VIOLATIONS, theirs)})
+        report.add("verify", {"lakesnap": cost, **duckdb_costs(table, VIOLATIONS, theirs)})
         require_equal({"lakesnap": [], "duckdb": duckdb.execute(f"from '{theirs}' limit 5").fetchall()})
 
         alone = [

@@ -15,12 +15,17 @@ use crate::storage::{Kept, Object, Scratch};
 
 /// The most that one request fetches.
 const REQUEST_BYTES: u64 = 8 << 20;
+/// Up to this size, reading what lies between the pages of a local file costs less than a call for each page.
+const WINDOW_BYTES: u64 = 256 << 10;
 /// Enough for a page header.
 const HEADER_BYTES: u64 = 1024;
 
 /// A local file is read in place. What is fetched of a remote one is kept, so that no range is fetched twice.
 #[derive(Clone)]
-pub struct Ranges(Arc<Shared>);
+pub struct Ranges(Arc<Shared>, Option<Window>);
+
+/// Some bytes of a local file that were read in one call, and their offset.
+type Window = (u64, Bytes);
 
 struct Shared {
     object: Object,
@@ -38,7 +43,10 @@ struct Piece {
 
 impl Ranges {
     pub fn new(object: Object, scratch: &Scratch) -> Self {
-        Self(Arc::new(Shared { object, scratch: scratch.clone(), pieces: Mutex::default(), failure: Mutex::default() }))
+        Self(
+            Arc::new(Shared { object, scratch: scratch.clone(), pieces: Mutex::default(), failure: Mutex::default() }),
+            None,
+        )
     }
 
     pub fn object(&self) -> &Object {
@@ -57,7 +65,20 @@ impl Ranges {
         }
     }
 
+    /// The same object, for a reader that will take small steps within `range`.
+    pub fn within(&self, range: Range<u64>) -> Result<Self> {
+        let is_worth_it = self.object().place.is_local() && range.end.saturating_sub(range.start) <= WINDOW_BYTES;
+        let window = is_worth_it.then(|| self.read(range.clone())).transpose()?;
+        Ok(Self(self.0.clone(), window.map(|bytes| (range.start, bytes))))
+    }
+
     pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        if let Some((start, bytes)) = &self.1
+            && *start <= range.start
+            && range.end - start <= bytes.len() as u64
+        {
+            return Ok(bytes.slice((range.start - start) as usize..(range.end - start) as usize));
+        }
         if range.end > self.len() {
             return Err(super::reader::damaged(self.object(), "it ends before its footer says that it does"));
         }
@@ -101,7 +122,8 @@ impl Ranges {
     fn step_end(&self, start: u64) -> u64 {
         let pieces = self.0.pieces.lock();
         let piece_end = pieces.range(..=start).next_back().map(|(_, piece)| piece.range.end).filter(|end| *end > start);
-        piece_end.unwrap_or(self.len()).min(start + HEADER_BYTES)
+        let window_end = self.1.as_ref().map(|(first, bytes)| first + bytes.len() as u64).filter(|end| *end > start);
+        piece_end.or(window_end).unwrap_or(self.len()).min(start + HEADER_BYTES)
     }
 }
 

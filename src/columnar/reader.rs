@@ -159,11 +159,12 @@ impl ParquetFile {
             self.expect(chunks());
             let row_bytes =
                 chunks().map(|chunk| chunk.uncompressed_size().max(0) as u64).sum::<u64>() / total.max(1) as u64;
-            let mut builder =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(self.ranges.clone(), self.metadata.clone())
-                    .with_row_groups(vec![span.row_group])
-                    .with_projection(mask.clone())
-                    .with_batch_size(((BATCH_BYTES / row_bytes.max(1)) as usize).clamp(1, BATCH_ROWS));
+            let extent = chunks().map(chunk_range).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+            let ranges = self.ranges.within(extent.unwrap_or_default()).map_err(std::io::Error::from)?;
+            let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(ranges, self.metadata.clone())
+                .with_row_groups(vec![span.row_group])
+                .with_projection(mask.clone())
+                .with_batch_size(((BATCH_BYTES / row_bytes.max(1)) as usize).clamp(1, BATCH_ROWS));
             if let Some(rows) = rows.filter(|rows| rows.len() < span.rows.len()) {
                 let ranges = rows.iter().map(|row| span.rows.start + *row as usize).map(|row| row..row + 1);
                 builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, total));

@@ -26,7 +26,7 @@ use crate::table::{self, Applied, Contents, Table};
 
 /// A backfill commits after this many extracts, or after this many rows once it has the fewer.
 const GROUP_EXTRACTS: std::ops::Range<usize> = 8..64;
-const GROUP_ROWS: usize = 32_000_000;
+const GROUP_ROWS: usize = 64_000_000;
 /// Dead files are worth a hint when they are this many times the live ones, and this large.
 const VACUUM_RATIO: u64 = 8;
 const VACUUM_BYTES: u64 = 64 << 20;

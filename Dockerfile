@@ -2,7 +2,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /build
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/build/target \
-    cargo install --locked --profile dist --path . --root /out
+    cargo install --locked --profile dist --features cluster --path . --root /out
 
 FROM debian:bookworm-slim
 RUN apt-get update \

@@ -1,9 +1,8 @@
 """A scheduler and two executors, against MinIO, give what a local run gives.
 
-`LAKESNAP_CLUSTER_BIN` names a binary that was built with `--features cluster`.
+The binary must have been built with `--features cluster`.
 """
 
-import os
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -20,11 +19,6 @@ from scripts.support.servers import free_port
 from scripts.support.tables import open_table, rows, scan
 
 CASES = sorted((Path(__file__).parents[2] / "tests/cases").iterdir())
-
-
-@pytest.fixture(scope="module")
-def binary():
-    return Path(os.environ["LAKESNAP_CLUSTER_BIN"])
 
 
 @pytest.fixture(scope="module")

@@ -37,8 +37,14 @@ fn float_bits(value: f64) -> u64 {
 fn add_each(sums: &mut [u64], array: &dyn Array, hashes: impl Iterator<Item = u64>) {
     match array.nulls().filter(|nulls| nulls.null_count() > 0) {
         None => sums.iter_mut().zip(hashes).for_each(|(sum, hash)| *sum = sum.wrapping_add(hash)),
-        Some(nulls) => (sums.iter_mut().zip(hashes).zip(nulls))
-            .for_each(|((sum, hash), valid)| *sum = sum.wrapping_add(if valid { hash } else { 0 })),
+        Some(nulls) => {
+            let mut hashes = hashes;
+            for (sums, valid) in sums.chunks_mut(64).zip(nulls.inner().bit_chunks().iter_padded()) {
+                for (bit, (sum, hash)) in sums.iter_mut().zip(&mut hashes).enumerate() {
+                    *sum = sum.wrapping_add(hash & (valid >> bit & 1).wrapping_neg());
+                }
+            }
+        }
     }
 }
 

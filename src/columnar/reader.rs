@@ -12,7 +12,10 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
 use parquet::basic::Type as PhysicalType;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::column::page::PageReader;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::ColumnDescPtr;
 use serde::{Deserialize, Serialize};
 
@@ -108,6 +111,32 @@ impl ParquetFile {
             first_row += rows as u64;
         }
         spans
+    }
+
+    /// About how many bytes of the file a span takes.
+    pub fn stored_bytes(&self, span: &Span) -> usize {
+        let Some(group) = self.footer().row_groups().get(span.row_group) else { return 0 };
+        (group.compressed_size().max(0) as f64 * span.rows.len() as f64 / group.num_rows().max(1) as f64) as usize
+    }
+
+    /// Whether one page of each column comes to more than `bytes`, judging by the first pages of the largest row group.
+    pub fn has_pages_over(&self, bytes: usize) -> Result<bool> {
+        let size = |chunk: &ColumnChunkMetaData| chunk.uncompressed_size().max(0) as f64;
+        let total = |group: &&RowGroupMetaData| group.columns().iter().map(size).sum::<f64>() as usize;
+        let largest = self.footer().row_groups().iter().max_by_key(total);
+        let Some(group) = largest.filter(|group| total(group) > bytes && group.num_rows() > 0) else {
+            return Ok(false);
+        };
+        let page_bytes = |chunk: &ColumnChunkMetaData| {
+            let mut pages =
+                SerializedPageReader::new(self.ranges.clone().into(), chunk, group.num_rows() as usize, None)?;
+            if pages.peek_next_page()?.is_some_and(|page| page.is_dict) {
+                pages.skip_next_page()?;
+            }
+            let values = pages.peek_next_page()?.and_then(|page| page.num_levels).unwrap_or(0);
+            Ok::<_, ParquetError>(size(chunk) * values as f64 / chunk.num_values().max(1) as f64)
+        };
+        Ok(decode(&self.ranges, || group.columns().iter().map(page_bytes).sum::<Result<f64, _>>())? > bytes as f64)
     }
 
     /// The chunks that store one top-level column in a row group: one, unless it is nested.

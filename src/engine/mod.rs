@@ -42,6 +42,9 @@ use crate::scd::Policy;
 use crate::storage::Scratch;
 use crate::table::{Counts, FileEntry, Layout};
 
+/// Decoding and encoding rows takes about this many times the bytes in which Parquet stores them.
+const EXPANSION: usize = 3;
+
 /// One extract to apply.
 pub struct Step<'a> {
     pub extract: &'a Extract,

@@ -19,7 +19,7 @@ use crate::columnar::types::is_text;
 use crate::model::{Error, ReadOptions, Result, Source};
 
 /// The most rows in a part that is made of batches.
-const PART_ROWS: usize = 8 * BATCH_ROWS;
+pub const PART_ROWS: usize = 8 * BATCH_ROWS;
 
 /// One opening of one extract.
 pub struct Intake<'a> {
@@ -161,7 +161,7 @@ pub fn too_many_columns() -> Error {
 }
 
 /// Joins arrays into one whose buffers hold nothing else.
-fn compact<'a>(pieces: impl Iterator<Item = &'a ArrayRef>) -> Result<ArrayRef> {
+pub fn compact<'a>(pieces: impl Iterator<Item = &'a ArrayRef>) -> Result<ArrayRef> {
     let plain = pieces.map(|piece| match piece.data_type() {
         DataType::Dictionary(_, values) => cast(piece, values),
         _ => Ok(piece.clone()),

@@ -82,6 +82,11 @@ enum Feed<'a> {
 }
 
 impl Part {
+    /// About how many bytes of a Parquet file it takes. A staged part is small.
+    pub fn stored_bytes(&self) -> usize {
+        self.parquet.as_ref().map_or(0, |(file, span)| file.stored_bytes(span))
+    }
+
     pub(super) fn column(&self, key: &str) -> Option<&Column> {
         self.columns.binary_search_by(|column| column.expected.key.as_str().cmp(key)).ok().map(|at| &self.columns[at])
     }

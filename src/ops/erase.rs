@@ -29,8 +29,7 @@ pub fn run(place: &Place, keys: &[String], dry_run: bool, ctx: &Context) -> Resu
         let plan = Plan::for_stored(&contents.layout()?, &contents.state.rules)?;
         let filter = KeyFilter::new(&plan, Keys::parse(keys, contents)?.values())?;
         // How many versions of the keys a file holds, if it has any of their rows, even masked ones.
-        let search = |entry: &FileEntry| -> Result<Option<(DataFile, u64)>> {
-            let file = DataFile::open(entry, &contents.schema, &scratch)?;
+        let search = |file: DataFile| -> Result<Option<(DataFile, u64)>> {
             let mut found = Vec::new();
             for span in &file.spans {
                 found.extend(filter.rows(&file, span)?.into_iter().map(|row| span.first_row + u64::from(row)));
@@ -38,11 +37,12 @@ pub fn run(place: &Place, keys: &[String], dry_run: bool, ctx: &Context) -> Resu
             let versions = found.iter().filter(|row| !file.masked.contains(**row)).count() as u64;
             Ok((!found.is_empty()).then_some((file, versions)))
         };
-        let (holders, counts): (Vec<_>, Vec<_>) = in_parallel(&contents.files, search)?.into_iter().flatten().unzip();
+        let (holders, counts): (Vec<_>, Vec<_>) =
+            in_parallel(&contents.files, |entry| search(plan.open(entry, &scratch)?))?.into_iter().flatten().unzip();
         let dead = in_parallel(dead_files(&table)?, |entry| {
             // A file that a crashed run left unfinished, or one from before the key was renamed, may hold anything.
             let may_hold =
-                plan.open(&entry, &scratch).and_then(|file| Ok(!plan.finds_key_in(&file) || search(&entry)?.is_some()));
+                plan.open(&entry, &scratch).and_then(|file| Ok(!plan.finds_key_in(&file) || search(file)?.is_some()));
             match may_hold {
                 Err(error) if error.kind == ErrorKind::Refused => Ok(Some(entry)),
                 may_hold => Ok(may_hold?.then_some(entry)),

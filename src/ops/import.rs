@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::{Context, retry, snapshot};
-use crate::columnar::{Batches, cast, in_parallel};
+use crate::columnar::{Batches, cast, in_parallel, types};
 use crate::engine::{self, Output, Plan};
 use crate::extract::{self, Extract, Reading};
 use crate::model::{Error, Input, Location, Micros, Result, Snapshot, Source, same_name, time};
@@ -57,8 +57,7 @@ pub fn run(snapshot: &Snapshot, from: &Location, dry_run: bool, ctx: &Context) -
         snapshot::check_vacant(&place)?;
         let temporary = dry_run.then(|| ctx.temporary_folder()).transpose()?;
         let output = Output::new(temporary.as_ref().map_or(&place, |(_, folder)| folder), ctx.now);
-        let (rows, columns) =
-            (history.parts().iter().map(|part| part.rows).sum(), (0..history.schema().fields().len()).collect_vec());
+        let (rows, columns) = (history.rows(), (0..history.schema().fields().len()).collect_vec());
         let files =
             output.write_versions(&plan, (rows, &ctx.budget), (0..history.parts().len()).collect(), |part| {
                 Ok(Box::new(history.read(part, &columns, None)?.map(|batch| conform(&batch?, &layout, zone)))
@@ -115,7 +114,7 @@ fn layout_of(history: &Extract, snapshot: &Snapshot) -> Result<Layout> {
 /// dbt's rows in the table's columns and types.
 fn conform(batch: &RecordBatch, layout: &Layout, zone: chrono_tz::Tz) -> Result<RecordBatch> {
     let convert = |field: &FieldRef, to: &DataType| {
-        let position = batch.schema_ref().fields().iter().position(|found| same_name(found.name(), field.name()));
+        let position = types::namesake(batch.schema_ref().fields(), field.name());
         let Some(values) = position.map(|position| batch.column(position)) else {
             return Ok(new_null_array(to, batch.num_rows()));
         };

@@ -155,7 +155,7 @@ impl Expression {
 }
 
 fn find(schema: &Schema, name: &str) -> Option<usize> {
-    schema.fields().iter().position(|field| same_name(field.name(), name))
+    types::namesake(schema.fields(), name)
 }
 
 /// The refusal of an extract that lacks a column which the config names.

@@ -4,6 +4,7 @@
 //! each pinned to the version that was listed. [`Scratch`] holds working data in memory up to a [`Budget`], and
 //! in a temporary file past it.
 
+mod budget;
 mod cloud;
 mod connect;
 mod disk;
@@ -19,11 +20,12 @@ use bytes::Bytes;
 use object_store::ObjectStore;
 use serde::{Deserialize, Serialize};
 
+pub use budget::{Budget, Reservation};
 pub use connect::Stores;
 use failure::changed_while_read;
 pub use failure::{library_failure, with_reconnects, without_secrets};
 pub use place::{Object, Place};
-pub use scratch::{Budget, Kept, Reservation, Scratch};
+pub use scratch::{Kept, Scratch};
 
 use crate::model::{Micros, Result};
 

@@ -4,65 +4,12 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use super::{Budget, Reservation};
 use crate::model::{Error, Result};
-
-/// The share of the memory limit that scratch data may hold. The rest is for the tasks at work.
-const SCRATCH_PERCENT: usize = 40;
-
-/// The process's memory limit, and how much of it scratch data holds.
-#[derive(Clone, Debug)]
-pub struct Budget {
-    limit: usize,
-    held: Arc<AtomicUsize>,
-}
-
-impl Budget {
-    pub fn new(limit: usize) -> Self {
-        Self { limit, held: Arc::default() }
-    }
-
-    /// How many of `jobs` can run at once, each with a workable share, and that share in bytes.
-    pub fn shared_by(&self, jobs: usize) -> (usize, usize) {
-        const LEAST_SHARE: usize = 256 << 20;
-        let jobs = jobs.min(self.limit / LEAST_SHARE).max(1);
-        (jobs, self.limit / jobs)
-    }
-
-    /// What one task may use at a time, while every thread of the current pool runs one.
-    pub fn per_task(&self) -> usize {
-        self.for_tasks() / rayon::current_num_threads()
-    }
-
-    /// What all running tasks may use together.
-    pub fn for_tasks(&self) -> usize {
-        self.limit / 100 * (85 - SCRATCH_PERCENT)
-    }
-
-    /// Sets aside some of the share of scratch data, if there is room.
-    pub fn reserve(&self, bytes: usize) -> Option<Reservation> {
-        let within = |held: usize| Some(held + bytes).filter(|total| *total <= self.limit / 100 * SCRATCH_PERCENT);
-        self.held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).ok()?;
-        Some(Reservation { bytes, held: self.held.clone() })
-    }
-}
-
-/// Memory that goes back to its [`Budget`] when this is dropped.
-#[derive(Debug)]
-pub struct Reservation {
-    bytes: usize,
-    held: Arc<AtomicUsize>,
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        self.held.fetch_sub(self.bytes, Ordering::Relaxed);
-    }
-}
 
 /// Keeps byte strings. Its temporary file goes away when it and all that it kept are dropped.
 #[derive(Clone, Debug)]

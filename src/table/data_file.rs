@@ -8,7 +8,7 @@ use roaring::RoaringTreemap;
 
 use super::{FileEntry, mask};
 use crate::columnar::{Batches, Chunk, ParquetFile, Seals, Span, cast, types};
-use crate::model::{Error, Result, same_name};
+use crate::model::{Error, Result};
 use crate::storage::{Scratch, with_reconnects};
 
 /// Other writers' row groups can be of any size.
@@ -38,11 +38,7 @@ impl DataFile {
             entry.is_own().then(|| Seals::of(&parquet)).transpose().map_err(|error| unreadable(entry, error))?;
         let spans = parquet.spans(if entry.is_own() { usize::MAX } else { FOREIGN_SPAN_ROWS }, usize::MAX);
         let stored = parquet.schema().fields();
-        let position = |name: &str| {
-            let exact = stored.iter().position(|field| field.name() == name);
-            exact.or_else(|| stored.iter().position(|field| same_name(field.name(), name)))
-        };
-        let positions = schema.fields().iter().map(|field| position(field.name())).collect();
+        let positions = schema.fields().iter().map(|field| types::namesake(stored, field.name())).collect();
         let masked = with_reconnects(|| mask::read_mask(entry))?;
         Ok(Self {
             entry: entry.clone(),

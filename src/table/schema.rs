@@ -28,7 +28,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn of(schema: &SchemaRef, rules: &Rules) -> Result<Self> {
-        let find = |name: &str| schema.fields().iter().position(|field| same_name(field.name(), name));
+        let find = |name: &str| types::namesake(schema.fields(), name);
         let meta = &rules.meta;
         let require = |name: &str, data_type: DataType| {
             find(name).filter(|column| *schema.field(*column).data_type() == data_type).ok_or_else(|| {

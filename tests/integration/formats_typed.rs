@@ -211,3 +211,24 @@ fn a_delta_table_with_deletion_vectors_and_column_mapping() {
         assert_eq!(sandbox.commits("t"), 2);
     }
 }
+
+#[test]
+fn pages_too_large_for_the_memory_limit_give_the_same_rows() {
+    let rows = 0..140_000_i64;
+    let notes = rows.clone().map(|id| (id % 7 > 0).then(|| format!("{id:0>450}")));
+    let extract = batch([
+        ("id", Arc::new(arrow::array::Int64Array::from_iter_values(rows)) as ArrayRef),
+        ("note", Arc::new(notes.collect::<arrow::array::StringArray>())),
+    ]);
+    let one_page = parquet::file::properties::WriterProperties::builder()
+        .set_dictionary_enabled(false)
+        .set_data_page_size_limit(1 << 30)
+        .set_data_page_row_count_limit(usize::MAX);
+    let mut writer =
+        parquet::arrow::ArrowWriter::try_new(Vec::new(), extract.schema(), Some(one_page.build())).unwrap();
+    writer.write(&extract).unwrap();
+    let (sandbox, bytes) = (Sandbox::new(), writer.into_inner().unwrap());
+    sandbox.snapshot("t", "{as_of}.parquet", "unique_key: id, strategy: check, check_cols: all");
+    sandbox.put("2026-01-01.parquet", &bytes).ok("snapshot --memory-limit 256MB").prints("140000 new");
+    sandbox.put("2026-01-02.parquet", &bytes).ok("snapshot --memory-limit 8GB").prints("0 new, 0 changed");
+}

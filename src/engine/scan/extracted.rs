@@ -17,7 +17,7 @@ use crate::engine::refusal::Examples;
 use crate::engine::shuffle::Buckets;
 use crate::engine::sieve::{self, DOUBTFUL, Entries, Sieve, Sifted};
 use crate::engine::suspects::{Gatherer, Suspects};
-use crate::engine::{Job, Step};
+use crate::engine::{EXPANSION, Job, Step};
 use crate::model::{Micros, Result, Strategy};
 use crate::sql::Expression;
 
@@ -60,6 +60,9 @@ pub fn extract_part(
     partitions: usize,
 ) -> Result<ScannedPart> {
     let (plan, rows, columns) = (job.plan, step.extract.parts()[part].rows, extract_columns(job, step));
+    let read_bytes =
+        step.extract.parts()[part].stored_bytes() * columns.len() / step.extract.schema().fields().len().max(1);
+    let _turn = job.scratch.budget().admit(read_bytes * EXPANSION);
     let sort_fields =
         plan.order.iter().map(|(term, options)| SortField::new_with_options(term.data_type.clone(), *options));
     let sorter = RowConverter::new(sort_fields.collect())?;

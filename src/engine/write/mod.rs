@@ -18,21 +18,35 @@ pub use output::Output;
 pub use upkeep::{Stored, file_rows};
 
 use self::sink::Sinks;
-use self::upkeep::Treatment;
+use self::upkeep::{Treatment, Upkeep};
 use super::changes::Changes;
 use super::suspects::Suspects;
-use super::{Job, Step};
+use super::{EXPANSION, Job, Step};
 use crate::columnar::in_parallel;
-use crate::model::{Error, Event, Result};
+use crate::model::{Error, Event, HardDeletes, Result};
 use crate::table::FileEntry;
 
 enum Task<'a> {
     /// An extract's part, and its number in the job.
     Open(&'a Step<'a>, usize, usize),
-    Splice(&'a Stored),
+    /// Files that become one.
+    Splice(Vec<&'a Stored>),
     Mask(&'a Stored),
     /// One span of a file that is taken apart.
     Rewrite(&'a Stored, usize),
+}
+
+impl Task<'_> {
+    /// About how much memory it needs.
+    fn bytes(&self) -> usize {
+        let largest =
+            |Stored { file, .. }: &Stored| file.spans.iter().map(|span| file.parquet.stored_bytes(span)).max();
+        match self {
+            Self::Open(step, part, _) => step.extract.parts()[*part].stored_bytes() * EXPANSION,
+            Self::Splice(files) => files.iter().filter_map(|file| largest(file)).max().unwrap_or(0),
+            Self::Mask(file) | Self::Rewrite(file, _) => largest(file).unwrap_or(0) * EXPANSION,
+        }
+    }
 }
 
 /// Gives all the files of the table afterwards. `keys` is about how many it holds.
@@ -45,22 +59,26 @@ pub(super) fn all(
     output: &Output,
 ) -> Result<Vec<FileEntry>> {
     let file_rows = file_rows(keys);
-    let mut treatments = upkeep::choose(job, scanned, changes, file_rows);
-    let opened = in_parallel(&treatments.unscanned, |file| Ok(Stored::unscanned(job.plan.open(file, job.scratch)?)))?;
-    treatments.scanned.extend(opened.iter().map(|file| (file, Treatment::Rewrite)));
+    let upkeep = Upkeep::plan(job, scanned, file_rows);
+    let unscanned = upkeep.unscanned(job, scanned);
+    let opened = in_parallel(unscanned, |file| Ok(Stored::unscanned(job.plan.open(file, job.scratch)?)))?;
+    let treated = scanned.iter().chain(&opened).filter_map(|file| Some((file, upkeep.treat(job, file, changes)?)));
 
-    let mut tasks = Vec::new();
-    for (file, treatment) in &treatments.scanned {
+    let (mut tasks, mut spliced, mut replaced) = (Vec::new(), Vec::new(), HashSet::new());
+    for (file, treatment) in treated {
+        replaced.insert(&file.file.entry.add.path);
         match treatment {
-            Treatment::Splice => tasks.push(Task::Splice(file)),
+            Treatment::Splice => spliced.push(file),
             Treatment::Mask => tasks.push(Task::Mask(file)),
             Treatment::Rewrite => tasks.extend((0..file.file.spans.len()).map(|span| Task::Rewrite(file, span))),
         }
     }
     tasks.extend(job.parts().zip(0..).map(|((step, part), number)| Task::Open(step, part, number)));
+    let splices: Vec<_> = upkeep::join(spliced, file_rows).into_iter().map(Task::Splice).collect();
 
     let sinks = Sinks::new(job.plan, output, file_rows, job.scratch.budget());
-    let run = |task| {
+    let run = |task: Task| {
+        let _turn = job.scratch.budget().admit(task.bytes());
         let (rows, replacement) = match task {
             Task::Open(step, part, number) => {
                 versions::from_extract(
@@ -72,7 +90,9 @@ pub(super) fn all(
                 )?;
                 (step.extract.parts()[part].rows as u64, None)
             }
-            Task::Splice(file) => (file.file.rows(), Some(stored::splice(job, file, changes, &sinks)?)),
+            Task::Splice(files) => {
+                (files.iter().map(|file| file.file.rows()).sum(), Some(stored::splice(job, &files, changes, &sinks)?))
+            }
             Task::Mask(file) => (file.file.rows(), stored::mask(job, file, changes, &sinks)?),
             Task::Rewrite(file, span) => {
                 stored::rewrite(job, file, span, changes, &sinks)?;
@@ -83,16 +103,18 @@ pub(super) fn all(
         Ok(replacement)
     };
     // Splicing mostly waits for the store, so it gets threads of its own while the cores decode.
-    let (splices, others): (Vec<_>, Vec<_>) = tasks.into_iter().partition(|task| matches!(task, Task::Splice(_)));
-    let copiers = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().min(splices.len()).max(1));
-    let mut spliced = Ok(Vec::new());
-    let others = copiers.build().map_err(Error::internal)?.in_place_scope(|scope| {
+    let (mut spliced, copiers) = (Ok(Vec::new()), rayon::current_num_threads().clamp(1, splices.len().max(1)));
+    let copiers = rayon::ThreadPoolBuilder::new().num_threads(copiers).build().map_err(Error::internal)?;
+    let others = copiers.in_place_scope(|scope| {
         scope.spawn(|_| spliced = in_parallel(splices, run));
-        in_parallel(others, run)
+        let masked = in_parallel(tasks, run)?;
+        // Only tombstones come from splices to the sinks.
+        if job.policy.hard_deletes != HardDeletes::NewRecord {
+            sinks.flush()?;
+        }
+        Ok::<_, Error>(masked)
     });
     let replacements = spliced?.into_iter().chain(others?);
-
-    let replaced: HashSet<_> = treatments.scanned.iter().map(|(file, _)| &file.file.entry.add.path).collect();
     let kept = job.files.iter().filter(|file| !replaced.contains(&file.add.path)).cloned();
     Ok(kept.chain(replacements.flatten()).chain(sinks.finish()?).collect())
 }

@@ -62,9 +62,15 @@ impl<'a> Sinks<'a> {
         self.history.push(filter_record_batch(batch, &not(&is_open)?)?)
     }
 
+    /// Ends the files that are under way. No task may be adding to them.
+    pub fn flush(&self) -> Result<()> {
+        let (open, history) = rayon::join(|| self.open.flush(), || self.history.flush());
+        open.and(history)
+    }
+
     pub fn finish(self) -> Result<Vec<FileEntry>> {
-        let (open, history) = rayon::join(|| self.open.finish(), || self.history.finish());
-        Ok([open?, history?].concat())
+        self.flush()?;
+        Ok([self.open, self.history].into_iter().flat_map(|sink| sink.finished.into_inner()).collect())
     }
 }
 
@@ -125,14 +131,14 @@ impl Sink<'_> {
             (waiting.rows >= GROUP_ROWS.min(self.file_rows) || waiting.bytes >= self.group_bytes)
                 .then(|| std::mem::take(&mut *waiting))
         };
-        full.map_or(Ok(()), |full| self.encode(&full, 1))
+        full.map_or(Ok(()), |full| self.encode(&full, usize::MAX))
     }
 
-    /// Shares the columns among this many threads.
-    fn encode(&self, group: &Waiting, threads: usize) -> Result<()> {
+    /// A thread takes at least this many columns.
+    fn encode(&self, group: &Waiting, least_columns: usize) -> Result<()> {
         let layout = &self.plan.layout;
         let columns = layout.all_columns();
-        let chunks = columns.par_iter().with_min_len(if threads > 1 { 1 } else { columns.len() }).map(|column| {
+        let chunks = columns.par_iter().with_min_len(least_columns.min(columns.len())).map(|column| {
             let mut encoder = encoder(layout, *column);
             group.batches.iter().try_for_each(|batch| encoder.push(batch.column(*column)))?;
             encoder.finish()
@@ -164,12 +170,14 @@ impl Sink<'_> {
         Ok(())
     }
 
-    fn finish(self) -> Result<Vec<FileEntry>> {
+    fn flush(&self) -> Result<()> {
         let rest = std::mem::take(&mut *self.waiting.lock());
         if rest.rows > 0 {
-            self.encode(&rest, rayon::current_num_threads())?;
+            self.encode(&rest, 1)?;
         }
-        let unfinished = self.idle.into_inner().into_iter().map(|file| self.output.finish(file));
-        self.finished.into_inner().into_iter().map(Ok).chain(unfinished).collect()
+        let unfinished = std::mem::take(&mut *self.idle.lock());
+        let entries = unfinished.into_iter().map(|file| self.output.finish(file)).collect::<Result<Vec<_>>>()?;
+        self.finished.lock().extend(entries);
+        Ok(())
     }
 }

@@ -47,27 +47,30 @@ fn new_ends(
     Ok(instants(new))
 }
 
-/// Copies the file's encoded chunks, and encodes only `dbt_valid_to` anew.
-pub fn splice(job: &Job, stored: &Stored, changes: &Changes, sinks: &Sinks) -> Result<FileEntry> {
-    let (file, layout) = (&stored.file, &job.plan.layout);
+/// Copies the encoded chunks of files with the same columns into one, and encodes only `dbt_valid_to` anew.
+pub fn splice(job: &Job, files: &[&Stored], changes: &Changes, sinks: &Sinks) -> Result<FileEntry> {
+    let (first, layout) = (&files[0].file, &job.plan.layout);
     let unfit = || Error::internal("a file that cannot be spliced was chosen for it");
-    let position = file.position(layout.valid_to).ok_or_else(unfit)?;
-    let leaf = (0..position).map(|column| file.parquet.chunks(0, column).count()).sum::<usize>();
-    let mut new = sinks.output().create(file.stored_schema().ok_or_else(unfit)?)?;
-    for (index, span) in file.spans.iter().enumerate() {
-        let mut chunks = file.checked_chunks(span)?;
-        let closes = closes(job, stored, index, changes, sinks)?;
-        if !closes.is_empty() {
-            let (mut encoder, mut closes, mut rows) = (encoder(layout, layout.valid_to), closes.as_slice(), 0..);
-            for batch in file.read(span, &[layout.valid_to], None)? {
-                encoder.push(&new_ends(job, batch?.column(0).as_primitive(), None, &mut rows, &mut closes)?)?;
+    let position = first.position(layout.valid_to).ok_or_else(unfit)?;
+    let leaf = (0..position).map(|column| first.parquet.chunks(0, column).count()).sum::<usize>();
+    let mut new = sinks.output().create(first.stored_schema().ok_or_else(unfit)?)?;
+    for stored @ Stored { file, .. } in files {
+        for (index, span) in file.spans.iter().enumerate() {
+            let mut chunks = file.checked_chunks(span)?;
+            let closes = closes(job, stored, index, changes, sinks)?;
+            if !closes.is_empty() {
+                let (mut encoder, mut closes, mut rows) = (encoder(layout, layout.valid_to), closes.as_slice(), 0..);
+                for batch in file.read(span, &[layout.valid_to], None)? {
+                    encoder.push(&new_ends(job, batch?.column(0).as_primitive(), None, &mut rows, &mut closes)?)?;
+                }
+                chunks.splice(leaf..=leaf, encoder.finish()?);
             }
-            chunks.splice(leaf..=leaf, encoder.finish()?);
+            let has_fingerprints = job.plan.stores_fingerprints && stored.holds_open();
+            let fingerprints = has_fingerprints.then(|| fingerprints(job, file, span)).transpose()?;
+            new.writer.append(RowGroup { rows: span.rows.len(), chunks, fingerprints })?;
         }
-        let fingerprints = job.plan.stores_fingerprints.then(|| fingerprints(job, file, span)).transpose()?;
-        new.writer.append(RowGroup { rows: span.rows.len(), chunks, fingerprints })?;
+        file.entry.place().forget();
     }
-    file.entry.place().forget();
     sinks.output().finish(new)
 }
 

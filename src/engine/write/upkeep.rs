@@ -2,22 +2,28 @@
 //!
 //! Splicing leaves closed versions among open ones, and each run adds a small file. So a run also takes a few files
 //! apart: their open versions join the new ones, and their closed ones go to history files that later runs skip.
+//! Small files are joined as they are spliced, which needs no decoding.
 
 use std::collections::HashSet;
 
 use itertools::Itertools;
 
+use super::sink::FILE_BYTES;
 use crate::engine::Job;
 use crate::engine::changes::Changes;
 use crate::engine::scan::StoredNotes;
 use crate::table::{DataFile, FileEntry};
 
 /// A file is split once this share of its rows is closed.
-const SPLIT_SHARE: f64 = 0.3;
+const SPLIT_SHARE: f64 = 0.4;
 /// Masked rows cost a run far less than closed ones, which it copies.
 const MASKED_SPLIT_SHARE: f64 = 0.5;
 /// Small files are merged once there are this many of a kind.
 const SMALL_FILES: usize = 8;
+/// A full history file has the rows of this many full files. Joining one must stay a small part of a run.
+const HISTORY_FACTOR: u64 = 8;
+/// Row groups below this share of a full file are worth encoding again.
+const TINY_DIVISOR: u64 = 16;
 
 /// The rows of a full file. A run rewrites about one file's worth, which must be a small share of the table.
 pub fn file_rows(keys: usize) -> usize {
@@ -44,11 +50,12 @@ impl Stored {
         }
     }
 
+    /// Only history files go unscanned.
     pub fn unscanned(file: DataFile) -> Self {
-        Self { file, first_part: None, closed: 0, lacked_fingerprints: false }
+        Self { closed: file.rows() - file.masked.len(), file, first_part: None, lacked_fingerprints: false }
     }
 
-    fn holds_open(&self) -> bool {
+    pub fn holds_open(&self) -> bool {
         self.closed + self.file.masked.len() < self.file.rows()
     }
 
@@ -66,36 +73,92 @@ pub enum Treatment {
     Rewrite,
 }
 
-/// The files that do not stay as they are.
-pub struct Treatments<'a> {
-    pub scanned: Vec<(&'a Stored, Treatment)>,
-    /// History files, to be rewritten.
-    pub unscanned: Vec<&'a FileEntry>,
+/// The files, by path, that a run works on whether or not their rows change.
+pub struct Upkeep<'a> {
+    rewritten: HashSet<&'a str>,
+    joined: HashSet<&'a str>,
 }
 
-pub fn choose<'a>(job: &Job<'a>, scanned: &'a [Stored], changes: &Changes, file_rows: usize) -> Treatments<'a> {
-    let due = due_for_rewrite(job, scanned, file_rows as u64);
-    let is_due = |file: &FileEntry| job.rewrites_all || due.contains(file.add.path.as_str());
-    let treat = |stored: &'a Stored| {
-        let file = &stored.file;
+impl<'a> Upkeep<'a> {
+    pub fn plan(job: &Job<'a>, scanned: &'a [Stored], file_rows: usize) -> Self {
+        let rewritten = match job.rewrites_all {
+            true => job.files.iter().map(|file| file.add.path.as_str()).collect(),
+            false => due_for_rewrite(job, scanned, file_rows as u64),
+        };
+        Self { rewritten, joined: due_for_joining(job, file_rows as u64) }
+    }
+
+    /// Those of them that the scan has not opened.
+    pub fn unscanned(&self, job: &Job<'a>, scanned: &[Stored]) -> Vec<&'a FileEntry> {
+        let was_scanned: HashSet<_> = scanned.iter().map(|stored| stored.file.entry.add.path.as_str()).collect();
+        let is_due =
+            |path| (self.rewritten.contains(path) || self.joined.contains(path)) && !was_scanned.contains(path);
+        job.files.iter().filter(|file| is_due(file.add.path.as_str())).collect()
+    }
+
+    /// `None` for a file that stays as it is.
+    pub fn treat(&self, job: &Job, stored: &Stored, changes: &Changes) -> Option<Treatment> {
+        let (file, path) = (&stored.file, stored.file.entry.add.path.as_str());
         let is_touched =
             stored.first_part.is_some_and(|first| (first..first + file.spans.len()).any(|part| changes.touch(part)));
         let wants_fingerprints = stored.lacked_fingerprints && job.plan.stores_fingerprints && stored.holds_open();
-        let can_splice = file.entry.is_own() && file.masked.is_empty() && file.stored_schema().is_some();
-        let treatment = match () {
-            () if is_due(&file.entry) => Treatment::Rewrite,
+        let columns = file.stored_schema().filter(|_| file.entry.is_own() && file.masked.is_empty());
+        let has_all_columns =
+            columns.as_ref().is_some_and(|c| c.fields().len() == job.plan.layout.schema.fields().len());
+        Some(match () {
+            () if self.rewritten.contains(path) => Treatment::Rewrite,
+            () if self.joined.contains(path) && has_all_columns => Treatment::Splice,
+            () if self.joined.contains(path) => Treatment::Rewrite,
             () if !is_touched && !wants_fingerprints => return None,
             () if job.uses_deletion_vectors && !wants_fingerprints => Treatment::Mask,
-            () if can_splice => Treatment::Splice,
+            () if columns.is_some() => Treatment::Splice,
             () => Treatment::Rewrite,
-        };
-        Some((stored, treatment))
-    };
-    let was_scanned: HashSet<_> = scanned.iter().map(|stored| &stored.file.entry.add.path).collect();
-    Treatments {
-        scanned: scanned.iter().filter_map(treat).collect(),
-        unscanned: job.files.iter().filter(|file| is_due(file) && !was_scanned.contains(&file.add.path)).collect(),
+        })
     }
+}
+
+/// Groups the files that are spliced into those that become one: alike in their columns, and in their wear.
+pub fn join(mut files: Vec<&Stored>, file_rows: usize) -> Vec<Vec<&Stored>> {
+    files.sort_by(|a, b| a.wear().total_cmp(&b.wear()));
+    let is_tiny = |stored: &Stored| stored.file.rows() * TINY_DIVISOR < (stored.file.spans.len() * file_rows) as u64;
+    let mut groups: Vec<Vec<&Stored>> = Vec::new();
+    for stored in files {
+        let fits = |group: &&mut Vec<&Stored>| {
+            let files = || group.iter().chain([&stored]);
+            let rows = files().map(|stored| stored.file.rows()).sum::<u64>();
+            let bytes = files().map(|stored| stored.file.entry.size()).sum::<u64>();
+            let is_full = stored.holds_open() && (rows > file_rows as u64 || files().any(|stored| is_tiny(stored)));
+            !is_full
+                && bytes <= FILE_BYTES as u64
+                && group[0].holds_open() == stored.holds_open()
+                && group[0].file.stored_schema() == stored.file.stored_schema()
+        };
+        match groups.last_mut().filter(fits) {
+            Some(group) => group.push(stored),
+            None => groups.push(vec![stored]),
+        }
+    }
+    groups
+}
+
+/// The files whose statistics give their rows, fewest first.
+fn by_rows<'a>(job: &Job<'a>) -> impl Iterator<Item = (u64, &'a FileEntry)> {
+    job.files.iter().filter_map(|file| Some((file.statistics()?.num_records, file))).sorted_by_key(|(rows, _)| *rows)
+}
+
+/// History files, once there are enough of them for a full one.
+fn due_for_joining<'a>(job: &Job<'a>, file_rows: u64) -> HashSet<&'a str> {
+    let (full, sizes) = (HISTORY_FACTOR * file_rows, file_rows / TINY_DIVISOR..HISTORY_FACTOR * file_rows / 2);
+    let is_small = |file: &FileEntry| file.size() < FILE_BYTES as u64 / 2 && !file.may_hold_open(job.stored_layout);
+    let (mut due, mut rows, mut bytes) = (HashSet::new(), 0, 0);
+    for (more, file) in by_rows(job).filter(|(rows, file)| sizes.contains(rows) && is_small(file)) {
+        (rows, bytes) = (rows + more, bytes + file.size());
+        if bytes > FILE_BYTES as u64 || rows > full || due.len() == 2 * SMALL_FILES {
+            return due;
+        }
+        due.insert(file.add.path.as_str());
+    }
+    HashSet::new()
 }
 
 /// Even churn brings every file to the threshold on the same day, so a run does only the most pressing work.
@@ -111,15 +174,17 @@ fn due_for_rewrite<'a>(job: &Job<'a>, scanned: &'a [Stored], file_rows: u64) -> 
         }
     }
 
-    let sized = job.files.iter().filter_map(|file| Some((file.statistics()?.num_records, file)));
-    let small = sized.filter(|(rows, file)| *rows < file_rows / 2 && file.size() < super::sink::FILE_BYTES as u64 / 4);
+    let small = by_rows(job).filter(|(rows, file)| {
+        let divisor = if file.may_hold_open(job.stored_layout) { 2 } else { TINY_DIVISOR };
+        *rows < file_rows / divisor && file.size() < FILE_BYTES as u64 / 4
+    });
     let by_kind = small.into_group_map_by(|(_, file)| file.may_hold_open(job.stored_layout));
     for files in by_kind
         .into_values()
         .filter(|files| files.len() >= if spent < allowance { SMALL_FILES } else { 2 * SMALL_FILES })
     {
         let mut merged = 0;
-        for (rows, file) in files.into_iter().sorted_by_key(|(rows, _)| *rows) {
+        for (rows, file) in files {
             if merged < file_rows * 3 / 4 {
                 merged += rows;
                 due.insert(file.add.path.as_str());

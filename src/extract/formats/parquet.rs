@@ -1,17 +1,27 @@
 //! Parquet, which is read where it lies: opening it reads only its footer.
+//!
+//! The exception is a row group whose pages are too large to be held for all its columns at once. It is staged, a
+//! column at a time.
 
+use std::sync::Arc;
+
+use itertools::Itertools;
 use parquet::basic::LogicalType;
 
 use crate::columnar::{ParquetFile, Span};
-use crate::extract::intake::Intake;
+use crate::extract::intake::{Intake, PART_ROWS, compact};
+use crate::extract::names::Expected;
 use crate::extract::part::{Column, Numbering, Part, Values};
+use crate::extract::staged::Staged;
 use crate::model::Result;
 
 /// A row group of up to this many rows stays one part, so that its chunks can be copied as they are.
 const MAX_PART_ROWS: usize = 1_100_000;
+/// Cutting a row group of this size saves little memory, since every part needs much the same pages.
+const SMALL_GROUP_BYTES: usize = 48 << 20;
 
 pub fn read(name: &str, file: ParquetFile, intake: &Intake) -> Result<Vec<Part>> {
-    let scratch = intake.reading.scratch;
+    let budget = intake.reading.scratch.budget();
     let origin = intake.origin(name);
     let fields = file.schema().fields();
     let mut header = intake.header(&origin, fields.iter().map(|field| field.name().as_str()))?;
@@ -20,22 +30,53 @@ pub fn read(name: &str, file: ParquetFile, intake: &Intake) -> Result<Vec<Part>>
             *expected = expected.as_uuid();
         }
     }
-    let mut spans = file.spans(MAX_PART_ROWS, (scratch.budget().per_task() / 3).max(1));
+    let part = |span: &Span, columns, parquet| {
+        let numbering = Numbering::Consecutive("row", span.first_row + 1);
+        Part { rows: span.rows.len(), origin: origin.clone(), numbering, columns, parquet }
+    };
+    let part_bytes = (budget.per_task() / 3).max(SMALL_GROUP_BYTES.min(budget.for_tasks() / 2)).max(1);
+    if file.has_pages_over(budget.per_task().max(SMALL_GROUP_BYTES))? {
+        let _turn = budget.admit(usize::MAX);
+        let mut parts = Vec::new();
+        for (_, spans) in &file.spans(PART_ROWS, part_bytes / 4 + 1).into_iter().chunk_by(|span| span.row_group) {
+            let spans = spans.collect_vec();
+            let staged = stage(&file, &spans, &header, intake)?;
+            parts.extend(spans.iter().zip(staged).map(|(span, columns)| part(span, columns, None)));
+        }
+        return Ok(parts);
+    }
+    let mut spans = file.spans(MAX_PART_ROWS, part_bytes);
     if spans.is_empty() {
         spans.push(Span { row_group: 0, rows: 0..0, first_row: 0 });
     }
-    let part = |span: Span| {
+    let in_place = |span: Span| {
         let columns = header.iter().zip(fields).enumerate();
         let columns = columns.map(|(index, (expected, field))| {
             Column::new(expected.clone(), Values::Parquet(index, field.data_type().clone()))
         });
-        Part {
-            rows: span.rows.len(),
-            origin: origin.clone(),
-            numbering: Numbering::Consecutive("row", span.first_row + 1),
-            columns: columns.collect(),
-            parquet: Some((file.clone(), span)),
-        }
+        part(&span, columns.collect(), Some((file.clone(), span.clone())))
     };
-    Ok(spans.into_iter().map(part).collect())
+    Ok(spans.into_iter().map(in_place).collect())
+}
+
+/// The columns of each of the `spans` that make up one row group.
+fn stage(file: &ParquetFile, spans: &[Span], header: &[Arc<Expected>], intake: &Intake) -> Result<Vec<Vec<Column>>> {
+    let whole = Span { rows: 0..spans.iter().map(|span| span.rows.len()).sum(), ..spans[0].clone() };
+    let mut staged = spans.iter().map(|_| Vec::new()).collect_vec();
+    for (column, expected) in header.iter().enumerate() {
+        let (mut parts, mut pieces, mut row) = (spans.iter().zip(&mut staged).peekable(), Vec::new(), 0);
+        for batch in file.read(&whole, &[column], None)? {
+            let mut rest = batch?.column(0).clone();
+            while let Some((span, columns)) = parts.next_if(|(span, _)| span.rows.end <= row + rest.len()) {
+                let count = span.rows.end - row;
+                pieces.push(rest.slice(0, count));
+                (rest, row) = (rest.slice(count, rest.len() - count), span.rows.end);
+                let values = Staged::new(&compact(std::mem::take(&mut pieces).iter())?, intake.reading.scratch)?;
+                columns.push(Column::new(expected.clone(), Values::Staged(values)));
+            }
+            row += rest.len();
+            pieces.push(rest);
+        }
+    }
+    Ok(staged)
 }

@@ -45,6 +45,40 @@ fn snapshots_and_backfills_agree_with_the_model() {
     }
 }
 
+/// With too little memory there is no sieve, and the match sees every row.
+#[test]
+fn the_sieve_changes_nothing() {
+    for seed in seeds(24) {
+        println!("seed {seed}");
+        let rng = &mut Rng::with_seed(seed);
+        let keys = [vec!["id"], vec!["repeat('k', id % 20) || id"], vec!["nullif(id % 3, 0)", "id / 3"]];
+        let rules = Rules {
+            unique_key: keys[rng.usize(..3)].iter().map(|part| (*part).to_owned()).collect(),
+            extract: if rng.u8(..4) == 0 { ExtractKind::Partial } else { ExtractKind::Full },
+            deleted_when: (rng.u8(..3) == 0).then(|| "status = 'a'".into()),
+            ..random_rules(rng)
+        };
+        let mut series = random_series(rng, 100, 8);
+        for rows in &mut series {
+            // Real extracts keep their order, or most of it.
+            let sorted = rng.usize(..=rows.len());
+            rows[..sorted].sort();
+        }
+        let erases = rules.unique_key == ["id"];
+        let sifted = World::with_series(rules, &series, rng);
+        let plain = World { memory_limit: 4000, ..sifted.fork() };
+        let [sifted, plain] = [sifted, plain].map(|world| {
+            let mut extracts = world.run(Options { as_of: Some(day(2)), ..backfill() }).extracts;
+            if erases {
+                world.erase(&world.context(), 0).unwrap();
+            }
+            extracts.extend(world.run_until(3).extracts.into_iter().chain(world.run(backfill()).extracts));
+            (extracts.iter().map(|report| report.applied.counts).collect::<Vec<_>>(), world.versions())
+        });
+        assert_eq!(sifted, plain);
+    }
+}
+
 #[test]
 fn a_backfill_keeps_what_came_before_a_refused_extract() {
     let rng = &mut Rng::with_seed(0);
@@ -115,4 +149,7 @@ fn the_number_of_files_that_a_run_reads_does_not_grow_with_age() {
     let current = contents.files.iter().filter(|file| file.may_hold_open(&layout));
     let rows: u64 = current.clone().map(|file| file.statistics().unwrap().num_records).sum();
     assert!(current.count() <= 24 && rows <= 64 * 3, "{rows} rows");
+    let history: Vec<_> = contents.files.iter().filter(|file| !file.may_hold_open(&layout)).collect();
+    let closed: u64 = history.iter().map(|file| file.statistics().unwrap().num_records).sum();
+    assert!(history.len() as u64 <= closed / 32 + 8, "{closed} closed versions in {} files", history.len());
 }

@@ -1,0 +1,93 @@
+//! Dividing the memory limit among the program itself, scratch data, and the tasks at work.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::{Condvar, Mutex};
+
+/// What the program's code, its threads and its allocator take before any work.
+const PROGRAM_BYTES: usize = 56 << 20;
+/// The shares of the rest. What they leave is for buffers that nothing counts.
+const SCRATCH_PERCENT: usize = 40;
+const TASKS_PERCENT: usize = 45;
+
+/// The process's memory limit, and how much of it scratch data holds.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    limit: usize,
+    held: Arc<AtomicUsize>,
+    /// What the admitted tasks need, and a signal when one ends.
+    admitted: Arc<(Mutex<usize>, Condvar)>,
+}
+
+impl Budget {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, held: Arc::default(), admitted: Arc::default() }
+    }
+
+    fn share(&self, percent: usize) -> usize {
+        (self.limit - PROGRAM_BYTES.min(self.limit / 4)) / 100 * percent
+    }
+
+    /// How many of `jobs` can run at once, each with a workable share, and that share in bytes.
+    pub fn shared_by(&self, jobs: usize) -> (usize, usize) {
+        const LEAST_SHARE: usize = 256 << 20;
+        let jobs = jobs.min(self.limit / LEAST_SHARE).max(1);
+        (jobs, self.limit / jobs)
+    }
+
+    /// What one task may use at a time, while every thread of the current pool runs one.
+    pub fn per_task(&self) -> usize {
+        self.for_tasks() / rayon::current_num_threads()
+    }
+
+    /// What all running tasks may use together.
+    pub fn for_tasks(&self) -> usize {
+        self.share(TASKS_PERCENT)
+    }
+
+    /// Waits until there is room for a task that needs this much. One that needs more than there is runs alone.
+    ///
+    /// An admitted task must not wait for another task.
+    pub fn admit(&self, bytes: usize) -> Admission<'_> {
+        let (bytes, (admitted, signal)) = (bytes.min(self.for_tasks()), &*self.admitted);
+        let mut admitted = admitted.lock();
+        signal.wait_while(&mut admitted, |admitted| *admitted + bytes > self.for_tasks());
+        *admitted += bytes;
+        Admission { budget: self, bytes }
+    }
+
+    /// Sets aside some of the share of scratch data, if there is room.
+    pub fn reserve(&self, bytes: usize) -> Option<Reservation> {
+        let within = |held: usize| Some(held + bytes).filter(|total| *total <= self.share(SCRATCH_PERCENT));
+        self.held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).ok()?;
+        Some(Reservation { bytes, held: self.held.clone() })
+    }
+}
+
+/// A task's turn, which ends when this is dropped.
+pub struct Admission<'a> {
+    budget: &'a Budget,
+    bytes: usize,
+}
+
+impl Drop for Admission<'_> {
+    fn drop(&mut self) {
+        let (admitted, signal) = &*self.budget.admitted;
+        *admitted.lock() -= self.bytes;
+        signal.notify_all();
+    }
+}
+
+/// Memory that goes back to its [`Budget`] when this is dropped.
+#[derive(Debug)]
+pub struct Reservation {
+    bytes: usize,
+    held: Arc<AtomicUsize>,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.held.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}

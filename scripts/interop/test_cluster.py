@@ -4,6 +4,7 @@ The binary must have been built with `--features cluster`.
 """
 
 import re
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -103,6 +104,24 @@ def test_a_refusal_reads_the_same_and_leaves_nothing(lakesnap, two, s3, lines, c
     assert table.files() == {}
 
 
+def test_a_vacuum_in_mid_job_makes_the_run_start_again(lakesnap, two, s3):
+    sample = Sample(days=3)
+    table = lakesnap.define(s3, sample.publish(s3 / "raw"), **sample.config)
+    lakesnap.run("snapshot", "--as-of", moment(0))
+    for executor in two.executors:
+        executor.send_signal(signal.SIGSTOP)
+    try:
+        run = lakesnap.start("snapshot", *two.flags)
+        while not any(name.endswith(".job") for name in table.files()):
+            assert run.poll() is None
+        assert ".job" in lakesnap.run("vacuum", "--verbose").stderr
+    finally:
+        for executor in two.executors:
+            executor.send_signal(signal.SIGCONT)
+    finish(run)
+    assert rows(table) == sample.history()
+
+
 def digest(table):
     snap = scan(table)  # noqa: F841
     return duckdb.sql("select count(*), sum(hash(snap)) from snap").fetchall()
@@ -110,7 +129,7 @@ def digest(table):
 
 @pytest.mark.parametrize("stage", [1, 2])
 def test_a_killed_executor_loses_and_repeats_no_row(binary, lakesnap, s3, tmp_path, stage):
-    keys = 400_000
+    keys = 600_000
     for day in (1, 2):
         numbers = f"select n as id, 'v' || (n % 10 = 0 and {day} = 2) as v from range({day * 100}, {keys}) t(n)"
         duckdb.sql(f"copy ({numbers}) to '{tmp_path}/day.parquet' (row_group_size 50000)")
@@ -146,7 +165,7 @@ def test_a_cluster_that_cannot_work_says_why_and_commits_nothing(binary, lakesna
     with cluster(binary, tmp_path / "a", wrong_secret, executors=0) as started:
         assert "has no executors" in lakesnap.run("snapshot", *started.flags, exits=(3,)).stderr
         started.add_executor()
-        assert "an executor cannot read" in lakesnap.run("snapshot", *started.flags, exits=(2,)).stderr
+        assert "an executor cannot read" in lakesnap.run("snapshot", *started.flags, exits=(3,)).stderr
 
     ours = lakesnap.run("--version").stdout.split()[-1]
     theirs, other = re.sub(r"\d", "9", ours), tmp_path / "other-lakesnap"

@@ -106,10 +106,11 @@ async fn attempt(scheduler: &Endpoint, plan: Vec<u8>, observer: &Observer) -> Re
             None => return Err(failed("the scheduler has forgotten it, as after a restart")),
         }
         let metrics = client.get_job_metrics(GetJobMetricsParams { job_id: job_id.clone() }).await;
-        for stage in stages_done..metrics.map_or(0, |metrics| metrics.into_inner().stages.len()) {
-            observer(Event::Note(format!("the cluster has finished stage {} of 3", stage + 1)));
-            observer(Event::Advanced(1));
+        let finished = metrics.map_or(0, |metrics| metrics.into_inner().stages.len());
+        while stages_done < finished {
             stages_done += 1;
+            observer(Event::Note(format!("the cluster has finished stage {stages_done} of 3")));
+            observer(Event::Advanced(1));
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     };

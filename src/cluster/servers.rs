@@ -83,6 +83,9 @@ pub fn serve_executor(
         vcores: rayon::current_num_threads(),
         task_scheduling_policy: SCHEDULING,
         work_dir: Some(folder.path().to_string_lossy().into_owned()),
+        // A job whose scheduler died is never cleaned up otherwise.
+        job_data_clean_up_interval_seconds: 3600,
+        job_data_ttl_seconds: 24 * 3600,
         memory_pool_size: Some(0),
         grpc_max_decoding_message_size: MESSAGE_BYTES,
         grpc_max_encoding_message_size: MESSAGE_BYTES,

@@ -18,7 +18,7 @@ use super::suspects::Suspects;
 use super::write::{self, Output, Stored};
 use super::{Job, Outcome, key, refusal};
 use crate::columnar::{Span, in_parallel};
-use crate::model::{Event, ExtractKind, Micros, Result};
+use crate::model::{Event, Micros, Result};
 use crate::table::DataFile;
 
 /// The keys of this many rows fit a core's cache.
@@ -72,8 +72,7 @@ fn scan<'a>(job: &'a Job<'a>, survey: &Survey) -> Result<Scanned<'a>> {
         job.announce(2 * survey.rows as u64);
         Scanned::new(job, partition_count(keys, survey.rows, job.scratch.budget().per_task()))
     };
-    let absence_counts = job.rules.extract == ExtractKind::Full || !job.plan.scope.is_empty();
-    if !absence_counts && survey.rows - survey.stored_rows <= FEW_ROWS.min(survey.stored_rows / 2) {
+    if !job.deletes_absent_keys() && survey.rows - survey.stored_rows <= FEW_ROWS.min(survey.stored_rows / 2) {
         return start(survey.keys / USUAL_RARITY).few(&survey.current);
     }
     if let Some(sieve) = Sieve::for_job(job, survey.stored_rows)
@@ -132,7 +131,7 @@ impl<'a> Scanned<'a> {
             (job.observer)(Event::Advanced(part.1.rows.len() as u64));
             scan::live_rows(job, part, &sieve)
         })?;
-        let (segments, live): (Vec<_>, Vec<LiveRows>) = live.into_iter().unzip();
+        let (segments, mut live): (Vec<_>, Vec<LiveRows>) = live.into_iter().unzip();
         sieve.add(segments.into_iter().flatten());
         for step in 0..job.steps.len() {
             let sifted = self.add_extract(step, Some(&sieve))?;
@@ -149,7 +148,7 @@ impl<'a> Scanned<'a> {
             return Ok(None);
         }
         let mut touched = sieve.into_touched();
-        let live = live.iter().map(|live| (live, touched.by_ref().take(live.segments).collect_vec())).collect_vec();
+        live.iter_mut().for_each(|live| live.take_touched(&mut touched));
         self.add_stored(files, Micros::MIN, Some(&live))?;
         Ok(Some(self))
     }
@@ -179,16 +178,11 @@ impl<'a> Scanned<'a> {
         Ok(sifted.into_iter().flatten().collect())
     }
 
-    /// `sifted` has, for each span, its live rows and which of them the match hears of.
-    fn add_stored(
-        &mut self,
-        files: &[DataFile],
-        ended_after: Micros,
-        sifted: Option<&[(&LiveRows, Vec<Vec<bool>>)]>,
-    ) -> Result<()> {
+    /// `sifted` says for each span which of its rows the match needs.
+    fn add_stored(&mut self, files: &[DataFile], ended_after: Micros, sifted: Option<&[LiveRows]>) -> Result<()> {
         let job = self.job;
         let scanned = in_parallel(spans(files).enumerate(), |(index, part)| {
-            let (rows, bystanders) = sifted.map(|sifted| sifted[index].0.needed(&sifted[index].1)).unzip();
+            let (rows, bystanders) = sifted.map(|sifted| sifted[index].needed()).unzip();
             let wanted =
                 Wanted { keys: self.only_keys.as_ref(), rows: rows.as_deref(), ..Wanted::by(job, ended_after) };
             let (buckets, mut notes) = scan::stored_part(job.plan, job.stored_layout, part, wanted, self.partitions)?;

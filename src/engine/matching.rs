@@ -13,7 +13,7 @@ use super::record::{Change, Record};
 use super::scan::RECORD_BYTES;
 use super::shuffle::Buckets;
 use super::{Job, key};
-use crate::model::{ExtractKind, HardDeletes, Micros};
+use crate::model::Micros;
 use crate::scd::{CLOCK_TOLERANCE, Edit, Head, Observation};
 
 /// Lists of records, each with the number of its part.
@@ -220,9 +220,7 @@ impl<'a> Matcher<'a> {
 
     fn fold_absences(&mut self, Observed { scopes, absent, .. }: &'a Observed, number: u32, now: Micros) {
         let is_scoped = !self.job.plan.scope.is_empty();
-        if self.job.policy.hard_deletes == HardDeletes::Ignore
-            || (self.job.rules.extract != ExtractKind::Full && !is_scoped)
-        {
+        if !self.job.deletes_absent_keys() {
             return;
         }
         let candidates = match absent {

@@ -37,7 +37,7 @@ pub use plan::Plan;
 pub use write::{KeyFilter, Output};
 
 use crate::extract::Extract;
-use crate::model::{Event, MaxDeletes, Micros, Observer, Rules};
+use crate::model::{Event, ExtractKind, HardDeletes, MaxDeletes, Micros, Observer, Rules};
 use crate::scd::Policy;
 use crate::storage::Scratch;
 use crate::table::{Counts, FileEntry, Layout};
@@ -91,6 +91,12 @@ impl Job<'_> {
     fn announce(&self, total: u64) {
         let task = self.steps.last().map(|step| step.label.to_owned()).unwrap_or_default();
         (self.observer)(Event::Started { task, total });
+    }
+
+    /// Whether a live key can end because an extract lacks it.
+    fn deletes_absent_keys(&self) -> bool {
+        let is_telling = self.rules.extract == ExtractKind::Full || !self.plan.scope.is_empty();
+        is_telling && self.policy.hard_deletes != HardDeletes::Ignore
     }
 
     /// A first load has nothing to compare with.

@@ -1,4 +1,4 @@
-//! What tasks send each other: keys, marks and positions, and never a row's values.
+//! What tasks send each other: keys, marks and positions, and of a row's other values only those of `deduplicate_by`.
 
 use std::collections::BTreeSet;
 

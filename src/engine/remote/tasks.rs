@@ -16,7 +16,7 @@ use crate::engine::scan::{self, ExtractNotes, StoredNotes, Wanted};
 use crate::engine::shuffle::Buckets;
 use crate::engine::write::{self, Stored};
 use crate::engine::{Job, Output};
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, Result};
 use crate::storage::{Place, Stores};
 
 /// A write task moves its changes to scratch space this much at a time.
@@ -31,7 +31,8 @@ pub fn work(order: &str, stage: Stage, mut mail: Mailbox, stores: &Stores, send:
     let order = match Order::load(order, stores) {
         Ok(order) => order,
         Err(error) => {
-            let error = Error { kind: ErrorKind::Config, ..error.within("an executor cannot read the table's folder") }
+            let error = error
+                .within("an executor cannot read the table's folder")
                 .hint("nothing was written; executors take their credentials and endpoint from their own environment");
             let report = Report { stage, task: *first, failure: Some(error), ..Report::default() };
             return send(Message::notes((Stage::Driver, 0), 0, &report)?);

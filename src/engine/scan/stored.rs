@@ -189,15 +189,20 @@ pub struct LiveRows {
     live: BooleanBuffer,
     /// The closed versions and the tombstones.
     others: Vec<u32>,
-    /// How many segments they made.
-    pub segments: usize,
+    /// For each segment that the live ones made, which of them the match hears of.
+    touched: Vec<Vec<bool>>,
 }
 
 impl LiveRows {
-    /// The rows that the match needs, given which live ones it hears of, and how many it does not.
-    pub fn needed(&self, touched: &[Vec<bool>]) -> (Vec<u32>, u64) {
+    /// Takes its own segments' share of what the sieve says.
+    pub fn take_touched(&mut self, of_all_segments: &mut impl Iterator<Item = Vec<bool>>) {
+        self.touched.iter_mut().zip(of_all_segments).for_each(|(own, touched)| *own = touched);
+    }
+
+    /// The rows that the match needs, and how many live ones it does not.
+    pub fn needed(&self) -> (Vec<u32>, u64) {
         let (mut live, mut rows) = (self.live.set_indices_u32(), Vec::new());
-        for touched in touched {
+        for touched in &self.touched {
             rows.extend(touched.iter().zip(&mut live).filter_map(|(touched, row)| touched.then_some(row)));
         }
         let bystanders = (self.live.count_set_bits() - rows.len()) as u64;
@@ -238,7 +243,7 @@ pub fn live_rows(job: &Job, (file, span): (&DataFile, &Span), sieve: &Sieve) -> 
         segments.extend(entries.and_then(|entries| sieve.segment(entries, Some(&live))));
         Ok(())
     })?;
-    let live = all_live.finish();
-    let rows = LiveRows { others: (&unmasked ^ &live).set_indices_u32().collect(), live, segments: segments.len() };
+    let (live, touched) = (all_live.finish(), vec![Vec::new(); segments.len()]);
+    let rows = LiveRows { others: (&unmasked ^ &live).set_indices_u32().collect(), live, touched };
     Ok((segments, rows))
 }

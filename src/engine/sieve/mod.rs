@@ -9,6 +9,7 @@
 
 mod entries;
 mod index;
+mod sift;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -20,7 +21,6 @@ use self::entries::{have_same_key, key_hash};
 use self::index::{FEW, Index};
 use super::Job;
 use crate::columnar::BATCH_ROWS;
-use crate::model::{ExtractKind, HardDeletes};
 use crate::storage::Reservation;
 
 /// The mark of a row that must pass, and of a key whose rows must.
@@ -29,8 +29,6 @@ pub const DOUBTFUL: u64 = 1 << 63;
 const GONE: u64 = DOUBTFUL + 1;
 /// The least that a key takes.
 const KEY_BYTES: usize = 26;
-/// After this many rows in a row that were not where the last one was, the next is looked up.
-const PATIENCE: usize = 4;
 
 #[inline(always)]
 pub fn mark(value: u64) -> u64 {
@@ -129,83 +127,6 @@ impl<'a> Sieve<'a> {
         segment.entries.get(offset)
     }
 
-    /// The ascending offsets of the rows that pass.
-    pub fn sift(&self, rows: &Entries) -> (Vec<u32>, Sifted) {
-        let (mut passed, mut changed, mut new) = (Vec::new(), Vec::new(), Vec::new());
-        let mut meet = |row: usize, number: u32, seen: &AtomicBool, known: u64, mark: u64| {
-            seen.store(true, Relaxed);
-            if mark != known || mark == DOUBTFUL {
-                passed.push(row as u32);
-                changed.push((number, mark));
-            }
-        };
-        let Some(index) = &self.index else { return (passed, Sifted { known: 0, changed, new: rows.take(0..0) }) };
-        let find = |row, hash| index.find(hash, |number| have_same_key(self.entry(number), rows.get(row)));
-
-        // Extracts tend to keep their order, so each row is first tried against the entry after the last one met.
-        let (mut strays, mut row, mut next, mut misses, count) = (Vec::new(), 0, 0, PATIENCE, rows.len());
-        while row < count && !self.segments.is_empty() {
-            if misses >= PATIENCE {
-                next = find(row, key_hash(rows.get(row))).unwrap_or(next);
-            }
-            let (Segment { entries, seen, .. }, offset) = self.locate(next);
-            // A deleted key or two may lie in between.
-            let fits = |offset: &usize| have_same_key(entries.get(*offset), rows.get(row));
-            let Some(start) = (offset..seen.len().min(offset + 3)).find(fits) else {
-                let given_up = if misses < PATIENCE { 1 } else { misses.min(count - row) };
-                strays.extend(row..row + given_up);
-                (row, misses) = (row + given_up, misses + given_up);
-                continue;
-            };
-            let (first_row, mut number) = (row, next + (start - offset) as u32);
-            let known = entries.words[start * entries.width..].chunks_exact(entries.width).zip(&seen[start..]);
-            for ((known, seen), found) in known.zip(rows.words[row * rows.width..].chunks_exact(rows.width)) {
-                if !have_same_key(known, found) {
-                    break;
-                }
-                meet(row, number, seen, known[0], found[0]);
-                (row, number) = (row + 1, number + 1);
-            }
-            let is_at_end = start + row - first_row == seen.len();
-            next = if is_at_end { next } else { number };
-            if row - first_row > 1 {
-                misses = if is_at_end { PATIENCE } else { 0 };
-            } else if misses >= PATIENCE {
-                // The lookup led nowhere, as it does all through a shuffled extract.
-                let given_up = misses.min(count - row);
-                strays.extend(row..row + given_up);
-                (row, misses) = (row + given_up, misses + given_up);
-            }
-        }
-        strays.extend(row..count);
-
-        for strays in strays.chunks(FEW) {
-            let mut hashes = [0; FEW];
-            hashes.iter_mut().zip(strays).for_each(|(hash, row)| *hash = key_hash(rows.get(*row)));
-            index.prefetch(&hashes[..strays.len()]);
-            let mut likely = [None; FEW];
-            likely
-                .iter_mut()
-                .zip(&hashes[..strays.len()])
-                .for_each(|(number, hash)| *number = index.find(*hash, |_| true));
-            let ends = |number: &u32| self.entry(*number)[0] ^ self.entry(*number).last().unwrap_or(&0);
-            std::hint::black_box(likely.iter().flatten().fold(0, |sum, number| sum ^ ends(number)));
-            for ((row, hash), likely) in strays.iter().zip(hashes).zip(likely) {
-                let is_it = |number: &u32| have_same_key(self.entry(*number), rows.get(*row));
-                match likely.and_then(|likely| Some(likely).filter(is_it).or_else(|| find(*row, hash))) {
-                    Some(number) => {
-                        let (segment, offset) = self.locate(number);
-                        meet(*row, number, &segment.seen[offset], segment.entries.get(offset)[0], rows.get(*row)[0]);
-                    }
-                    None => new.push(*row),
-                }
-            }
-        }
-        passed.extend(new.iter().map(|row| *row as u32));
-        passed.sort_unstable();
-        (passed, Sifted { known: count - new.len(), changed, new: rows.take(new.into_iter()) })
-    }
-
     /// Ends an extract: tells of each live key that it deletes by its absence, and learns the marks that follow.
     /// Gives the number of rows that did not pass.
     pub fn settle(&mut self, sifted: Vec<Sifted>, is_last: bool, mut on_absent: impl FnMut(&[u8])) -> u64 {
@@ -224,7 +145,7 @@ impl<'a> Sieve<'a> {
             segment.touched[offset] = true;
         }
 
-        let absence_counts = job.rules.extract == ExtractKind::Full && job.policy.hard_deletes != HardDeletes::Ignore;
+        let absence_counts = job.deletes_absent_keys();
         let sweep = |Segment { entries, seen, touched, .. }: &mut Segment| {
             let (mut present, mut absent) = (seen.len(), Vec::new());
             for (offset, seen) in seen.iter_mut().enumerate() {

@@ -131,6 +131,7 @@ impl Sink<'_> {
             (waiting.rows >= GROUP_ROWS.min(self.file_rows) || waiting.bytes >= self.group_bytes)
                 .then(|| std::mem::take(&mut *waiting))
         };
+        // On this thread alone: the task has been admitted, and so must not wait for others.
         full.map_or(Ok(()), |full| self.encode(&full, usize::MAX))
     }
 

@@ -1,0 +1,121 @@
+//! Finding the entry of each row in a batch: by following the stored order where the extract keeps it, else by hash.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::entries::{Entries, have_same_key, key_hash};
+use super::index::{FEW, Index};
+use super::{DOUBTFUL, Segment, Sieve, Sifted};
+
+/// After this many rows that were not where the order led, the next one is looked up to find the trail again.
+const PATIENCE: usize = 4;
+/// How many entries ahead a row may be, since deleted keys can lie in between.
+const LOOKAHEAD: usize = 3;
+
+struct Batch<'a> {
+    sieve: &'a Sieve<'a>,
+    index: &'a Index,
+    rows: &'a Entries,
+    passed: Vec<u32>,
+    changed: Vec<(u32, u64)>,
+}
+
+impl Sieve<'_> {
+    /// The ascending offsets of the rows that pass.
+    pub fn sift(&self, rows: &Entries) -> (Vec<u32>, Sifted) {
+        let Some(index) = &self.index else {
+            return (Vec::new(), Sifted { known: 0, changed: Vec::new(), new: rows.take(0..0) });
+        };
+        let mut batch = Batch { sieve: self, index, rows, passed: Vec::new(), changed: Vec::new() };
+        let strays = batch.follow_order();
+        let new = batch.look_up(&strays);
+        let Batch { mut passed, changed, .. } = batch;
+        passed.extend(new.iter().map(|row| *row as u32));
+        passed.sort_unstable();
+        (passed, Sifted { known: rows.len() - new.len(), changed, new: rows.take(new.into_iter()) })
+    }
+}
+
+impl Batch<'_> {
+    /// A row has met its entry. The marks are the row's and the entry's.
+    #[inline(always)]
+    fn meet(&mut self, row: usize, number: u32, seen: &AtomicBool, [mark, known]: [u64; 2]) {
+        seen.store(true, Relaxed);
+        if mark != known || mark == DOUBTFUL {
+            self.passed.push(row as u32);
+            self.changed.push((number, mark));
+        }
+    }
+
+    fn find(&self, row: usize, hash: u64) -> Option<u32> {
+        self.index.find(hash, |number| have_same_key(self.sieve.entry(number), self.rows.get(row)))
+    }
+
+    /// Gives the rows that it could not place.
+    fn follow_order(&mut self) -> Vec<usize> {
+        let (mut strays, mut row, mut next, mut misses, count) = (Vec::new(), 0, 0, PATIENCE, self.rows.len());
+        while row < count && !self.sieve.segments.is_empty() {
+            let is_lost = misses >= PATIENCE;
+            if is_lost {
+                next = self.find(row, key_hash(self.rows.get(row))).unwrap_or(next);
+            }
+            let met = self.follow_run(row, &mut next);
+            row += met;
+            if met > 1 {
+                misses = 0;
+            } else if is_lost || met == 0 {
+                // In a shuffled extract every lookup leads nowhere, so ever more rows are given up between two.
+                let given_up = if is_lost { misses } else { 1 }.min(count - row);
+                strays.extend(row..row + given_up);
+                (row, misses) = (row + given_up, misses + given_up);
+            }
+        }
+        strays.extend(row..count);
+        strays
+    }
+
+    /// Meets rows from `first` on with the entries from about `next` on, while their keys agree. Gives their number.
+    #[inline(always)]
+    fn follow_run(&mut self, first: usize, next: &mut u32) -> usize {
+        let ((Segment { entries, seen, .. }, offset), rows) = (self.sieve.locate(*next), self.rows);
+        let fits = |offset: &usize| have_same_key(entries.get(*offset), rows.get(first));
+        let Some(start) = (offset..seen.len().min(offset + LOOKAHEAD)).find(fits) else { return 0 };
+        let (number, mut met) = (*next + (start - offset) as u32, 0);
+        let known = entries.words[start * entries.width..].chunks_exact(entries.width).zip(&seen[start..]);
+        for ((known, seen), found) in known.zip(rows.words[first * rows.width..].chunks_exact(rows.width)) {
+            if !have_same_key(known, found) {
+                break;
+            }
+            self.meet(first + met, number + met as u32, seen, [found[0], known[0]]);
+            met += 1;
+        }
+        // The entry after a segment's last has no number, so the trail is lost there.
+        *next = number + met as u32 - u32::from(start + met == seen.len());
+        met
+    }
+
+    /// Gives the rows whose keys are new.
+    fn look_up(&mut self, strays: &[usize]) -> Vec<usize> {
+        let (sieve, rows, mut new) = (self.sieve, self.rows, Vec::new());
+        for strays in strays.chunks(FEW) {
+            let (mut hashes, mut likely) = ([0; FEW], [None; FEW]);
+            let hashes = &mut hashes[..strays.len()];
+            hashes.iter_mut().zip(strays).for_each(|(hash, row)| *hash = key_hash(rows.get(*row)));
+            self.index.prefetch(hashes);
+            likely.iter_mut().zip(&*hashes).for_each(|(number, hash)| *number = self.index.find(*hash, |_| true));
+            // The entries are asked for all at once too.
+            let ends = |number: &u32| sieve.entry(*number)[0] ^ sieve.entry(*number).last().unwrap_or(&0);
+            std::hint::black_box(likely.iter().flatten().fold(0, |sum, number| sum ^ ends(number)));
+            for ((row, hash), likely) in strays.iter().zip(hashes).zip(likely) {
+                let is_it = |number: &u32| have_same_key(sieve.entry(*number), rows.get(*row));
+                match likely.and_then(|likely| Some(likely).filter(is_it).or_else(|| self.find(*row, *hash))) {
+                    Some(number) => {
+                        let (Segment { entries, seen, .. }, offset) = sieve.locate(number);
+                        self.meet(*row, number, &seen[offset], [rows.get(*row)[0], entries.get(offset)[0]]);
+                    }
+                    None => new.push(*row),
+                }
+            }
+        }
+        new
+    }
+}

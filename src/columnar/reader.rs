@@ -28,6 +28,8 @@ use crate::storage::{Object, Scratch};
 const TAIL_BYTES: u64 = 256 << 10;
 /// Roughly the most that one batch of wide rows should decode to.
 const BATCH_BYTES: u64 = 4 << 20;
+/// The fewest chosen rows that are worth a batch.
+const LEAST_CHOSEN_ROWS: usize = 256;
 
 /// Consecutive rows of one row group: the unit of parallel work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -188,12 +190,15 @@ impl ParquetFile {
             self.expect(chunks());
             let row_bytes =
                 chunks().map(|chunk| chunk.uncompressed_size().max(0) as u64).sum::<u64>() / total.max(1) as u64;
+            let batch_rows = ((BATCH_BYTES / row_bytes.max(1)) as usize).clamp(1, BATCH_ROWS);
+            // The decoder holds the rows between the chosen ones too, until a batch is full.
+            let chosen_rows = rows.map_or(batch_rows, |rows| 2 * batch_rows * rows.len() / span.rows.len().max(1));
             let extent = chunks().map(chunk_range).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
             let ranges = self.ranges.within(extent.unwrap_or_default()).map_err(std::io::Error::from)?;
             let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(ranges, self.metadata.clone())
                 .with_row_groups(vec![span.row_group])
                 .with_projection(mask.clone())
-                .with_batch_size(((BATCH_BYTES / row_bytes.max(1)) as usize).clamp(1, BATCH_ROWS));
+                .with_batch_size(chosen_rows.max(LEAST_CHOSEN_ROWS).min(batch_rows));
             if let Some(rows) = rows.filter(|rows| rows.len() < span.rows.len()) {
                 let ranges = rows.iter().map(|row| span.rows.start + *row as usize).map(|row| row..row + 1);
                 builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, total));

@@ -3,7 +3,7 @@
 //! Ballista's `execute_physical_plan` does all three, but keeps the job's id to itself, without which there is no
 //! progress to show and no way to delete the shuffled keys afterwards.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ballista_core::client::BallistaClient;
 use ballista_core::config as settings;
@@ -96,13 +96,15 @@ async fn attempt(scheduler: &Endpoint, plan: Vec<u8>, observer: &Observer) -> Re
         Err(status) => return Err(failed(status.message())),
     };
 
-    let mut stages_done = 0;
+    let (mut stages_done, mut last_heard) = (0, Instant::now());
     let locations = loop {
         let reply = client.get_job_status(GetJobStatusParams { job_id: job_id.clone() }).await;
         match reply.map_err(|error| unreachable(scheduler, &error))?.into_inner().status.and_then(|job| job.status) {
             Some(job_status::Status::Successful(job)) => break job.partition_location,
             Some(job_status::Status::Failed(job)) => return Err(failed(&job.error)),
-            Some(_) => {}
+            Some(_) => last_heard = Instant::now(),
+            // The scheduler hands out a job's id a moment before it knows the job.
+            None if last_heard.elapsed() < ANSWER_TIME => {}
             None => return Err(failed("the scheduler has forgotten it, as after a restart")),
         }
         let metrics = client.get_job_metrics(GetJobMetricsParams { job_id: job_id.clone() }).await;

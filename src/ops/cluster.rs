@@ -1,4 +1,4 @@
-//! `cluster`, and the choice of where a job runs. Only this file knows whether the build has the feature.
+//! `cluster`, and the choice of where a job runs. A build without the feature says here how to get it.
 #![cfg_attr(not(feature = "cluster"), expect(dead_code, unused_variables))]
 
 use std::net::SocketAddr;

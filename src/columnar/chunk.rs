@@ -8,7 +8,7 @@ use arrow::compute::{max, max_string_view, min, min_string_view};
 use arrow::datatypes::{DataType, FieldRef, Int32Type, Int64Type, Schema, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::ArrowSchemaConverter;
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Encoding, Type as PhysicalType};
 use parquet::data_type::ByteArray;
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -25,16 +25,10 @@ const SAMPLE_ROWS: usize = 2048;
 /// Longer bounds are left out.
 const MAX_BOUND_BYTES: usize = 64;
 
-pub enum Chunk {
-    Encoded(Box<ArrowColumnChunk>),
-    /// Stored bytes, and the metadata that they had in their own file.
-    Copied(Bytes, Box<ColumnChunkMetaData>),
-}
-
-impl Chunk {
-    pub fn copy(file: &ParquetFile, metadata: ColumnChunkMetaData) -> Result<Self> {
-        Ok(Self::Copied(file.chunk_bytes(&metadata)?, Box::new(metadata)))
-    }
+pub struct Chunk {
+    pub(super) pages: Bytes,
+    /// As it stood in the file that the pages come from.
+    pub(super) metadata: ColumnChunkMetaData,
 }
 
 pub(super) fn parquet_schema(schema: &Schema) -> Result<SchemaDescriptor> {
@@ -45,35 +39,54 @@ pub(super) fn parquet_schema(schema: &Schema) -> Result<SchemaDescriptor> {
 pub struct Encoder {
     field: FieldRef,
     compression: Compression,
-    /// One for each leaf, made when the first values show what suits them.
-    writers: Vec<ArrowColumnWriter>,
+    /// Made when the first values show what suits them: a file in memory, and a writer for each leaf.
+    writers: Option<(SerializedFileWriter<Vec<u8>>, Vec<ArrowColumnWriter>)>,
 }
 
 impl Encoder {
     pub fn new(field: &FieldRef, compression: Compression) -> Self {
-        Self { field: field.clone(), compression, writers: Vec::new() }
+        Self { field: field.clone(), compression, writers: None }
     }
 
     pub fn push(&mut self, values: &ArrayRef) -> Result<()> {
-        if self.writers.is_empty() {
-            let properties = WriterProperties::builder()
-                .set_compression(self.compression)
-                .set_dictionary_enabled(repeats(values)?)
-                .set_statistics_enabled(EnabledStatistics::Chunk)
-                .set_offset_index_disabled(true);
-            let schema = Arc::new(Schema::new([self.field.clone()]));
-            let root = parquet_schema(&schema)?.root_schema_ptr();
-            let file = SerializedFileWriter::new(std::io::sink(), root, Arc::new(properties.build()))?;
-            self.writers = ArrowRowGroupWriterFactory::new(&file, schema).create_column_writers(0)?;
-        }
-        for (writer, leaf) in self.writers.iter_mut().zip(compute_leaves(&self.field, values)?) {
+        let (_, leaves) = match &mut self.writers {
+            Some(writers) => writers,
+            none => {
+                let (sample, is_snappy) =
+                    (values.slice(0, values.len().min(SAMPLE_ROWS)), self.compression == Compression::SNAPPY);
+                let repeats = repeats(&sample)?;
+                let is_plain = is_snappy && !repeats && is_random_text(&sample);
+                let properties = WriterProperties::builder()
+                    .set_compression(if is_plain { Compression::UNCOMPRESSED } else { self.compression })
+                    .set_dictionary_enabled(repeats)
+                    .set_statistics_enabled(EnabledStatistics::Chunk)
+                    .set_offset_index_disabled(true);
+                let schema = Arc::new(Schema::new([self.field.clone()]));
+                let root = parquet_schema(&schema)?.root_schema_ptr();
+                let file = SerializedFileWriter::new(Vec::new(), root, Arc::new(properties.build()))?;
+                let leaves = ArrowRowGroupWriterFactory::new(&file, schema).create_column_writers(0)?;
+                none.insert((file, leaves))
+            }
+        };
+        for (writer, leaf) in leaves.iter_mut().zip(compute_leaves(&self.field, values)?) {
             writer.write(&leaf)?;
         }
         Ok(())
     }
 
+    /// One chunk for each leaf.
     pub fn finish(self) -> Result<Vec<Chunk>> {
-        self.writers.into_iter().map(|writer| Ok(Chunk::Encoded(Box::new(writer.close()?)))).collect()
+        let Some((mut file, leaves)) = self.writers else { return Ok(Vec::new()) };
+        let closed = leaves.into_iter().map(ArrowColumnWriter::close).collect::<Result<Vec<_>, _>>()?;
+        file.inner_mut().reserve(closed.iter().map(|chunk| chunk.close().bytes_written as usize + 1024).sum());
+        let mut group = file.next_row_group()?;
+        closed.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+        let (group, bytes) = (group.close()?, Bytes::from(file.into_inner()?));
+        let chunk = |metadata: &ColumnChunkMetaData| {
+            let (start, length) = metadata.byte_range();
+            Chunk { pages: bytes.slice(start as usize..(start + length) as usize), metadata: metadata.clone() }
+        };
+        Ok(group.columns().iter().map(chunk).collect())
     }
 }
 
@@ -82,9 +95,21 @@ fn repeats(values: &ArrayRef) -> Result<bool> {
     if values.data_type().is_nested() {
         return Ok(true);
     }
-    let mut hashes = vec![0; values.len().min(SAMPLE_ROWS)];
-    fingerprint::add(&mut hashes, &values.slice(0, values.len().min(SAMPLE_ROWS)), 0)?;
+    let mut hashes = vec![0; values.len()];
+    fingerprint::add(&mut hashes, values, 0)?;
     Ok(hashes.iter().collect::<HashSet<_>>().len() * 100 <= hashes.len() * 95)
+}
+
+/// On text such as UUIDs, Snappy saves next to nothing, and is at its slowest to read.
+fn is_random_text(values: &ArrayRef) -> bool {
+    let Some(values) = values.as_string_view_opt() else { return false };
+    let text = values.iter().flatten().collect::<String>();
+    let packed = snap::raw::Encoder::new().compress_vec(text.as_bytes());
+    packed.is_ok_and(|packed| hardly_shrinks(text.len() as i64, packed.len() as i64))
+}
+
+fn hardly_shrinks(before: i64, after: i64) -> bool {
+    after > before / 6 * 5
 }
 
 /// Another writer's chunk, kept as it is stored. Its statistics are not believed, but taken from its decoded values.
@@ -101,8 +126,9 @@ enum Bounds {
 }
 
 impl Adopted {
-    /// `None` unless every Delta reader would take the chunk's pages for the values of `field`.
-    pub fn new(chunk: &ColumnChunkMetaData, field: &FieldRef, with_text_bounds: bool) -> Result<Option<Self>> {
+    /// `None` unless every Delta reader would take the chunk's pages for the values of `field`. Every run reads a key, so
+    /// one that was compressed in vain is not kept either.
+    pub fn new(chunk: &ColumnChunkMetaData, field: &FieldRef, is_key: bool) -> Result<Option<Self>> {
         let ours = parquet_schema(&Schema::new([field.clone()]))?.column(0);
         let theirs = chunk.column_descr();
         let shape = |c: &parquet::schema::types::ColumnDescriptor| {
@@ -121,10 +147,13 @@ impl Adopted {
         let bounds = match field.data_type() {
             DataType::Int32 | DataType::Int64 | DataType::Date32 => Bounds::Integers(None),
             DataType::Timestamp(TimeUnit::Microsecond, _) => Bounds::Integers(None),
-            DataType::Utf8View if with_text_bounds => Bounds::Text(None),
+            DataType::Utf8View if is_key => Bounds::Text(None),
             _ => Bounds::NotKept,
         };
-        Ok(fits.then(|| Self { metadata: chunk.clone(), nulls: 0, bounds }))
+        let is_slow_key = matches!(bounds, Bounds::Text(_))
+            && hardly_shrinks(chunk.uncompressed_size(), chunk.compressed_size())
+            && chunk.dictionary_page_offset().is_none();
+        Ok((fits && !is_slow_key).then(|| Self { metadata: chunk.clone(), nulls: 0, bounds }))
     }
 
     pub fn observe(&mut self, values: &ArrayRef) -> Result<()> {
@@ -172,7 +201,7 @@ impl Adopted {
             PhysicalType::INT96 => Statistics::int96(None, None, None, nulls, false),
             PhysicalType::FIXED_LEN_BYTE_ARRAY => Statistics::fixed_len_byte_array(None, None, None, nulls, false),
         };
-        Chunk::copy(file, self.metadata.into_builder().set_statistics(statistics).build()?)
+        file.copy_chunk(self.metadata.into_builder().set_statistics(statistics).build()?)
     }
 }
 

@@ -16,13 +16,29 @@ static SINES: LazyLock<[u32; 64]> =
     LazyLock::new(|| from_fn(|step| ((step as f64 + 1.0).sin().abs() * 2_f64.powi(32)) as u32));
 
 /// Appends each message's digest, as 32 hex digits.
-pub fn hex_digests<'a>(messages: impl Iterator<Item = &'a [u8]>, out: &mut Vec<u8>) {
-    for messages in messages.collect::<Vec<_>>().chunks(LANES) {
+pub fn hex_digests(messages: &[&[u8]], out: &mut Vec<u8>) {
+    #[cfg(target_arch = "x86_64")]
+    if std::arch::is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_wide_vectors(messages: &[&[u8]], out: &mut Vec<u8>) {
+            digest_all(messages, out);
+        }
+        // SAFETY: this processor has AVX2.
+        return unsafe { with_wide_vectors(messages, out) };
+    }
+    digest_all(messages, out);
+}
+
+#[inline(always)]
+fn digest_all(messages: &[&[u8]], out: &mut Vec<u8>) {
+    for messages in messages.chunks(LANES) {
         let (mut state, mut digests) = (INITIAL.map(|word| [word; LANES]), [[0; 4]; LANES]);
         for index in 0..messages.iter().map(|message| block_count(message)).max().unwrap_or(0) {
+            let mut blocks = [[0; BLOCK_BYTES]; LANES];
+            blocks.iter_mut().zip(messages).for_each(|(block, message)| pad(message, index, block));
             let mut words = [[0; LANES]; 16];
-            for (lane, message) in messages.iter().enumerate() {
-                for (words, bytes) in words.iter_mut().zip(padded_block(message, index).as_chunks().0) {
+            for (lane, block) in blocks.iter().enumerate() {
+                for (words, bytes) in words.iter_mut().zip(block.as_chunks().0) {
                     words[lane] = u32::from_le_bytes(*bytes);
                 }
             }
@@ -39,9 +55,9 @@ fn block_count(message: &[u8]) -> usize {
     (message.len() + 8) / BLOCK_BYTES + 1
 }
 
-/// A message ends with a 1 bit, zeros, and its length in bits.
-fn padded_block(message: &[u8], index: usize) -> [u8; BLOCK_BYTES] {
-    let mut block = [0; BLOCK_BYTES];
+/// Fills a `block` of zeros. A message ends with a 1 bit, zeros, and its length in bits.
+#[inline(always)]
+fn pad(message: &[u8], index: usize, block: &mut [u8; BLOCK_BYTES]) {
     if let Some(rest) = message.get(index * BLOCK_BYTES..) {
         let length = rest.len().min(BLOCK_BYTES);
         block[..length].copy_from_slice(&rest[..length]);
@@ -50,9 +66,9 @@ fn padded_block(message: &[u8], index: usize) -> [u8; BLOCK_BYTES] {
     if block_count(message) == index + 1 {
         block[BLOCK_BYTES - 8..].copy_from_slice(&(message.len() as u64 * 8).to_le_bytes());
     }
-    block
 }
 
+#[inline(always)]
 fn compress(state: &mut [Lanes; 4], words: &[Lanes; 16]) {
     let mut next = *state;
     round::<7, 12, 17, 22>(&mut next, 0, |step| &words[step], |b, c, d| d ^ (b & (c ^ d)));
@@ -105,9 +121,11 @@ mod tests {
     fn messages_of_every_length_agree_with_the_md5_crate() {
         let messages: Vec<Vec<u8>> =
             (0..300).map(|n| (0..n * 37 % 300).map(|byte| (byte * n) as u8).collect()).collect();
-        let mut found = Vec::new();
-        super::hex_digests(messages.iter().map(Vec::as_slice), &mut found);
         let expected: String = messages.iter().flat_map(md5::Md5::digest).map(|byte| format!("{byte:02x}")).collect();
-        assert_eq!(String::from_utf8(found).unwrap(), expected);
+        for digest in [super::hex_digests, super::digest_all] {
+            let mut found = Vec::new();
+            digest(&messages.iter().map(Vec::as_slice).collect::<Vec<_>>(), &mut found);
+            assert_eq!(String::from_utf8(found).unwrap(), expected);
+        }
     }
 }

@@ -8,6 +8,7 @@ pub mod numbers;
 mod parallel;
 mod ranges;
 mod reader;
+mod seals;
 pub mod spelling;
 pub mod times;
 pub mod types;
@@ -21,7 +22,8 @@ use arrow::datatypes::DataType;
 pub use chunk::{Adopted, Chunk, Encoder};
 pub use parallel::{ITEM_BYTES, in_order, in_parallel};
 pub use reader::{ParquetFile, Span};
-pub use writer::{FileWriter, Fingerprints, RowGroup, Seals};
+pub use seals::Seals;
+pub use writer::{Begun, FileWriter, Fingerprints, RowGroup};
 
 use crate::model::Result;
 

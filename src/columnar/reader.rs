@@ -1,7 +1,7 @@
 //! Reading chosen rows and columns of a Parquet file.
 
 use std::fmt::Display;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -16,11 +16,12 @@ use parquet::column::page::PageReader;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::file::statistics::Statistics;
 use parquet::schema::types::ColumnDescPtr;
 use serde::{Deserialize, Serialize};
 
 use super::ranges::Ranges;
-use super::{BATCH_ROWS, Batches};
+use super::{BATCH_ROWS, Batches, Chunk};
 use crate::model::{Error, Result};
 use crate::storage::{Object, Scratch};
 
@@ -152,8 +153,24 @@ impl ParquetFile {
         self.ranges.read(range)
     }
 
-    pub fn chunk_bytes(&self, chunk: &ColumnChunkMetaData) -> Result<Bytes> {
-        self.bytes(decode(&self.ranges, || Ok::<_, Error>(chunk_range(chunk)))?)
+    pub(super) fn copy_chunk(&self, metadata: ColumnChunkMetaData) -> Result<Chunk> {
+        Ok(Chunk { pages: self.bytes(decode(&self.ranges, || Ok::<_, Error>(chunk_range(&metadata)))?)?, metadata })
+    }
+
+    /// A row group's chunks as they are stored, from that of `first_leaf` on.
+    pub fn copy_chunks(&self, row_group: usize, first_leaf: usize) -> impl Iterator<Item = Result<Chunk>> {
+        let chunks = self.footer().row_group(row_group).columns().iter().skip(first_leaf);
+        chunks.map(|chunk| self.copy_chunk(chunk.clone()))
+    }
+
+    /// The least and greatest value of a signed integer column in a row group, as the file's writer states them.
+    pub fn stated_bounds(&self, row_group: usize, column: usize) -> Option<RangeInclusive<i64>> {
+        let chunk = self.chunks(row_group, column).next();
+        match chunk.filter(|_| self.schema().field(column).data_type().is_signed_integer())?.statistics()? {
+            Statistics::Int32(stated) => Some(i64::from(*stated.min_opt()?)..=i64::from(*stated.max_opt()?)),
+            Statistics::Int64(stated) => Some(*stated.min_opt()?..=*stated.max_opt()?),
+            _ => None,
+        }
     }
 
     /// Announces that a whole row group will be read, so that a remote one takes few requests.
@@ -175,8 +192,13 @@ impl ParquetFile {
     }
 
     fn expect<'a>(&self, chunks: impl Iterator<Item = &'a ColumnChunkMetaData>) {
-        let join = |a: Range<u64>, b: Range<u64>| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) };
-        itertools::Itertools::coalesce(chunks.map(chunk_range), join).for_each(|range| self.ranges.expect(range));
+        joined_ranges(chunks).for_each(|range| self.ranges.expect(range));
+    }
+
+    /// Says that some columns of a row group will not be read again soon.
+    pub fn forget(&self, row_group: usize, columns: impl Iterator<Item = usize>) {
+        let chunks = columns.flat_map(|column| self.chunks(row_group, column));
+        joined_ranges(chunks).for_each(|range| self.object().place.forget(range));
     }
 
     /// Decodes `columns`, in that order, for the whole span or for `rows`: ascending offsets within it.
@@ -236,6 +258,11 @@ impl ParquetFile {
 fn chunk_range(chunk: &ColumnChunkMetaData) -> Range<u64> {
     let (start, length) = chunk.byte_range();
     start..start + length
+}
+
+fn joined_ranges<'a>(chunks: impl Iterator<Item = &'a ColumnChunkMetaData>) -> impl Iterator<Item = Range<u64>> {
+    let join = |a: Range<u64>, b: Range<u64>| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) };
+    itertools::Itertools::coalesce(chunks.map(chunk_range), join)
 }
 
 /// Views spare a copy of every string. INT96 read as nanoseconds, the default, would wrap after the year 2262.

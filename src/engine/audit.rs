@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::record::Record;
 use super::refusal::Examples;
 use super::scan::{self, Wanted};
-use super::survey::partition_count;
+use super::survey::{partition_count, spans};
 use super::{Plan, key};
 use crate::columnar::in_parallel;
 use crate::model::{Micros, Result, counted, time};
@@ -97,9 +97,8 @@ pub fn audit(plan: &Plan, layout: &Layout, files: &[DataFile], scratch: &Scratch
         keys: None,
         ended_after: Micros::MIN,
     };
-    let parts = files.iter().flat_map(|file| file.spans.iter().map(move |span| (file, span)));
     let scanned =
-        in_parallel(parts, |part| scan::stored_part(plan, layout, part, wanted, partitions)?.0.seal(scratch))?;
+        in_parallel(spans(files), |part| scan::stored_part(plan, layout, part, wanted, partitions)?.0.seal(scratch))?;
 
     let audits = in_parallel(0..partitions, |partition| {
         let lists: Vec<_> = scanned.iter().map(|sealed| sealed.read(partition)).try_collect()?;

@@ -30,7 +30,7 @@ pub struct Observed<'a> {
     records: &'a Lists,
     scopes: &'a HashSet<u64>,
     /// The live keys that it lacks, where it was sifted. Otherwise they are those without a record.
-    pub absent: Option<Bytes>,
+    pub absent: Option<Vec<Bytes>>,
 }
 
 impl<'a> Partition<'a> {
@@ -224,7 +224,12 @@ impl<'a> Matcher<'a> {
             return;
         }
         let candidates = match absent {
-            Some(keys) => Either::Left(Record::read_all(keys).map(|record| self.slot_of(record.key)).collect_vec()),
+            Some(keys) => Either::Left(
+                keys.iter()
+                    .flat_map(|keys| Record::read_all(keys))
+                    .map(|record| self.slot_of(record.key))
+                    .collect_vec(),
+            ),
             None => Either::Right(0..self.slots.len()),
         };
         for index in candidates.into_iter() {

@@ -6,14 +6,15 @@
 //! 2. [`matching`] folds them through the rules, one *partition* of the keys at a time, into changes to rows.
 //! 3. [`write`] fetches the rows that become versions, and splices new end times into the files of closed ones.
 //!
-//! Where memory allows, a [`sieve`] keeps unchanged rows out of the second stage. [`local`] runs the stages in
-//! this process, and `remote` on other machines.
+//! [`local`] runs the stages in this process, and `remote` on other machines. A local run has two shortcuts, which give
+//! way to the stages at any doubt: a [`sieve`] keeps unchanged rows out of the match, and a [`first_load`] needs none.
 //!
 //! Parts are numbered through the whole job: the extracts' in order, then the table's.
 
 mod audit;
 mod changes;
 mod findings;
+mod first_load;
 mod journals;
 mod key;
 mod local;
@@ -26,6 +27,7 @@ pub mod remote;
 mod scan;
 mod shuffle;
 mod sieve;
+mod sifting;
 mod survey;
 mod suspects;
 mod write;
@@ -63,6 +65,8 @@ pub struct Job<'a> {
     pub has_mixed_times: bool,
     pub steps: &'a [Step<'a>],
     pub files: &'a [FileEntry],
+    /// When the table last took an extract.
+    pub last_run: Option<Micros>,
     /// The plan's layout, with the `dbt_valid_to_current` that the files were written under.
     pub stored_layout: &'a Layout,
     /// Types or meta columns change, so no file can stay as it is.

@@ -1,7 +1,7 @@
 //! What a job takes on, as far as footers and statistics show it.
 
 use super::Job;
-use crate::columnar::in_parallel;
+use crate::columnar::{Span, in_parallel};
 use crate::model::{Micros, Result};
 use crate::table::{DataFile, FileEntry};
 
@@ -50,6 +50,10 @@ impl<'a> Survey<'a> {
         let relevant = self.history.iter().filter(|file| end_of(file, job) > earliest);
         in_parallel(relevant, |file| job.plan.open(file, job.scratch))
     }
+}
+
+pub fn spans(files: &[DataFile]) -> impl Iterator<Item = (&DataFile, &Span)> + Send {
+    files.iter().flat_map(|file| file.spans.iter().map(move |span| (file, span)))
 }
 
 fn end_of(file: &FileEntry, job: &Job) -> Micros {

@@ -21,6 +21,8 @@ mod text;
 #[cfg(test)]
 mod tests;
 
+use std::ops::RangeInclusive;
+
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
 pub use find::{Completeness, Listed, discover, discover_with_near_misses};
@@ -111,6 +113,14 @@ impl Extract {
     /// `part-0.parquet row 17`, `a.csv line 5`.
     pub fn locate(&self, part: usize, row: u32) -> String {
         self.parts[part].locate(row as usize)
+    }
+
+    /// The bounds that a part's file states for an integer column. They may be wrong.
+    pub fn stated_bounds(&self, part: usize, column: usize) -> Option<RangeInclusive<i64>> {
+        let part = &self.parts[part];
+        let (file, span) = part.parquet.as_ref()?;
+        let part::Values::Parquet(index, _) = part.column(&self.targets[column].key)?.values else { return None };
+        file.stated_bounds(span.row_group, index)
     }
 
     /// The file, row group and file column whose chunk decodes to exactly what [`Self::read`] gives for a part.

@@ -19,7 +19,8 @@ pub fn write(out: &mut Vec<u8>, time: Micros) {
 /// Appends what follows the date in [`write`]'s text.
 #[inline]
 pub fn write_time_of_day(out: &mut Vec<u8>, time: Micros) {
-    let (seconds, fraction) = (time.rem_euclid(DAY) / SECOND, time.rem_euclid(SECOND));
+    let of_day = time.rem_euclid(DAY) as u64;
+    let (seconds, fraction) = ((of_day / SECOND as u64) as u32, (of_day % SECOND as u64) as u32);
     let ([h1, h2], [m1, m2], [s1, s2]) = (pair(seconds / 3600), pair(seconds / 60 % 60), pair(seconds % 60));
     out.extend_from_slice(&[b' ', h1, h2, b':', m1, m2, b':', s1, s2]);
     if fraction != 0 {
@@ -35,9 +36,9 @@ pub fn write_time_of_day(out: &mut Vec<u8>, time: Micros) {
 pub fn write_date(out: &mut Vec<u8>, days: i64) {
     match i32::try_from(days).ok().and_then(NaiveDate::from_epoch_days) {
         Some(date) if (0..10_000).contains(&date.year()) => {
-            let year = i64::from(date.year());
+            let year = date.year().unsigned_abs();
             let ([y1, y2], [y3, y4]) = (pair(year / 100), pair(year % 100));
-            let ([m1, m2], [d1, d2]) = (pair(date.month().into()), pair(date.day().into()));
+            let ([m1, m2], [d1, d2]) = (pair(date.month()), pair(date.day()));
             out.extend_from_slice(&[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2]);
         }
         Some(date) => _ = write!(out, "{date}"),
@@ -45,7 +46,8 @@ pub fn write_date(out: &mut Vec<u8>, days: i64) {
     }
 }
 
-fn pair(value: i64) -> [u8; 2] {
+#[inline]
+fn pair(value: u32) -> [u8; 2] {
     [b'0' + (value / 10) as u8, b'0' + (value % 10) as u8]
 }
 

@@ -74,7 +74,7 @@ fn or_problem<T>(result: Result<T>) -> Result<Result<T, String>> {
 /// What the log says of the file that is not true.
 fn check_file(file: &DataFile, layout: &Layout, deep: bool) -> Result<Vec<String>> {
     for span in &file.spans {
-        file.checked_chunks(span)?;
+        file.check(span)?;
     }
     let Some(claims) = file.entry.add.stats.as_deref().and_then(FileStatistics::parse) else { return Ok(Vec::new()) };
     let mut untrue = Vec::new();

@@ -16,13 +16,15 @@ const TASKS_PERCENT: usize = 45;
 pub struct Budget {
     limit: usize,
     held: Arc<AtomicUsize>,
+    /// Present in a budget that was set aside from another: all that its scratch data may hold.
+    allotted: Option<Arc<Reservation>>,
     /// What the admitted tasks need, and a signal when one ends.
     admitted: Arc<(Mutex<usize>, Condvar)>,
 }
 
 impl Budget {
     pub fn new(limit: usize) -> Self {
-        Self { limit, held: Arc::default(), admitted: Arc::default() }
+        Self { limit, held: Arc::default(), allotted: None, admitted: Arc::default() }
     }
 
     fn share(&self, percent: usize) -> usize {
@@ -57,9 +59,23 @@ impl Budget {
         Admission { budget: self, bytes }
     }
 
+    /// What scratch data may hold beyond what it does.
+    pub fn spare(&self) -> usize {
+        self.for_scratch() - self.held.load(Ordering::Relaxed)
+    }
+
+    fn for_scratch(&self) -> usize {
+        self.allotted.as_ref().map_or(self.share(SCRATCH_PERCENT), |allotted| allotted.bytes)
+    }
+
+    /// A budget whose scratch data has `bytes` of this one's to itself, if there is room.
+    pub fn allot(&self, bytes: usize) -> Option<Self> {
+        Some(Self { allotted: Some(self.reserve(bytes)?.into()), held: Arc::default(), ..self.clone() })
+    }
+
     /// Sets aside some of the share of scratch data, if there is room.
     pub fn reserve(&self, bytes: usize) -> Option<Reservation> {
-        let within = |held: usize| Some(held + bytes).filter(|total| *total <= self.share(SCRATCH_PERCENT));
+        let within = |held: usize| Some(held + bytes).filter(|total| *total <= self.for_scratch());
         self.held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).ok()?;
         Some(Reservation { bytes, held: self.held.clone() })
     }

@@ -218,7 +218,7 @@ impl Write for CloudUpload {
 impl Upload for CloudUpload {
     fn finish(&mut self) -> Result<Pending> {
         self.call(async |writer| writer.shutdown().await)?;
-        Ok(Box::new(|| Ok(())))
+        self.sync()
     }
 }
 

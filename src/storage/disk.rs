@@ -139,8 +139,9 @@ impl Store for Disk {
 
     /// Its cached pages then serve the files being written, which would otherwise push out something useful.
     #[cfg(target_os = "linux")]
-    fn forget(&self, key: &str) {
-        _ = File::open(key).map(|file| rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed));
+    fn forget(&self, key: &str, range: Range<u64>) {
+        let length = std::num::NonZero::new(range.end - range.start);
+        _ = File::open(key).map(|file| rustix::fs::fadvise(file, range.start, length, rustix::fs::Advice::DontNeed));
     }
 
     fn sync_folder(&self, key: &str) -> Result<()> {
@@ -172,6 +173,10 @@ impl Write for DiskUpload {
 
 impl Upload for DiskUpload {
     fn finish(&mut self) -> Result<Pending> {
+        self.sync()
+    }
+
+    fn sync(&mut self) -> Result<Pending> {
         let (file, key) = (self.file.try_clone().map_err(failed("write", &self.key))?, self.key.clone());
         let sync = std::thread::spawn(move || file.sync_all().map_err(failed("write", &key)));
         Ok(Box::new(|| sync.join().unwrap_or_else(|_| Err(Error::internal("a sync panicked")))))

@@ -54,6 +54,10 @@ struct Children {
 
 /// A file being written, which readers must not be told about until its [`Pending`] is done.
 pub trait Upload: Write + Send {
+    /// Starts to make what has been written so far durable, where that is a step of its own.
+    fn sync(&mut self) -> Result<Pending> {
+        Ok(Box::new(|| Ok(())))
+    }
     /// Ends the file. Making it durable goes on in the background.
     fn finish(&mut self) -> Result<Pending>;
 }
@@ -78,8 +82,8 @@ trait Store: Send + Sync {
     fn put_new(&self, key: &str, bytes: Bytes) -> Result<bool>;
     /// Deleting what is not there succeeds.
     fn delete(&self, key: &str) -> Result<()>;
-    /// Says that a file will not be read again soon.
-    fn forget(&self, _key: &str) {}
+    /// Says that some bytes of a file will not be read again soon.
+    fn forget(&self, _key: &str, _range: Range<u64>) {}
     /// Makes a folder's entries durable.
     fn sync_folder(&self, key: &str) -> Result<()>;
     /// The same store for libraries, and the URL by which they know `key`.

@@ -93,9 +93,9 @@ impl Place {
         self.store.delete(&self.key)
     }
 
-    /// Says that this file will not be read again soon.
-    pub fn forget(&self) {
-        self.store.forget(&self.key);
+    /// Says that these bytes of this file will not be read again soon.
+    pub fn forget(&self, range: Range<u64>) {
+        self.store.forget(&self.key, range);
     }
 
     /// Makes the names in this folder durable.

@@ -1,5 +1,6 @@
 //! Reading a data file as rows of its table, whatever columns and types the table had when it was written.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
@@ -7,7 +8,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use roaring::RoaringTreemap;
 
 use super::{FileEntry, mask};
-use crate::columnar::{Batches, Chunk, ParquetFile, Seals, Span, cast, types};
+use crate::columnar::{Batches, Begun, FileWriter, ParquetFile, Seals, Span, cast, types};
 use crate::model::{Error, Result};
 use crate::storage::{Scratch, with_reconnects};
 
@@ -62,6 +63,11 @@ impl DataFile {
         self.positions[column]
     }
 
+    /// The least and greatest value of an integer column in a span. Another writer's statistics are not believed.
+    pub fn bounds(&self, span: &Span, column: usize) -> Option<RangeInclusive<i64>> {
+        self.parquet.stated_bounds(span.row_group, self.position(column).filter(|_| self.entry.is_own())?)
+    }
+
     /// The offsets of a span's masked rows, ascending.
     pub fn masked_in(&self, span: &Span) -> impl Iterator<Item = u32> {
         let (mut masked, rows) = (self.masked.iter(), span.first_row..span.first_row + span.rows.len() as u64);
@@ -110,10 +116,17 @@ impl DataFile {
         })))
     }
 
-    /// A span's stored chunks, checked against their checksum. Another writer's file has neither.
-    pub fn checked_chunks(&self, span: &Span) -> Result<Vec<Chunk>> {
-        let Some(seals) = &self.seals else { return Ok(Vec::new()) };
-        seals.chunks(&self.parquet, span.row_group).map_err(|error| unreadable(&self.entry, error))
+    /// Fails unless a span fits its checksum. Another writer's file has none.
+    pub fn check(&self, span: &Span) -> Result<()> {
+        let checked = self.seals.as_ref().map_or(Ok(()), |seals| seals.check(&self.parquet, span.row_group));
+        checked.map_err(|error| unreadable(&self.entry, error))
+    }
+
+    /// Checks a span, and copies its first `leaves` chunks.
+    pub fn begin_copy(&self, span: &Span, leaves: usize, to: &mut FileWriter) -> Result<Begun> {
+        let seals =
+            self.seals.as_ref().ok_or_else(|| Error::internal("another writer's file was chosen for copying"))?;
+        to.begin_copy((&self.parquet, seals), span.row_group, leaves).map_err(|error| unreadable(&self.entry, error))
     }
 
     /// The table's columns that the file stores, in the file's order, provided that they need no conversion.

@@ -14,7 +14,7 @@ use crate::engine::changes::Changes;
 use crate::engine::matching::{self, Partition};
 use crate::engine::scan::{self, ExtractNotes, StoredNotes, Wanted};
 use crate::engine::shuffle::Buckets;
-use crate::engine::write::{self, Stored};
+use crate::engine::write::{self, HeadStart, Stored};
 use crate::engine::{Job, Output};
 use crate::model::{Error, Result};
 use crate::storage::{Place, Stores};
@@ -193,7 +193,7 @@ impl Task<'_> {
             })?;
             let files = share.files.iter().map(|file| job.files[*file].clone()).collect_vec();
             let (job, output) = (Job { files: &files, ..*job }, Output::new(table, 0));
-            let files = write::all(&job, &stored, &[], &Changes(sealed), order.keys, &output)?;
+            let files = write::all(&job, &stored, &[], &Changes(sealed), order.keys, (&output, &HeadStart::default()))?;
             report.files = output.hand_over(|| Ok(files.into_iter().map(|file| file.add).collect()))?;
             Ok(())
         })

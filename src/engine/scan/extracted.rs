@@ -1,25 +1,23 @@
-//! Scanning one part of an extract.
+//! Scanning the parts of an extract.
 
 use std::collections::HashSet;
 
-use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, TimestampMicrosecondArray, UInt32Array};
+use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
-use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
 use serde::{Deserialize, Serialize};
 
-use super::{NULL_SCOPE, RECORD_BYTES, scopes, time_at};
-use crate::columnar::{cast, types};
+use super::{Facts, NULL_SCOPE, RECORD_BYTES, scopes};
+use crate::columnar::in_parallel;
 use crate::engine::key::{self, Keys};
 use crate::engine::plan::{Plan, evaluate_all, inputs};
 use crate::engine::record::Record;
 use crate::engine::refusal::Examples;
-use crate::engine::shuffle::Buckets;
-use crate::engine::sieve::{self, DOUBTFUL, Entries, Sieve, Sifted};
+use crate::engine::shuffle::{Buckets, Sealed};
+use crate::engine::sieve::{Entries, Sieve, Sifted};
 use crate::engine::suspects::{Gatherer, Suspects};
 use crate::engine::{EXPANSION, Job, Step};
-use crate::model::{Micros, Result, Strategy};
-use crate::sql::Expression;
+use crate::model::{Event, Micros, Result};
 
 /// What the scan of an extract's part saw beside its records. The examples are rows.
 #[derive(Default, Serialize, Deserialize)]
@@ -30,6 +28,8 @@ pub struct ExtractNotes {
     pub null_times: Examples<(Vec<u8>, u32)>,
     pub times_past_current: Examples<(Vec<u8>, u32)>,
     pub scopes: HashSet<u64>,
+    /// The earliest `updated_at` of the records.
+    pub earliest: Option<Micros>,
 }
 
 #[cfg(feature = "cluster")]
@@ -39,17 +39,39 @@ impl ExtractNotes {
     }
 }
 
-pub struct ScannedPart {
-    pub records: Buckets,
+pub struct ScannedPart<Records> {
+    pub records: Records,
     pub notes: ExtractNotes,
     pub sifted: Vec<Sifted>,
     pub suspects: Option<Suspects>,
 }
 
 /// The columns that the scan reads.
-pub fn extract_columns(job: &Job, step: &Step) -> Vec<usize> {
+fn extract_columns(job: &Job, step: &Step) -> Vec<usize> {
     let checked = job.plan.checked.iter().filter(|_| job.needs_fingerprints());
     inputs(job.plan.on_extract().chain(checked), step.extract.schema())
+}
+
+/// Scans some `parts` of one of the job's extracts on all cores, and meanwhile fetches the next extract. It stops short
+/// if the sieve is spoilt.
+pub fn extract_parts(
+    job: &Job,
+    step: usize,
+    parts: impl Iterator<Item = usize> + Send,
+    sieve: Option<&Sieve>,
+    partitions: usize,
+) -> Result<Vec<ScannedPart<Sealed>>> {
+    let (step, next) = (&job.steps[step], job.steps.get(step + 1));
+    std::thread::scope(|scope| {
+        if let Some(next) = next.filter(|next| next.extract.is_remote()) {
+            scope.spawn(|| next.extract.prefetch(&extract_columns(job, next)));
+        }
+        in_parallel(parts.take_while(|_| !sieve.is_some_and(Sieve::is_spoilt)), |part| {
+            let ScannedPart { records, notes, sifted, suspects } = extract_part(job, (step, part), sieve, partitions)?;
+            (job.observer)(Event::Advanced(step.extract.parts()[part].rows as u64));
+            Ok(ScannedPart { records: records.seal(job.scratch)?, notes, sifted, suspects })
+        })
+    })
 }
 
 /// Makes records of the rows that pass the `sieve`, or of all.
@@ -58,7 +80,7 @@ pub fn extract_part(
     (step, part): (&Step, usize),
     sieve: Option<&Sieve>,
     partitions: usize,
-) -> Result<ScannedPart> {
+) -> Result<ScannedPart<Buckets>> {
     let (plan, rows, columns) = (job.plan, step.extract.parts()[part].rows, extract_columns(job, step));
     let read_bytes =
         step.extract.parts()[part].stored_bytes() * columns.len() / step.extract.schema().fields().len().max(1);
@@ -119,6 +141,7 @@ pub fn extract_part(
                 }
                 _ => record.write(records.of_hash(key::hash(record.key))),
             }
+            notes.earliest = notes.earliest.into_iter().chain(record.updated_at).min();
             // A delete that carries only its key says nothing about scopes.
             if let Some(scope) = record.scope.filter(|scope| !record.is_deleted || *scope != NULL_SCOPE) {
                 notes.scopes.insert(scope);
@@ -128,75 +151,6 @@ pub fn extract_part(
     }
     let suspects = gatherer.map_or(Ok(None), |gatherer| gatherer.finish(columns))?;
     Ok(ScannedPart { records, notes, sifted, suspects })
-}
-
-/// What the rules ask about each row of a batch.
-struct Facts {
-    rows: usize,
-    times: Option<TimestampMicrosecondArray>,
-    deletes: Option<BooleanArray>,
-    fingerprints: Vec<u64>,
-    needs_time: bool,
-    /// No time may reach this.
-    current: Micros,
-}
-
-impl Facts {
-    /// The inner error is a value of the wrong kind, and its row.
-    fn of(job: &Job, batch: &RecordBatch) -> Result<Result<Self, (String, u32)>> {
-        let plan = job.plan;
-        let convert = |setting: &str, expression: &Option<Expression>, to: &DataType, wanted: &str| -> Result<_> {
-            let values = expression.as_ref().map(|expression| expression.evaluate(batch)).transpose()?;
-            Ok(values.map(|values| cast::lossless(&values, to, plan.zone)).transpose().map_err(|misfit| {
-                (format!("`{setting}` gives `{}`, which is not {wanted}", misfit.value), misfit.row as u32)
-            }))
-        };
-        let times = convert("updated_at", &plan.updated_at, &types::instant(), "a time")?;
-        let deletes = convert("deleted_when", &plan.deleted_when, &DataType::Boolean, "true or false")?;
-        let mut fingerprints = Vec::new();
-        if job.needs_fingerprints() {
-            plan.fingerprints(batch, &mut fingerprints)?;
-        }
-        Ok(times.and_then(|times| {
-            Ok(Self {
-                rows: batch.num_rows(),
-                times: times.map(|times| times.as_primitive().clone()),
-                deletes: deletes?.map(|deletes| deletes.as_boolean().clone()),
-                fingerprints,
-                needs_time: job.rules.strategy == Strategy::Timestamp || job.policy.is_log,
-                current: plan.layout.valid_to_current.unwrap_or(Micros::MAX),
-            })
-        }))
-    }
-
-    #[inline(always)]
-    fn is_deleted(&self, row: usize) -> bool {
-        self.deletes.as_ref().is_some_and(|deletes| deletes.is_valid(row) && deletes.value(row))
-    }
-
-    #[inline(always)]
-    fn updated_at(&self, row: usize) -> Option<Micros> {
-        self.times.as_ref().and_then(|times| time_at(times, row))
-    }
-
-    /// Deletes, and rows that will be refused, are doubtful.
-    fn marks(&self, job: &Job) -> Vec<u64> {
-        let mut marks: Vec<_> = match &self.times {
-            _ if job.policy.compares_values => self.fingerprints.iter().map(|value| sieve::mark(*value)).collect(),
-            Some(times) => times.values().iter().map(|time| sieve::mark(*time as u64)).collect(),
-            None => vec![DOUBTFUL; self.rows],
-        };
-        let has_nulls = self.times.as_ref().is_some_and(|times| times.null_count() > 0);
-        let is_late = |times: &TimestampMicrosecondArray| times.values().iter().any(|time| *time >= self.current);
-        if self.deletes.is_some() || has_nulls || self.times.as_ref().is_some_and(is_late) {
-            for (row, mark) in marks.iter_mut().enumerate() {
-                if self.is_deleted(row) || self.updated_at(row).map_or(self.needs_time, |time| time >= self.current) {
-                    *mark = DOUBTFUL;
-                }
-            }
-        }
-        marks
-    }
 }
 
 fn orders(plan: &Plan, sorter: &RowConverter, batch: &RecordBatch) -> Result<Option<Rows>> {

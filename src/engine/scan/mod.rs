@@ -1,12 +1,18 @@
 //! The first stage: rows of the [`extracted`] parts and of the [`stored`] ones become records in their keys' partitions.
 
 mod extracted;
+mod facts;
+mod live;
 mod stored;
 
 use arrow::array::{Array, RecordBatch, TimestampMicrosecondArray};
 
-pub use self::extracted::{ExtractNotes, ScannedPart, extract_columns, extract_part};
-pub use self::stored::{LiveRows, StoredNotes, Wanted, live_rows, stored_fingerprints, stored_part};
+#[cfg(feature = "cluster")]
+pub use self::extracted::extract_part;
+pub use self::extracted::{ExtractNotes, ScannedPart, extract_parts};
+pub use self::facts::Facts;
+pub use self::live::{SiftedSpan, live_rows};
+pub use self::stored::{StoredNotes, Wanted, stored_fingerprints, stored_part};
 use super::key::{self, Keys};
 use super::plan::{Plan, evaluate_all};
 use crate::model::{Micros, Result};

@@ -1,7 +1,6 @@
-//! Scanning one span of a data file: its live keys for the sieve, or its versions for the match.
+//! Scanning one span of a data file for its versions.
 
-use arrow::array::{Array, AsArray, BooleanBufferBuilder, RecordBatch, StringViewArray, TimestampMicrosecondArray};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{Array, AsArray, RecordBatch, StringViewArray, TimestampMicrosecondArray};
 use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
@@ -9,10 +8,10 @@ use super::{RECORD_BYTES, scopes, time_at};
 use crate::columnar::{Span, cast, types};
 use crate::engine::Job;
 use crate::engine::key::{self, Keys};
-use crate::engine::plan::{Plan, evaluate_all, inputs};
+use crate::engine::plan::{Plan, inputs};
 use crate::engine::record::Record;
 use crate::engine::shuffle::Buckets;
-use crate::engine::sieve::{self, DOUBTFUL, Entries, Segment, Sieve};
+use crate::engine::sieve::{self, DOUBTFUL};
 use crate::model::{Micros, Result};
 use crate::table::{DataFile, Layout};
 
@@ -57,11 +56,11 @@ impl Wanted<'_> {
 }
 
 /// One batch of stored versions.
-struct Versions<'a> {
-    batch: &'a RecordBatch,
+pub(super) struct Versions<'a> {
+    pub(super) batch: &'a RecordBatch,
     /// How many rows were read before it.
-    first: usize,
-    ends: &'a TimestampMicrosecondArray,
+    pub(super) first: usize,
+    pub(super) ends: &'a TimestampMicrosecondArray,
     starts: Option<&'a TimestampMicrosecondArray>,
     updates: Option<&'a TimestampMicrosecondArray>,
     own_times: Option<&'a TimestampMicrosecondArray>,
@@ -76,14 +75,27 @@ impl Versions<'_> {
         at(self.own_times).or_else(|| at(self.updates))
     }
 
+    /// What the sieve compares: the `updated_at` where that was read, else the fingerprint.
+    pub(super) fn marks(&self) -> Vec<u64> {
+        match self.updates {
+            None => self.fingerprints.iter().map(|fingerprint| sieve::mark(*fingerprint)).collect(),
+            Some(times) if times.null_count() == 0 && self.own_times.is_none() => {
+                times.values().iter().map(|time| sieve::mark(*time as u64)).collect()
+            }
+            Some(times) => (0..times.len())
+                .map(|row| self.updated_at(row).map_or(DOUBTFUL, |time| sieve::mark(time as u64)))
+                .collect(),
+        }
+    }
+
     #[inline(always)]
-    fn is_tombstone(&self, index: usize) -> bool {
+    pub(super) fn is_tombstone(&self, index: usize) -> bool {
         self.deletes.is_some_and(|deletes| deletes.is_valid(index) && deletes.value(index) == "True")
     }
 }
 
 /// Visits the wanted rows, masked or not, and says whether their fingerprints had to be computed.
-fn read(
+pub(super) fn read(
     (plan, layout): (&Plan, &Layout),
     (file, span): (&DataFile, &Span),
     (wanted, with_starts): (Wanted, bool),
@@ -182,68 +194,4 @@ pub fn stored_part(
         Ok(())
     })?;
     Ok((buckets, notes))
-}
-
-/// Which rows of a span went into the sieve.
-pub struct LiveRows {
-    live: BooleanBuffer,
-    /// The closed versions and the tombstones.
-    others: Vec<u32>,
-    /// For each segment that the live ones made, which of them the match hears of.
-    touched: Vec<Vec<bool>>,
-}
-
-impl LiveRows {
-    /// Takes its own segments' share of what the sieve says.
-    pub fn take_touched(&mut self, of_all_segments: &mut impl Iterator<Item = Vec<bool>>) {
-        self.touched.iter_mut().zip(of_all_segments).for_each(|(own, touched)| *own = touched);
-    }
-
-    /// The rows that the match needs, and how many live ones it does not.
-    pub fn needed(&self) -> (Vec<u32>, u64) {
-        let (mut live, mut rows) = (self.live.set_indices_u32(), Vec::new());
-        for touched in &self.touched {
-            rows.extend(touched.iter().zip(&mut live).filter_map(|(touched, row)| touched.then_some(row)));
-        }
-        let bystanders = (self.live.count_set_bits() - rows.len()) as u64;
-        (itertools::merge(rows, self.others.iter().copied()).collect(), bystanders)
-    }
-}
-
-pub fn live_rows(job: &Job, (file, span): (&DataFile, &Span), sieve: &Sieve) -> Result<(Vec<Segment>, LiveRows)> {
-    let (plan, layout) = (job.plan, job.stored_layout);
-    let mut unmasked = BooleanBufferBuilder::new(span.rows.len());
-    unmasked.append_n(span.rows.len(), true);
-    file.masked_in(span).for_each(|row| unmasked.set_bit(row as usize, false));
-    let (unmasked, mut all_live) = (unmasked.finish(), BooleanBufferBuilder::new(span.rows.len()));
-
-    let (mut segments, mut keys) = (Vec::new(), Keys::default());
-    read((plan, layout), (file, span), (Wanted::by(job, Micros::MIN), false), |versions| {
-        let (rows, ends) = (versions.batch.num_rows(), versions.ends);
-        let mut live = ends.nulls().map_or_else(|| BooleanBuffer::new_unset(rows), |nulls| !nulls.inner());
-        if let Some(current) = layout.valid_to_current {
-            live = &live | &BooleanBuffer::collect_bool(rows, |index| ends.value(index) == current);
-        }
-        if versions.deletes.is_some() {
-            live = &live & &BooleanBuffer::collect_bool(rows, |index| !versions.is_tombstone(index));
-        }
-        live = &live & &unmasked.slice(versions.first, rows);
-        all_live.append_buffer(&live);
-
-        let marks: Vec<_> = match versions.updates {
-            None => versions.fingerprints.iter().map(|fingerprint| sieve::mark(*fingerprint)).collect(),
-            Some(times) if times.null_count() == 0 && versions.own_times.is_none() => {
-                times.values().iter().map(|time| sieve::mark(*time as u64)).collect()
-            }
-            Some(_) => (0..rows)
-                .map(|row| versions.updated_at(row).map_or(DOUBTFUL, |time| sieve::mark(time as u64)))
-                .collect(),
-        };
-        let entries = sieve.require(Entries::new(&evaluate_all(&plan.key, versions.batch)?, &marks, &mut keys)?);
-        segments.extend(entries.and_then(|entries| sieve.segment(entries, Some(&live))));
-        Ok(())
-    })?;
-    let (live, touched) = (all_live.finish(), vec![Vec::new(); segments.len()]);
-    let rows = LiveRows { others: (&unmasked ^ &live).set_indices_u32().collect(), live, touched };
-    Ok((segments, rows))
 }

@@ -5,12 +5,14 @@
 //! sieve also names the keys that an extract lacks, and the stored versions that the match will need.
 //!
 //! It decides nothing else. Given a duplicate key, or too little memory, it is *spoilt*, and the job starts again
-//! without it.
+//! without it. Keys that do not fit in memory together may take [`turns`].
 
 mod entries;
 mod index;
 mod sift;
+mod turns;
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::buffer::BooleanBuffer;
@@ -19,16 +21,15 @@ use rayon::prelude::*;
 pub use self::entries::Entries;
 use self::entries::{have_same_key, key_hash};
 use self::index::{FEW, Index};
+pub use self::turns::Turn;
 use super::Job;
 use crate::columnar::BATCH_ROWS;
-use crate::storage::Reservation;
+use crate::storage::{Budget, Reservation};
 
 /// The mark of a row that must pass, and of a key whose rows must.
 pub const DOUBTFUL: u64 = 1 << 63;
 /// The mark of a key that has been deleted.
 const GONE: u64 = DOUBTFUL + 1;
-/// The least that a key takes.
-const KEY_BYTES: usize = 26;
 
 #[inline(always)]
 pub fn mark(value: u64) -> u64 {
@@ -56,18 +57,25 @@ pub struct Sifted {
 
 pub struct Sieve<'a> {
     job: &'a Job<'a>,
+    /// The only keys that it takes, unless it takes all.
+    keys: Option<RangeInclusive<i64>>,
+    budget: Budget,
     segments: Vec<Segment>,
     index: Option<Index>,
     is_spoilt: AtomicBool,
 }
 
 impl<'a> Sieve<'a> {
-    /// `None` where there is nothing to compare with, or a row's fate depends on more than its key and its mark.
-    pub fn for_job(job: &'a Job<'a>, stored_rows: usize) -> Option<Self> {
-        let is_plain = !job.policy.is_log && job.plan.order.is_empty() && job.plan.scope.is_empty();
-        let fits = job.scratch.budget().reserve(stored_rows * KEY_BYTES).is_some();
-        let is_of_use = is_plain && fits && (stored_rows > 0 || job.steps.len() > 1);
-        is_of_use.then(|| Self { job, segments: Vec::new(), index: None, is_spoilt: AtomicBool::new(false) })
+    pub fn new(job: &'a Job<'a>, turn: &Turn) -> Self {
+        let (keys, budget) = (turn.keys.clone(), turn.budget.clone());
+        Self { job, keys, budget, segments: Vec::new(), index: None, is_spoilt: AtomicBool::new(false) }
+    }
+
+    /// The rows whose keys it takes, unless that is all of them.
+    pub fn in_turn(&self, rows: &Entries) -> Option<BooleanBuffer> {
+        let (low, high) = self.keys.clone()?.into_inner();
+        let mine = BooleanBuffer::collect_bool(rows.len(), |row| (low..=high).contains(&(rows.get(row)[1] as i64)));
+        (mine.count_set_bits() < mine.len()).then_some(mine)
     }
 
     pub fn is_spoilt(&self) -> bool {
@@ -86,7 +94,7 @@ impl<'a> Sieve<'a> {
             entries = entries.take(live.set_indices().collect::<Vec<_>>().into_iter());
         }
         let count = entries.len();
-        let memory = self.job.scratch.budget().reserve(size_of_val(entries.words.as_slice()) + 2 * count);
+        let memory = self.budget.reserve(size_of_val(entries.words.as_slice()) + 2 * count);
         let _memory = self.require(memory.filter(|_| count <= BATCH_ROWS))?;
         let seen = std::iter::repeat_with(AtomicBool::default).take(count).collect();
         Some(Segment { entries, seen, touched: vec![false; count], _memory })
@@ -100,7 +108,7 @@ impl<'a> Sieve<'a> {
         if !self.index.as_ref().is_some_and(|index| index.has_room_for(entries, numbers)) {
             (self.index, first) = (None, 0);
             let room_to_grow = if self.job.steps.len() > 1 { 4 } else { 1 };
-            self.index = self.require(Index::new(entries, numbers * room_to_grow, self.job.scratch.budget()));
+            self.index = self.require(Index::new(entries, numbers * room_to_grow, &self.budget));
         }
         let Some(index) = &self.index else { return };
         let are_unique = self.segments.par_iter().enumerate().skip(first).all(|(position, Segment { entries, .. })| {

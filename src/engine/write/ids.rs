@@ -10,23 +10,26 @@ const ID_BYTES: usize = 32;
 
 /// Each pair is a version's key and its start, or the id of the version that a tombstone follows and its own start.
 pub fn ids<'a>(pairs: impl Iterator<Item = (&'a [u8], Micros)>) -> Result<StringViewArray> {
-    let (mut text, mut bounds) = (Vec::new(), vec![0]);
-    // Neighbours often start on the same day, and spelling a date is slow.
-    let (mut day, mut date) = (None, Vec::new());
+    let (mut text, mut bounds) = (Vec::with_capacity(pairs.size_hint().0 * 2 * ID_BYTES), vec![0]);
+    // Neighbours often start at the same time or on the same day, and spelling those is slow.
+    let (mut spelt, mut ending, mut date_end) = (None, Vec::new(), 0);
     for (key, start) in pairs {
-        key::write_for_id(&mut text, key);
-        text.push(b'|');
-        let days = start.div_euclid(time::DAY);
-        if day.replace(days) != Some(days) {
-            date.clear();
-            time::write_date(&mut date, days);
+        if spelt != Some(start) {
+            let days = start.div_euclid(time::DAY);
+            if spelt.replace(start).is_none_or(|before| before.div_euclid(time::DAY) != days) {
+                ending = vec![b'|'];
+                time::write_date(&mut ending, days);
+                date_end = ending.len();
+            }
+            ending.truncate(date_end);
+            time::write_time_of_day(&mut ending, start);
         }
-        key::append(&mut text, &date);
-        time::write_time_of_day(&mut text, start);
+        key::write_for_id(&mut text, key);
+        text.extend_from_slice(&ending);
         bounds.push(text.len());
     }
     let mut digits = Vec::with_capacity(bounds.len() * ID_BYTES);
-    md5::hex_digests(bounds.windows(2).map(|ends| &text[ends[0]..ends[1]]), &mut digits);
+    md5::hex_digests(&bounds.windows(2).map(|ends| &text[ends[0]..ends[1]]).collect::<Vec<_>>(), &mut digits);
     let views =
         digits.chunks(ID_BYTES).zip((0..).step_by(ID_BYTES)).map(|(id, offset)| make_view(id, 0, offset)).collect();
     Ok(StringViewArray::try_new(views, vec![digits.into()], None)?)

@@ -1,23 +1,31 @@
 //! The third stage: turning changes into data files.
 //!
-//! [`upkeep`] decides what happens to each stored file. [`versions`] makes new versions of rows, [`stored`] splices,
-//! masks or rewrites files, and both hand their rows to a [`sink`], which fills new files in the [`Output`].
+//! [`upkeep`] decides what happens to each stored file. Most are [`splice`]d, with a [`head_start`]; [`stored`] masks
+//! or rewrites the others. [`versions`] makes new versions of rows. Decoded rows go to a [`sink`], which fills new files
+//! in the [`Output`].
 
 mod erase;
+mod head_start;
 mod ids;
 mod output;
 mod sink;
+mod splice;
 mod stored;
 mod upkeep;
 mod versions;
 
 use std::collections::HashSet;
 
-pub use erase::KeyFilter;
-pub use output::Output;
-pub use upkeep::{Stored, file_rows};
+use itertools::Itertools;
 
-use self::sink::Sinks;
+pub use erase::KeyFilter;
+pub use head_start::HeadStart;
+pub use output::Output;
+pub use sink::Sinks;
+pub use upkeep::{Stored, file_rows, likely_spliced};
+pub use versions::every_row;
+
+use self::splice::Splice;
 use self::upkeep::{Treatment, Upkeep};
 use super::changes::Changes;
 use super::suspects::Suspects;
@@ -29,8 +37,8 @@ use crate::table::FileEntry;
 enum Task<'a> {
     /// An extract's part, and its number in the job.
     Open(&'a Step<'a>, usize, usize),
-    /// Files that become one.
-    Splice(Vec<&'a Stored>),
+    /// Files that become one, and the head start of the first.
+    Splice(Vec<&'a Stored>, Option<Box<Splice>>),
     Mask(&'a Stored),
     /// One span of a file that is taken apart.
     Rewrite(&'a Stored, usize),
@@ -43,7 +51,7 @@ impl Task<'_> {
             |Stored { file, .. }: &Stored| file.spans.iter().map(|span| file.parquet.stored_bytes(span)).max();
         match self {
             Self::Open(step, part, _) => step.extract.parts()[*part].stored_bytes() * EXPANSION,
-            Self::Splice(files) => files.iter().filter_map(|file| largest(file)).max().unwrap_or(0),
+            Self::Splice(files, _) => files.iter().filter_map(|file| largest(file)).max().unwrap_or(0),
             Self::Mask(file) | Self::Rewrite(file, _) => largest(file).unwrap_or(0) * EXPANSION,
         }
     }
@@ -56,7 +64,7 @@ pub(super) fn all(
     suspects: &[Option<Suspects>],
     changes: &Changes,
     keys: usize,
-    output: &Output,
+    (output, head_start): (&Output, &HeadStart),
 ) -> Result<Vec<FileEntry>> {
     let file_rows = file_rows(keys);
     let upkeep = Upkeep::plan(job, scanned, file_rows);
@@ -74,7 +82,14 @@ pub(super) fn all(
         }
     }
     tasks.extend(job.parts().zip(0..).map(|((step, part), number)| Task::Open(step, part, number)));
-    let splices: Vec<_> = upkeep::join(spliced, file_rows).into_iter().map(Task::Splice).collect();
+    let mut begun = head_start.end();
+    let splices = upkeep::join(spliced, file_rows).into_iter().map(|mut files| {
+        files.sort_by_key(|stored| !begun.contains_key(&stored.file.entry.add.path));
+        let begun = begun.remove(&files[0].file.entry.add.path);
+        Task::Splice(files, begun.map(Box::new))
+    });
+    // Those with most to copy go first, which keeps the disk at work.
+    let splices = splices.sorted_by_key(|task| matches!(task, Task::Splice(_, Some(_))));
 
     let sinks = Sinks::new(job.plan, output, file_rows, job.scratch.budget());
     let run = |task: Task| {
@@ -90,8 +105,9 @@ pub(super) fn all(
                 )?;
                 (step.extract.parts()[part].rows as u64, None)
             }
-            Task::Splice(files) => {
-                (files.iter().map(|file| file.file.rows()).sum(), Some(stored::splice(job, &files, changes, &sinks)?))
+            Task::Splice(files, begun) => {
+                let splice = begun.map_or_else(|| Splice::new(job, &files[0].file, output), |begun| Ok(*begun))?;
+                (files.iter().map(|file| file.file.rows()).sum(), Some(splice.finish(job, &files, changes, &sinks)?))
             }
             Task::Mask(file) => (file.file.rows(), stored::mask(job, file, changes, &sinks)?),
             Task::Rewrite(file, span) => {

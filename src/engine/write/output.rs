@@ -87,7 +87,7 @@ impl Output {
         sinks.finish()
     }
 
-    /// Deletes the files written so far that are not among `files`: those that a later job of the command replaced.
+    /// Deletes the files written so far that are not among `files`: those that no job needed, or a later one replaced.
     pub fn prune(&self, files: &[FileEntry]) {
         let needed: HashSet<_> = files.iter().flat_map(FileEntry::paths).collect();
         self.created.lock().retain(|place| needed.contains(place.name()) || place.delete().is_err());

@@ -1,23 +1,22 @@
-//! Three ways to close versions in a stored file: splice it, mask them, or take it apart.
+//! Closing versions in a stored file by decoding them: masking them, or taking the file apart.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray, TimestampMicrosecondArray};
 use itertools::Itertools;
 
-use super::sink::{Sinks, encoder, stored_end};
+use super::sink::{Sinks, stored_end};
 use super::upkeep::Stored;
 use super::versions::{self, instants};
-use crate::columnar::{Fingerprints, RowGroup, Span};
+use crate::columnar::Span;
+use crate::engine::Job;
 use crate::engine::changes::Changes;
-use crate::engine::plan::inputs;
 use crate::engine::record::Change;
-use crate::engine::{Job, scan};
-use crate::model::{Error, Micros, Result};
+use crate::model::{Micros, Result};
 use crate::table::{DataFile, FileEntry, write_mask};
 
 /// Opens the span's tombstones, and gives the rows that it closes with their end times, in row order.
-fn closes(job: &Job, stored: &Stored, span: usize, changes: &Changes, sinks: &Sinks) -> Result<Vec<(u32, Micros)>> {
+pub fn closes(job: &Job, stored: &Stored, span: usize, changes: &Changes, sinks: &Sinks) -> Result<Vec<(u32, Micros)>> {
     let Some(first_part) = stored.first_part else { return Ok(Vec::new()) };
     let (closes, tombstones): (Vec<_>, Vec<_>) =
         changes.of(first_part + span)?.into_iter().partition_map(|change| match change {
@@ -33,8 +32,7 @@ fn closes(job: &Job, stored: &Stored, span: usize, changes: &Changes, sinks: &Si
 /// The new `dbt_valid_to` of stored `rows`, using up the `closes` among them.
 fn new_ends(
     job: &Job,
-    ends: &TimestampMicrosecondArray,
-    starts: Option<&TimestampMicrosecondArray>,
+    (starts, ends): (&TimestampMicrosecondArray, &TimestampMicrosecondArray),
     rows: impl Iterator<Item = u32>,
     closes: &mut &[(u32, Micros)],
 ) -> Result<ArrayRef> {
@@ -42,47 +40,9 @@ fn new_ends(
     for (index, (end, row)) in ends.iter().zip(rows).enumerate() {
         let close = closes.first().filter(|(closed, _)| *closed == row).and_then(|_| closes.split_off_first());
         let end = close.map(|(_, end)| *end).or(job.stored_layout.end(end));
-        new.push(stored_end(&job.plan.layout, starts.map_or(Micros::MIN, |starts| starts.value(index)), end)?);
+        new.push(stored_end(&job.plan.layout, starts.value(index), end)?);
     }
     Ok(instants(new))
-}
-
-/// Copies the encoded chunks of files with the same columns into one, and encodes only `dbt_valid_to` anew.
-pub fn splice(job: &Job, files: &[&Stored], changes: &Changes, sinks: &Sinks) -> Result<FileEntry> {
-    let (first, layout) = (&files[0].file, &job.plan.layout);
-    let unfit = || Error::internal("a file that cannot be spliced was chosen for it");
-    let position = first.position(layout.valid_to).ok_or_else(unfit)?;
-    let leaf = (0..position).map(|column| first.parquet.chunks(0, column).count()).sum::<usize>();
-    let mut new = sinks.output().create(first.stored_schema().ok_or_else(unfit)?)?;
-    for stored @ Stored { file, .. } in files {
-        for (index, span) in file.spans.iter().enumerate() {
-            let mut chunks = file.checked_chunks(span)?;
-            let closes = closes(job, stored, index, changes, sinks)?;
-            if !closes.is_empty() {
-                let (mut encoder, mut closes, mut rows) = (encoder(layout, layout.valid_to), closes.as_slice(), 0..);
-                for batch in file.read(span, &[layout.valid_to], None)? {
-                    encoder.push(&new_ends(job, batch?.column(0).as_primitive(), None, &mut rows, &mut closes)?)?;
-                }
-                chunks.splice(leaf..=leaf, encoder.finish()?);
-            }
-            let has_fingerprints = job.plan.stores_fingerprints && stored.holds_open();
-            let fingerprints = has_fingerprints.then(|| fingerprints(job, file, span)).transpose()?;
-            new.writer.append(RowGroup { rows: span.rows.len(), chunks, fingerprints })?;
-        }
-        file.entry.place().forget();
-    }
-    sinks.output().finish(new)
-}
-
-fn fingerprints(job: &Job, file: &DataFile, span: &Span) -> Result<Fingerprints> {
-    let plan = job.plan;
-    let mut values = scan::stored_fingerprints(plan, file, span)?.unwrap_or_default();
-    if values.is_empty() {
-        for batch in file.read(span, &inputs(&plan.checked, &plan.layout.schema), None)? {
-            plan.fingerprints(&batch?, &mut values)?;
-        }
-    }
-    Ok(Fingerprints { definition: plan.fingerprint_definition(Some(file)), values })
 }
 
 /// Masks the closed versions with a deletion vector, and writes them again with their end times.
@@ -123,13 +83,13 @@ fn copy(
         return Ok(());
     }
     // Damage must not pass into a new file under a new checksum.
-    file.checked_chunks(span)?;
+    file.check(span)?;
     let layout = &job.plan.layout;
     let mut offsets = rows.iter().copied();
     for batch in file.read(span, &layout.all_columns(), Some(rows))? {
         let mut columns = batch?.columns().to_vec();
         let (starts, ends) = (columns[layout.valid_from].as_primitive(), columns[layout.valid_to].as_primitive());
-        columns[layout.valid_to] = new_ends(job, ends, Some(starts), &mut offsets, &mut closes)?;
+        columns[layout.valid_to] = new_ends(job, (starts, ends), &mut offsets, &mut closes)?;
         if let Some(column) = layout.is_deleted.filter(|column| columns[*column].null_count() > 0) {
             let flags = columns[column].as_string_view().iter().map(|flag| flag.unwrap_or("False"));
             columns[column] = Arc::new(StringViewArray::from_iter_values(flags));

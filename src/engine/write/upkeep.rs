@@ -102,19 +102,39 @@ impl<'a> Upkeep<'a> {
         let is_touched =
             stored.first_part.is_some_and(|first| (first..first + file.spans.len()).any(|part| changes.touch(part)));
         let wants_fingerprints = stored.lacked_fingerprints && job.plan.stores_fingerprints && stored.holds_open();
-        let columns = file.stored_schema().filter(|_| file.entry.is_own() && file.masked.is_empty());
-        let has_all_columns =
-            columns.as_ref().is_some_and(|c| c.fields().len() == job.plan.layout.schema.fields().len());
+        let has_all_columns = file.parquet.schema().fields().len() == job.plan.layout.schema.fields().len();
         Some(match () {
             () if self.rewritten.contains(path) => Treatment::Rewrite,
-            () if self.joined.contains(path) && has_all_columns => Treatment::Splice,
+            () if self.joined.contains(path) && has_all_columns && can_splice(file) => Treatment::Splice,
             () if self.joined.contains(path) => Treatment::Rewrite,
             () if !is_touched && !wants_fingerprints => return None,
             () if job.uses_deletion_vectors && !wants_fingerprints => Treatment::Mask,
-            () if columns.is_some() => Treatment::Splice,
+            () if can_splice(file) => Treatment::Splice,
             () => Treatment::Rewrite,
         })
     }
+}
+
+/// The files that the last run wrote, and so probably this one will, unless they are due to be joined or split.
+///
+/// Only on disk: an unfinished upload holds memory, and one that is not needed costs money.
+pub fn likely_spliced<'a>(job: &Job, files: &'a [DataFile], keys: usize) -> Vec<&'a DataFile> {
+    let layout = &job.plan.layout;
+    let is_likely = |file: &&DataFile| {
+        let (entry, rows) = (&file.entry, file.rows());
+        let is_recent = job.last_run.is_some_and(|time| entry.add.modification_time == time / 1000);
+        let is_large = rows * 2 > file_rows(keys) as u64 || entry.size() * 2 > FILE_BYTES as u64;
+        let open =
+            entry.statistics().and_then(|statistics| statistics.nulls(layout.schema.field(layout.valid_to).name()));
+        let is_worn =
+            layout.valid_to_current.is_none() && (open.unwrap_or(0) as f64) < (1.0 - SPLIT_SHARE) * rows as f64;
+        entry.folder.is_local() && is_recent && is_large && !is_worn && can_splice(file)
+    };
+    files.iter().filter(|_| !job.rewrites_all && !job.uses_deletion_vectors).filter(is_likely).collect()
+}
+
+fn can_splice(file: &DataFile) -> bool {
+    file.entry.is_own() && file.masked.is_empty() && file.stored_schema().is_some()
 }
 
 /// Groups the files that are spliced into those that become one: alike in their columns, and in their wear.

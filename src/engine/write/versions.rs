@@ -31,9 +31,9 @@ pub fn from_extract(
         return Ok(());
     }
     let opens_its_row = |(index, change): (usize, &(u32, Change))| matches!(change, (row, Change::Version { end: None, .. }) if *row as usize == index);
-    let rows = extract.parts()[part].rows;
-    if changes.len() == rows && sinks.open.is_worth_a_group(rows) && changes.iter().enumerate().all(opens_its_row) {
-        return whole_part(plan, extract, part, changes, sinks);
+    if changes.len() == extract.parts()[part].rows && changes.iter().enumerate().all(opens_its_row) {
+        let mut changes = changes.iter().map(|(_, change)| *change);
+        return every_row(plan, (extract, part), sinks, |rows, _| Ok(changes.by_ref().take(rows.num_rows()).collect()));
     }
     from_rows(plan, changes, sinks, |rows| read_rows((extract, part), rows, suspects))
 }
@@ -49,7 +49,7 @@ pub fn from_rows<'a>(
         return Ok(());
     }
     let rows = changes.iter().map(|(row, _)| *row).dedup().collect_vec();
-    let mut unread = rows.as_slice();
+    let (mut unread, mut keys) = (rows.as_slice(), Keys::default());
     for batch in read(&rows)? {
         let mut batch = batch?;
         let these = unread.split_off(..batch.num_rows()).unwrap_or_default();
@@ -60,19 +60,44 @@ pub fn from_rows<'a>(
             let copies = changes.iter().map(|(row, _)| these.partition_point(|known| known < row) as u32);
             batch = take_record_batch(&batch, &UInt32Array::from_iter_values(copies))?;
         }
-        sinks.push(&versions(plan, &batch, changes)?)?;
+        plan.keys(&batch, &mut keys)?;
+        sinks.push(&versions(plan, &batch, &keys, &changes.iter().map(|(_, change)| *change).collect_vec())?)?;
     }
     Ok(())
 }
 
-/// When every row of a part opens a version, as in a first load, the part becomes a row group and its stored chunks
-/// can be copied. They are still decoded, since a page that does not decompress must never reach a commit.
-fn whole_part(plan: &Plan, extract: &Extract, part: usize, mut changes: &[(u32, Change)], sinks: &Sinks) -> Result<()> {
+/// Makes an open version of every row of a part. `changes` gives those of each batch, from its rows and their keys.
+pub fn every_row(
+    plan: &Plan,
+    (extract, part): (&Extract, usize),
+    sinks: &Sinks,
+    mut changes: impl FnMut(&RecordBatch, &Keys) -> Result<Vec<Change>>,
+) -> Result<()> {
+    let mut keys = Keys::default();
+    let mut batches = extract.read(part, &(0..extract.schema().fields().len()).collect_vec(), None)?.map(|rows| {
+        let rows = rows?;
+        plan.keys(&rows, &mut keys)?;
+        versions(plan, &rows, &keys, &changes(&rows, &keys)?)
+    });
+    match sinks.open.is_worth_a_group(extract.parts()[part].rows) {
+        true => own_group(plan, (extract, part), batches, sinks),
+        false => batches.try_for_each(|batch| sinks.push(&batch?)),
+    }
+}
+
+/// Makes a row group of a part's `versions`, copying its stored chunks where it can. They have still been decoded, since
+/// a page that does not decompress must never reach a commit.
+fn own_group(
+    plan: &Plan,
+    (extract, part): (&Extract, usize),
+    versions: impl Iterator<Item = Result<RecordBatch>>,
+    sinks: &Sinks,
+) -> Result<()> {
     enum Column<'a> {
         Copied(Box<Adopted>, &'a ParquetFile),
         Encoded(Encoder),
     }
-    let (layout, rows) = (&plan.layout, changes.len());
+    let (layout, rows) = (&plan.layout, extract.parts()[part].rows);
     let choose = |column: usize| {
         let field = &layout.schema.fields()[column];
         let stored = extract.schema().index_of(field.name()).ok().and_then(|column| extract.verbatim(part, column));
@@ -86,9 +111,8 @@ fn whole_part(plan: &Plan, extract: &Extract, part: usize, mut changes: &[(u32, 
     };
     let mut columns: Vec<_> = layout.all_columns().into_iter().map(choose).collect::<Result<_>>()?;
     let mut fingerprints = Vec::new();
-    for batch in extract.read(part, &(0..extract.schema().fields().len()).collect_vec(), None)? {
+    for batch in versions {
         let batch = batch?;
-        let batch = versions(plan, &batch, changes.split_off(..batch.num_rows()).unwrap_or_default())?;
         sinks.open.add_fingerprints(&batch, &mut fingerprints)?;
         for (column, values) in columns.iter_mut().zip(batch.columns()) {
             match column {
@@ -105,13 +129,11 @@ fn whole_part(plan: &Plan, extract: &Extract, part: usize, mut changes: &[(u32, 
 }
 
 /// Puts the meta columns around rows, one for each change.
-fn versions(plan: &Plan, rows: &RecordBatch, changes: &[(u32, Change)]) -> Result<RecordBatch> {
+fn versions(plan: &Plan, rows: &RecordBatch, keys: &Keys, changes: &[Change]) -> Result<RecordBatch> {
     let layout = &plan.layout;
-    let mut keys = Keys::default();
-    plan.keys(rows, &mut keys)?;
     // An imported version's id need not be the one that we would make.
     let stored_ids = rows.column_by_name(layout.schema.field(layout.scd_id).name()).map(|ids| ids.as_string_view());
-    let buried = changes.iter().enumerate().filter_map(|(index, (_, change))| match change {
+    let buried = changes.iter().enumerate().filter_map(|(index, change)| match change {
         Change::Tombstone { follows, .. } => Some((keys.get(index), *follows)),
         _ => None,
     });
@@ -119,7 +141,7 @@ fn versions(plan: &Plan, rows: &RecordBatch, changes: &[(u32, Change)]) -> Resul
     let mut made_ids = made_ids.bytes_iter();
 
     let (mut hashed, mut updates, mut starts, mut ends) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for (index, (_, change)) in changes.iter().enumerate() {
+    for (index, change) in changes.iter().enumerate() {
         let (stem, updated_at, start, end) = match *change {
             Change::Version { updated_at, start, end } => (keys.get(index), updated_at, start, end),
             Change::Tombstone { start, end, .. } => {
@@ -143,7 +165,7 @@ fn versions(plan: &Plan, rows: &RecordBatch, changes: &[(u32, Change)]) -> Resul
     columns[layout.valid_to] = instants(ends);
     if let Some(column) = layout.is_deleted {
         let flags =
-            changes.iter().map(|(_, change)| if matches!(change, Change::Tombstone { .. }) { "True" } else { "False" });
+            changes.iter().map(|change| if matches!(change, Change::Tombstone { .. }) { "True" } else { "False" });
         columns[column] = Arc::new(StringViewArray::from_iter_values(flags));
     }
     Ok(RecordBatch::try_new_with_options(layout.schema.clone(), columns, &RecordBatchOptions::new())?)

@@ -112,6 +112,31 @@ def test_readers_that_skip_files_lose_no_row(lakesnap: Lakesnap, disk: Folder, d
     assert len(still_open) == whole["dbt_valid_to"].null_count
 
 
+def test_every_reader_takes_row_groups_whose_end_times_lie_apart(lakesnap: Lakesnap, disk: Folder) -> None:
+    table = lakesnap.define(disk, "extract.parquet", unique_key="id", strategy="check", check_cols="all")
+    for day in range(2):
+        extract = duckdb.sql(f"select n as id, 'v' || (n % 100 = 0)::int * {day} as note from range(200000) t(n)")
+        pq.write_table(extract.to_arrow_table(), lakesnap.folder / "extract.parquet", row_group_size=20_000)
+        lakesnap.run("snapshot", "--as-of", moment(day).isoformat())
+
+    files = open_table(table).file_uris()
+    groups = [pq.read_metadata(file) for file in files]
+    assert any(
+        footer.row_group(0).column(5).data_page_offset > footer.row_group(1).column(0).data_page_offset
+        for footer in groups
+        if footer.num_row_groups > 1
+    )
+    readers = READERS | {"duckdb": lambda _: duckdb.read_parquet(files).to_arrow_table()}
+    for name, read in readers.items():
+        versions = duckdb.from_arrow(read(table))
+        kinds = versions.aggregate("note, id % 100 = 0, dbt_valid_to is null, count(distinct id), count(*)").fetchall()
+        assert sorted(kinds) == [
+            ("v0", False, True, 198_000, 198_000),
+            ("v0", True, False, 2000, 2000),
+            ("v1", True, True, 2000, 2000),
+        ], name
+
+
 def awkward_values(note: str) -> Any:
     """The ends of each type's range, with the key past the 32 columns that Delta keeps statistics for by default."""
     first, last = dt.datetime(1, 1, 2, tzinfo=dt.UTC), dt.datetime(9999, 12, 31, 23, 59, 59, 999999, tzinfo=dt.UTC)

@@ -118,13 +118,12 @@ impl Rollback {
         if done.version.is_none() && done.undone.is_empty() && !dry_run {
             console.say(format!("{name}: nothing to undo"));
         } else {
-            let (verb, undone) =
-                (self.rehearsal.verb("rolled back", "roll back"), counted(done.undone.len(), "extract"));
-            console.say(format!(
-                "{name}: {verb} to version {}, undoing {undone}{}",
-                done.to_version,
-                commit(done.version)
-            ));
+            let verb = self.rehearsal.verb("rolled back", "roll back");
+            let undone = match done.undone.len() {
+                0 => String::new(),
+                count => format!(", undoing {}", counted(count, "extract")),
+            };
+            console.say(format!("{name}: {verb} to version {}{undone}{}", done.to_version, commit(done.version)));
         }
         for applied in &done.undone {
             console.say(format!("  {}  {}", time::text(applied.as_of), in_words(&applied.counts)));

@@ -13,7 +13,7 @@ use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use super::operator::{RELEASE, Site, codec};
 use super::{MESSAGE_BYTES, cause};
 use crate::model::{Endpoint, Error, Result};
-use crate::storage::{Budget, Stores, block_on};
+use crate::storage::{Budget, Place, Stores, block_on};
 
 /// Executors ask for work, so each needs one port, and finds a restarted scheduler by itself.
 const SCHEDULING: TaskSchedulingPolicy = TaskSchedulingPolicy::PullStaged;
@@ -61,6 +61,8 @@ pub struct Executor {
     pub bind: SocketAddr,
     /// The host by which the others reach it, where that is not the address that the scheduler sees.
     pub advertise: Option<String>,
+    /// Holds what it shuffles.
+    pub folder: Place,
 }
 
 /// Works until the process is told to stop.
@@ -71,8 +73,6 @@ pub fn serve_executor(
 ) -> Result<()> {
     // Ballista takes a port's number, not a listener.
     let (_, address) = listen(executor.bind)?;
-    let folder =
-        tempfile::tempdir().map_err(|error| Error::storage(format!("cannot make a temporary folder: {error}")))?;
     let host = if address.is_ipv6() { format!("[{}]", address.ip()) } else { address.ip().to_string() };
     let config = ExecutorProcessConfig {
         external_host: executor.advertise.or((!address.ip().is_unspecified()).then(|| host.clone())),
@@ -82,7 +82,7 @@ pub fn serve_executor(
         scheduler_port: executor.scheduler.port,
         vcores: rayon::current_num_threads(),
         task_scheduling_policy: SCHEDULING,
-        work_dir: Some(folder.path().to_string_lossy().into_owned()),
+        work_dir: Some(executor.folder.to_string()),
         // A job whose scheduler died is never cleaned up otherwise.
         job_data_clean_up_interval_seconds: 3600,
         job_data_ttl_seconds: 24 * 3600,

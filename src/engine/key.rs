@@ -65,7 +65,7 @@ impl Keys {
                 }
                 match part {
                     _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => out.push(NULL),
-                    Part::Integer(values) => out.extend_from_slice(digits.format(values[row]).as_bytes()),
+                    Part::Integer(values) => append(out, digits.format(values[row]).as_bytes()),
                     Part::Text(values) => append(out, values.value(row).as_bytes()),
                     Part::Time(values) => time::write(out, values[row]),
                     Part::Date(values) => time::write_date(out, values[row].into()),

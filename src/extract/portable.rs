@@ -108,7 +108,7 @@ impl Extract {
         let columns = self.targets.iter().zip(0..).map(|(target, index)| (target.key.clone(), Source::Column(index)));
         Ok(File {
             url: place.to_string(),
-            version: Version { size: written.size, etag: String::new(), modified: 0 },
+            version: Version::of_size(written.size),
             origin: Origin { name: place.to_string(), spelling: Spelling::default() },
             columns: columns.sorted_by(|a, b| a.0.cmp(&b.0)).collect(),
             spans,

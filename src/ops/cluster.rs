@@ -25,7 +25,8 @@ pub fn serve(role: Role, bind: SocketAddr, ctx: &Context, on_listening: impl FnO
     match role {
         Role::Scheduler => crate::cluster::serve_scheduler(bind, on_listening)?,
         Role::Executor { scheduler, advertise } => {
-            let executor = crate::cluster::Executor { scheduler, bind, advertise };
+            let (_guard, folder) = ctx.temporary_folder()?;
+            let executor = crate::cluster::Executor { scheduler, bind, advertise, folder };
             crate::cluster::serve_executor(executor, (ctx.stores.clone(), ctx.budget.clone()), on_listening)?;
         }
     }

@@ -45,6 +45,13 @@ pub struct Version {
     pub modified: Micros,
 }
 
+impl Version {
+    /// For a file that is never overwritten, so that its size pins it.
+    pub fn of_size(size: u64) -> Self {
+        Self { size, etag: String::new(), modified: 0 }
+    }
+}
+
 /// The direct children of a folder, by name.
 #[derive(Default)]
 struct Children {

@@ -45,9 +45,8 @@ impl FileEntry {
         self.folder.join(&self.add.path)
     }
 
-    /// Data files are never overwritten, so their size pins them.
     pub fn object(&self) -> Object {
-        self.place().pinned(Version { size: self.size(), etag: String::new(), modified: 0 })
+        self.place().pinned(Version::of_size(self.size()))
     }
 
     pub fn size(&self) -> u64 {

@@ -1,16 +1,17 @@
 //! A hash table of entry numbers that all cores fill and search at once.
 //!
-//! It is far larger than any cache. So callers work on a few keys at a time, and first ask memory for all their slots
-//! in a loop with no branches, which lets the waits overlap.
+//! It is far larger than any cache. So callers work on a few keys at a time, and first ask memory for all their slots,
+//! which lets the waits overlap.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
 use crate::storage::{Budget, Reservation};
 
 /// How many keys are worked on together.
-pub const FEW: usize = 64;
+pub const FEW: usize = 16;
 const EMPTY: u32 = 0;
 
 /// A slot holds an entry's number plus one in its low bits, and part of the key's hash in the rest.
@@ -51,7 +52,7 @@ impl Index {
 
     #[inline(always)]
     pub fn prefetch(&self, hashes: &[u64]) {
-        std::hint::black_box(hashes.iter().fold(0, |sum, hash| sum ^ self.slots[self.home(*hash)].load(Relaxed)));
+        hashes.iter().for_each(|hash| prefetch_index(&self.slots, self.home(*hash)));
     }
 
     #[inline(always)]

@@ -16,6 +16,7 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::buffer::BooleanBuffer;
+use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
 pub use self::entries::Entries;
@@ -113,12 +114,10 @@ impl<'a> Sieve<'a> {
         let Some(index) = &self.index else { return };
         let are_unique = self.segments.par_iter().enumerate().skip(first).all(|(position, Segment { entries, .. })| {
             let hashes: Vec<_> = entries.words.chunks_exact(entries.width).map(key_hash).collect();
-            hashes.chunks(FEW).zip((0..).step_by(FEW)).all(|(hashes, start)| {
-                index.prefetch(hashes);
-                hashes.iter().zip(start..).all(|(hash, offset)| {
-                    let is_same = |other| have_same_key(self.entry(other), entries.get(offset));
-                    index.insert(*hash, (position * BATCH_ROWS + offset) as u32, is_same)
-                })
+            hashes.iter().enumerate().all(|(offset, hash)| {
+                index.prefetch(hashes.get(offset + FEW..=offset + FEW).unwrap_or_default());
+                let is_same = |other| have_same_key(self.entry(other), entries.get(offset));
+                index.insert(*hash, (position * BATCH_ROWS + offset) as u32, is_same)
             })
         });
         self.require(are_unique.then_some(()));
@@ -133,6 +132,14 @@ impl<'a> Sieve<'a> {
     fn entry(&self, number: u32) -> &[u64] {
         let (segment, offset) = self.locate(number);
         segment.entries.get(offset)
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, number: u32) {
+        let (Segment { entries, seen, .. }, offset) = self.locate(number);
+        prefetch_index(&entries.words, offset * entries.width);
+        prefetch_index(&entries.words, (offset + 1) * entries.width - 1);
+        prefetch_index(seen, offset);
     }
 
     /// Ends an extract: tells of each live key that it deletes by its absence, and learns the marks that follow.

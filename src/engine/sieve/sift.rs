@@ -95,25 +95,31 @@ impl Batch<'_> {
     }
 
     /// Gives the rows whose keys are new.
+    ///
+    /// Each takes two trips to memory, for its slot and then its entry. So while one group of rows is compared, the
+    /// next one's entries and a third one's slots are on their way.
     fn look_up(&mut self, strays: &[usize]) -> Vec<usize> {
         let (sieve, rows, mut new) = (self.sieve, self.rows, Vec::new());
-        for strays in strays.chunks(FEW) {
-            let (mut hashes, mut likely) = ([0; FEW], [None; FEW]);
-            let hashes = &mut hashes[..strays.len()];
-            hashes.iter_mut().zip(strays).for_each(|(hash, row)| *hash = key_hash(rows.get(*row)));
-            self.index.prefetch(hashes);
-            likely.iter_mut().zip(&*hashes).for_each(|(number, hash)| *number = self.index.find(*hash, |_| true));
-            // The entries are asked for all at once too.
-            let ends = |number: &u32| sieve.entry(*number)[0] ^ sieve.entry(*number).last().unwrap_or(&0);
-            std::hint::black_box(likely.iter().flatten().fold(0, |sum, number| sum ^ ends(number)));
-            for ((row, hash), likely) in strays.iter().zip(hashes).zip(likely) {
-                let is_it = |number: &u32| have_same_key(sieve.entry(*number), rows.get(*row));
-                match likely.and_then(|likely| Some(likely).filter(is_it).or_else(|| self.find(*row, *hash))) {
+        let hashes: Vec<_> = strays.iter().map(|row| key_hash(rows.get(*row))).collect();
+        let mut likely = vec![None; strays.len()];
+        for step in 0..strays.len().div_ceil(FEW) + 2 {
+            let group = |behind: usize| {
+                let edge = |step: usize| (step.saturating_sub(behind) * FEW).min(strays.len());
+                edge(step)..edge(step + 1)
+            };
+            self.index.prefetch(&hashes[group(0)]);
+            for at in group(1) {
+                likely[at] = self.index.find(hashes[at], |_| true).inspect(|number| sieve.prefetch(*number));
+            }
+            for at in group(2) {
+                let row = strays[at];
+                let is_it = |number: &u32| have_same_key(sieve.entry(*number), rows.get(row));
+                match likely[at].and_then(|likely| Some(likely).filter(is_it).or_else(|| self.find(row, hashes[at]))) {
                     Some(number) => {
                         let (Segment { entries, seen, .. }, offset) = sieve.locate(number);
-                        self.meet(*row, number, &seen[offset], [rows.get(*row)[0], entries.get(offset)[0]]);
+                        self.meet(row, number, &seen[offset], [rows.get(row)[0], entries.get(offset)[0]]);
                     }
-                    None => new.push(*row),
+                    None => new.push(row),
                 }
             }
         }

@@ -2,6 +2,7 @@
 //!
 //! Large tables are often exported in the order of an integer id. A part of such an extract needs only the stored keys in
 //! its own range, so the sieve can take one range at a time, with the spans whose statistics reach into it.
+//! That lets any number of keys fit. It is also quicker, unless the stored spans are so mixed that many turns read each.
 
 use std::ops::RangeInclusive;
 
@@ -17,6 +18,11 @@ const KEY_BYTES: usize = 26;
 const MEMORY_PERCENT: usize = 60;
 /// How full a turn is planned to be. The table may have more keys in its range than the extract.
 const FILL_PERCENT: usize = 75;
+
+/// With room to spare, a turn has this many rows for each thread, provided that a stored row is then read at most
+/// this many times on average.
+const SHORT_TURN_ROWS: usize = if cfg!(test) { 16 } else { 1 << 20 };
+const MOST_READS: usize = 2;
 
 /// One filling of the sieve.
 pub struct Turn {
@@ -34,18 +40,28 @@ impl Turn {
     /// keys cannot be made to fit.
     pub fn plan(job: &Job, survey: &Survey) -> Option<Vec<Self>> {
         let is_plain = !job.policy.is_log && job.plan.order.is_empty() && job.plan.scope.is_empty();
-        let budget = job.scratch.budget();
         if !is_plain || (survey.stored_rows == 0 && job.steps.len() == 1) {
-            None
-        } else if survey.stored_rows * KEY_BYTES <= budget.spare() {
-            let spans = (0..spans(&survey.current).count()).collect();
-            Some(vec![Self { keys: None, budget: budget.clone(), parts: None, spans }])
-        } else {
-            Self::by_range(job, survey, budget.allot(budget.spare() / 100 * MEMORY_PERCENT)?)
+            return None;
         }
+        let budget = job.scratch.budget();
+        if survey.stored_rows * KEY_BYTES > budget.spare() {
+            let budget = budget.allot(budget.spare() / 100 * MEMORY_PERCENT)?;
+            return Self::by_range(job, survey, budget.spare() / KEY_BYTES * FILL_PERCENT / 100, &budget);
+        }
+        let span_rows = spans(&survey.current).map(|(_, span)| span.rows.len()).collect_vec();
+        let rows_read =
+            |turns: &[Self]| turns.iter().flat_map(|turn| &turn.spans).map(|span| span_rows[*span]).sum::<usize>();
+        let short = Self::by_range(job, survey, SHORT_TURN_ROWS * rayon::current_num_threads(), budget);
+        let one =
+            || vec![Self { keys: None, budget: budget.clone(), parts: None, spans: (0..span_rows.len()).collect() }];
+        Some(
+            short
+                .filter(|turns| turns.len() > 1 && rows_read(turns) <= MOST_READS * survey.stored_rows)
+                .unwrap_or_else(one),
+        )
     }
 
-    fn by_range(job: &Job, survey: &Survey, budget: Budget) -> Option<Vec<Self>> {
+    fn by_range(job: &Job, survey: &Survey, most_rows: usize, budget: &Budget) -> Option<Vec<Self>> {
         let ([key], [step]) = (job.plan.key.as_slice(), job.steps) else { return None };
         if !key.is_column() || !key.data_type.is_signed_integer() {
             return None;
@@ -54,7 +70,7 @@ impl Turn {
         let column = extract.schema().index_of(&key.name).ok()?;
         let parts = extract.parts().iter().enumerate();
         let parts = parts.map(|(number, part)| Some((extract.stated_bounds(number, column)?, part.rows)));
-        let ranges = divide(&parts.collect::<Option<Vec<_>>>()?, budget.spare() / KEY_BYTES * FILL_PERCENT / 100)?;
+        let ranges = divide(&parts.collect::<Option<Vec<_>>>()?, most_rows)?;
         let turns = ranges.into_iter().map(|(keys, parts)| {
             let spans = spans(&survey.current).positions(|(file, span)| {
                 let bounds = file.bounds(span, stored);
@@ -66,26 +82,47 @@ impl Turn {
     }
 }
 
-/// Divides all keys into ranges that each hold whole parts, of at most `most_rows` together. A part is its bounds and
-/// its number of rows.
+/// Parts of an extract, and the bounds of their keys.
+struct Group {
+    low: i64,
+    high: i64,
+    rows: usize,
+    parts: Vec<usize>,
+}
+
+impl Group {
+    /// The `next` one starts no earlier.
+    fn join_if(self, next: Self, joins: impl Fn(&Self, &Self) -> bool) -> Result<Self, (Self, Self)> {
+        if !joins(&self, &next) {
+            return Err((self, next));
+        }
+        let Self { low, high, rows, mut parts } = self;
+        parts.extend(next.parts);
+        Ok(Self { low, high: high.max(next.high), rows: rows + next.rows, parts })
+    }
+}
+
+/// Divides all keys into ranges that each hold whole parts, of at most `most_rows` together. A part is given as its
+/// bounds and its number of rows.
 fn divide(parts: &[(RangeInclusive<i64>, usize)], most_rows: usize) -> Option<Vec<(RangeInclusive<i64>, Vec<usize>)>> {
-    // Parts that overlap cannot be parted.
-    let by_start = parts.iter().zip(0..).sorted_by_key(|((bounds, _), _)| *bounds.start());
-    let singly = by_start.map(|((bounds, rows), part)| (*bounds.start(), *bounds.end(), *rows, vec![part]));
-    let join = |a: (i64, i64, usize, Vec<usize>), b: (i64, i64, usize, Vec<usize>)| {
-        (a.0, a.1.max(b.1), a.2 + b.2, [a.3, b.3].concat())
-    };
-    let groups = singly
-        .coalesce(|a, b| if b.0 <= a.1.max(a.0) { Ok(join(a, b)) } else { Err((a, b)) })
-        .coalesce(|a, b| if a.2 + b.2 <= most_rows { Ok(join(a, b)) } else { Err((a, b)) })
+    let groups = parts.iter().zip(0..).map(|((bounds, rows), part)| Group {
+        low: *bounds.start(),
+        high: *bounds.end().max(bounds.start()),
+        rows: *rows,
+        parts: vec![part],
+    });
+    let groups = groups
+        .sorted_by_key(|group| group.low)
+        .coalesce(|a, b| a.join_if(b, |a, b| b.low <= a.high))
+        .coalesce(|a, b| a.join_if(b, |a, b| a.rows + b.rows <= most_rows))
         .collect_vec();
-    let cuts = groups.iter().skip(1).map(|(start, ..)| *start).collect_vec();
-    let (starts, ends) = ([i64::MIN].into_iter().chain(cuts.clone()), cuts.iter().map(|cut| cut - 1).chain([i64::MAX]));
-    let ranges = starts
-        .zip(ends)
-        .zip(groups)
-        .map(|((start, end), (.., rows, parts))| (rows <= most_rows).then_some((start..=end, parts)));
-    ranges.collect::<Option<Vec<_>>>().filter(|ranges| !ranges.is_empty())
+    if groups.iter().map(|group| group.rows).max()? > most_rows {
+        return None;
+    }
+    let cuts = groups[1..].iter().map(|group| group.low).collect_vec();
+    let starts = std::iter::once(i64::MIN).chain(cuts.iter().copied());
+    let ends = cuts.iter().map(|cut| cut - 1).chain([i64::MAX]);
+    Some(starts.zip(ends).zip(groups).map(|((start, end), group)| (start..=end, group.parts)).collect())
 }
 
 #[cfg(test)]

@@ -5,10 +5,9 @@ use arrow::compute::{filter_record_batch, not};
 use arrow::datatypes::TimestampMicrosecondType;
 use parking_lot::Mutex;
 use parquet::basic::{Compression, ZstdLevel};
-use rayon::prelude::*;
 
 use super::output::{NewFile, Output};
-use crate::columnar::{Encoder, Fingerprints, RowGroup, compact};
+use crate::columnar::{Encoder, Fingerprints, RowGroup, compact, in_parallel};
 use crate::engine::Plan;
 use crate::model::{Error, Micros, Result, time};
 use crate::storage::Budget;
@@ -132,24 +131,24 @@ impl Sink<'_> {
                 .then(|| std::mem::take(&mut *waiting))
         };
         // On this thread alone: the task has been admitted, and so must not wait for others.
-        full.map_or(Ok(()), |full| self.encode(&full, usize::MAX))
+        full.map_or(Ok(()), |full| self.encode(&full, false))
     }
 
-    /// A thread takes at least this many columns.
-    fn encode(&self, group: &Waiting, least_columns: usize) -> Result<()> {
+    fn encode(&self, group: &Waiting, on_all_cores: bool) -> Result<()> {
         let layout = &self.plan.layout;
-        let columns = layout.all_columns();
-        let chunks = columns.par_iter().with_min_len(least_columns.min(columns.len())).map(|column| {
-            let mut encoder = encoder(layout, *column);
-            group.batches.iter().try_for_each(|batch| encoder.push(batch.column(*column)))?;
+        let encode = |column: usize| {
+            let mut encoder = encoder(layout, column);
+            group.batches.iter().try_for_each(|batch| encoder.push(batch.column(column)))?;
             encoder.finish()
-        });
-        let chunks = chunks.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+        };
         let mut fingerprints = Vec::new();
-        for batch in &group.batches {
-            self.add_fingerprints(batch, &mut fingerprints)?;
-        }
-        self.append(group.rows, chunks, fingerprints)
+        let mut hash = || group.batches.iter().try_for_each(|batch| self.add_fingerprints(batch, &mut fingerprints));
+        let (chunks, hashed) = match on_all_cores {
+            true => rayon::join(|| in_parallel(layout.all_columns(), encode), hash),
+            false => (layout.all_columns().into_iter().map(encode).collect(), hash()),
+        };
+        hashed?;
+        self.append(group.rows, chunks?.into_iter().flatten().collect(), fingerprints)
     }
 
     pub fn add_fingerprints(&self, batch: &RecordBatch, out: &mut Vec<u64>) -> Result<()> {
@@ -174,7 +173,7 @@ impl Sink<'_> {
     fn flush(&self) -> Result<()> {
         let rest = std::mem::take(&mut *self.waiting.lock());
         if rest.rows > 0 {
-            self.encode(&rest, 1)?;
+            self.encode(&rest, true)?;
         }
         let unfinished = std::mem::take(&mut *self.idle.lock());
         let entries = unfinished.into_iter().map(|file| self.output.finish(file)).collect::<Result<Vec<_>>>()?;

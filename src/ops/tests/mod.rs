@@ -8,6 +8,7 @@ mod faulty_store;
 mod histories;
 mod model;
 mod requests;
+mod shortcuts;
 mod world;
 
 use crate::fuzz::seeds;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::{max, max_string_view, min, min_string_view};
+use arrow::compute::{concat, max, max_string_view, min, min_string_view};
 use arrow::datatypes::{DataType, FieldRef, Int32Type, Int64Type, Schema, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::ArrowSchemaConverter;
@@ -20,8 +20,9 @@ use parquet::schema::types::SchemaDescriptor;
 use super::{ParquetFile, fingerprint};
 use crate::model::Result;
 
-/// How many values show whether a column repeats itself enough for a dictionary.
+/// This many values, or a batch this large, show which encoding suits a column.
 const SAMPLE_ROWS: usize = 2048;
+const SAMPLE_BYTES: usize = 256 << 10;
 /// Longer bounds are left out.
 const MAX_BOUND_BYTES: usize = 64;
 
@@ -39,34 +40,23 @@ pub(super) fn parquet_schema(schema: &Schema) -> Result<SchemaDescriptor> {
 pub struct Encoder {
     field: FieldRef,
     compression: Compression,
-    /// Made when the first values show what suits them: a file in memory, and a writer for each leaf.
+    /// The first values, until there are enough to show what suits the column.
+    sample: Vec<ArrayRef>,
+    /// From then on: a file in memory, and a writer for each leaf.
     writers: Option<(SerializedFileWriter<Vec<u8>>, Vec<ArrowColumnWriter>)>,
 }
 
 impl Encoder {
     pub fn new(field: &FieldRef, compression: Compression) -> Self {
-        Self { field: field.clone(), compression, writers: None }
+        Self { field: field.clone(), compression, sample: Vec::new(), writers: None }
     }
 
     pub fn push(&mut self, values: &ArrayRef) -> Result<()> {
-        let (_, leaves) = match &mut self.writers {
-            Some(writers) => writers,
-            none => {
-                let (sample, is_snappy) =
-                    (values.slice(0, values.len().min(SAMPLE_ROWS)), self.compression == Compression::SNAPPY);
-                let repeats = repeats(&sample)?;
-                let is_plain = is_snappy && !repeats && is_random_text(&sample);
-                let properties = WriterProperties::builder()
-                    .set_compression(if is_plain { Compression::UNCOMPRESSED } else { self.compression })
-                    .set_dictionary_enabled(repeats)
-                    .set_statistics_enabled(EnabledStatistics::Chunk)
-                    .set_offset_index_disabled(true);
-                let schema = Arc::new(Schema::new([self.field.clone()]));
-                let root = parquet_schema(&schema)?.root_schema_ptr();
-                let file = SerializedFileWriter::new(Vec::new(), root, Arc::new(properties.build()))?;
-                let leaves = ArrowRowGroupWriterFactory::new(&file, schema).create_column_writers(0)?;
-                none.insert((file, leaves))
-            }
+        let Some((_, leaves)) = &mut self.writers else {
+            self.sample.push(values.clone());
+            let rows = self.sample.iter().map(|values| values.len()).sum::<usize>();
+            let is_enough = rows >= SAMPLE_ROWS || values.get_array_memory_size() >= SAMPLE_BYTES;
+            return if is_enough { self.start() } else { Ok(()) };
         };
         for (writer, leaf) in leaves.iter_mut().zip(compute_leaves(&self.field, values)?) {
             writer.write(&leaf)?;
@@ -74,8 +64,29 @@ impl Encoder {
         Ok(())
     }
 
+    fn start(&mut self) -> Result<()> {
+        let values = concat(&std::mem::take(&mut self.sample).iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+        let sample = values.slice(0, values.len().min(SAMPLE_ROWS));
+        let repeats = repeats(&sample)?;
+        let is_plain = self.compression == Compression::SNAPPY && !repeats && is_random_text(&sample);
+        let properties = WriterProperties::builder()
+            .set_compression(if is_plain { Compression::UNCOMPRESSED } else { self.compression })
+            .set_dictionary_enabled(repeats)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(true);
+        let schema = Arc::new(Schema::new([self.field.clone()]));
+        let root = parquet_schema(&schema)?.root_schema_ptr();
+        let file = SerializedFileWriter::new(Vec::new(), root, Arc::new(properties.build()))?;
+        let leaves = ArrowRowGroupWriterFactory::new(&file, schema).create_column_writers(0)?;
+        self.writers = Some((file, leaves));
+        self.push(&values)
+    }
+
     /// One chunk for each leaf.
-    pub fn finish(self) -> Result<Vec<Chunk>> {
+    pub fn finish(mut self) -> Result<Vec<Chunk>> {
+        if !self.sample.is_empty() {
+            self.start()?;
+        }
         let Some((mut file, leaves)) = self.writers else { return Ok(Vec::new()) };
         let closed = leaves.into_iter().map(ArrowColumnWriter::close).collect::<Result<Vec<_>, _>>()?;
         file.inner_mut().reserve(closed.iter().map(|chunk| chunk.close().bytes_written as usize + 1024).sum());
@@ -103,8 +114,8 @@ fn repeats(values: &ArrayRef) -> Result<bool> {
 /// On text such as UUIDs, Snappy saves next to nothing, and is at its slowest to read.
 fn is_random_text(values: &ArrayRef) -> bool {
     let Some(values) = values.as_string_view_opt() else { return false };
-    let text = values.iter().flatten().collect::<String>();
-    let packed = snap::raw::Encoder::new().compress_vec(text.as_bytes());
+    let text = values.iter().flatten().flat_map(str::bytes).take(SAMPLE_BYTES).collect::<Vec<_>>();
+    let packed = snap::raw::Encoder::new().compress_vec(&text);
     packed.is_ok_and(|packed| hardly_shrinks(text.len() as i64, packed.len() as i64))
 }
 
@@ -207,4 +218,27 @@ impl Adopted {
 
 fn extend<T: Ord>(bounds: &mut Option<(T, T)>, more: Option<(T, T)>) {
     *bounds = bounds.take().into_iter().chain(more).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::StringViewArray;
+    use arrow::datatypes::Field;
+
+    use super::*;
+
+    #[test]
+    fn a_short_first_batch_does_not_choose_the_encoding() {
+        let encode = |text: fn(u64) -> String| {
+            let mut encoder = Encoder::new(&Arc::new(Field::new("a", DataType::Utf8View, true)), Compression::SNAPPY);
+            for rows in [0..1, 1..5000] {
+                encoder.push(&(Arc::new(StringViewArray::from_iter_values(rows.map(text))) as ArrayRef)).unwrap();
+            }
+            let Chunk { metadata, .. } = encoder.finish().unwrap().remove(0);
+            (metadata.compression(), metadata.dictionary_page_offset().is_some(), metadata.num_values())
+        };
+        assert_eq!(encode(|row| format!("https://example.com/{row}")), (Compression::SNAPPY, false, 5000));
+        assert_eq!(encode(|row| format!("kind {}", row % 3)), (Compression::SNAPPY, true, 5000));
+        assert_eq!(encode(|_| uuid::Uuid::new_v4().to_string()), (Compression::UNCOMPRESSED, false, 5000));
+    }
 }

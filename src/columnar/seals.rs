@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_64_with_seed};
 
-use super::{Chunk, ParquetFile, reader};
+use super::{ParquetFile, reader};
 use crate::model::Result;
 
 pub(super) const FOOTER_KEY: &str = "lakesnap.row_groups";
@@ -54,19 +54,13 @@ impl Seals {
     /// Fails unless a row group fits its checksum.
     pub fn check(&self, file: &ParquetFile, row_group: usize) -> Result<()> {
         file.expect_row_group(row_group);
-        self.check_rest(file, row_group, Xxh3Default::new(), file.copy_chunks(row_group, 0))
+        let mut hasher = Xxh3Default::new();
+        file.copy_chunks(row_group, 0).try_for_each(|chunk| chunk.map(|chunk| hasher.update(&chunk.pages)))?;
+        self.require(file, row_group, hasher.digest())
     }
 
-    /// The `hasher` has had the chunks before the `rest`.
-    pub(super) fn check_rest(
-        &self,
-        file: &ParquetFile,
-        row_group: usize,
-        mut hasher: Xxh3Default,
-        mut rest: impl Iterator<Item = Result<Chunk>>,
-    ) -> Result<()> {
-        rest.try_for_each(|chunk| chunk.map(|chunk| hasher.update(&chunk.pages)))?;
-        if hasher.digest() != self.0[row_group].checksum {
+    pub(super) fn require(&self, file: &ParquetFile, row_group: usize, checksum: u64) -> Result<()> {
+        if checksum != self.0[row_group].checksum {
             return Err(reader::damaged(file.object(), format!("row group {row_group} fails its checksum")));
         }
         Ok(())

@@ -40,6 +40,16 @@ pub struct Begun {
     hasher: Xxh3Default,
 }
 
+impl Begun {
+    /// The other chunks of the row group that it is a copy of, provided that the whole fits its checksum.
+    pub fn checked_rest(&self, file: &ParquetFile, seals: &Seals, row_group: usize) -> Result<Vec<Chunk>> {
+        let rest = file.copy_chunks(row_group, self.chunks.len()).collect::<Result<Vec<_>>>()?;
+        let mut hasher = self.hasher.clone();
+        rest.iter().for_each(|chunk| hasher.update(&chunk.pages));
+        seals.require(file, row_group, hasher.digest()).map(|()| rest)
+    }
+}
+
 pub struct FileWriter {
     upload: BufWriter<Box<dyn Upload>>,
     bytes: usize,
@@ -83,17 +93,12 @@ impl FileWriter {
         self.complete(Begun::default(), group)
     }
 
-    /// Copies the first `leaves` chunks of a sealed file's row group, and fails unless all of it fits its checksum.
-    pub fn begin_copy(
-        &mut self,
-        (file, seals): (&ParquetFile, &Seals),
-        row_group: usize,
-        leaves: usize,
-    ) -> Result<Begun> {
+    /// Copies the first `leaves` chunks of a file's row group, unchecked until [`Begun::checked_rest`].
+    pub fn begin_copy(&mut self, file: &ParquetFile, row_group: usize, leaves: usize) -> Result<Begun> {
         file.expect_row_group(row_group);
-        let (mut begun, mut chunks) = (Begun::default(), file.copy_chunks(row_group, 0));
-        chunks.by_ref().take(leaves).try_for_each(|chunk| self.extend(&mut begun, &chunk?))?;
-        seals.check_rest(file, row_group, begun.hasher.clone(), chunks).map(|()| begun)
+        let mut begun = Begun::default();
+        file.copy_chunks(row_group, 0).take(leaves).try_for_each(|chunk| self.extend(&mut begun, &chunk?))?;
+        Ok(begun)
     }
 
     fn extend(&mut self, group: &mut Begun, Chunk { pages, metadata }: &Chunk) -> Result<()> {
@@ -113,6 +118,7 @@ impl FileWriter {
             self.write(values.to_byte_slice())?;
         }
         let group = RowGroupMetaData::builder(self.schema.clone())
+            .set_ordinal(self.row_groups.len().try_into().map_err(Error::internal)?)
             .set_num_rows(rest.rows as i64)
             .set_file_offset(chunks.first().map_or(0, |chunk| chunk.byte_range().0 as i64))
             .set_total_byte_size(chunks.iter().map(ColumnChunkMetaData::uncompressed_size).sum())
@@ -153,6 +159,9 @@ fn relabel(chunk: &ColumnChunkMetaData, column: ColumnDescPtr, offset: usize) ->
         .set_dictionary_page_offset(chunk.dictionary_page_offset().map(|offset| offset + shift));
     if let Some(statistics) = chunk.statistics() {
         metadata = metadata.set_statistics(statistics.clone());
+    }
+    if let Some(pages) = chunk.page_encoding_stats() {
+        metadata = metadata.set_page_encoding_stats(pages.clone());
     }
     Ok(metadata.build()?)
 }

@@ -17,7 +17,7 @@ use super::survey::partition_count;
 use super::write::{self, Output, Sinks, file_rows};
 use super::{EXPANSION, Job, Outcome, Step};
 use crate::columnar::in_parallel;
-use crate::model::{Error, ErrorKind, Event, Result};
+use crate::model::{Error, Event, Result};
 use crate::scd::{Edit, Head, Observation};
 use crate::table::Counts;
 
@@ -26,20 +26,20 @@ const HASHES_PER_RECORD: usize = 8;
 
 /// `None` if the job is not such a load.
 pub fn run(job: &Job, output: &Output) -> Result<Option<Outcome>> {
-    let rows_stand_alone = !job.policy.is_log && job.plan.order.is_empty() && job.plan.deleted_when.is_none();
-    match job.steps {
-        [step] if rows_stand_alone && job.files.is_empty() && job.erased_keys.is_empty() => {
-            match load(job, step, output) {
-                Err(error) if error.kind == ErrorKind::Refused => Ok(None),
-                loaded => loaded.map(Some),
-            }
-        }
-        _ => Ok(None),
+    let (plan, [step]) = (job.plan, job.steps) else { return Ok(None) };
+    let is_plain = !job.policy.is_log && plan.order.is_empty() && plan.scope.is_empty() && plan.deleted_when.is_none();
+    if !is_plain || !job.files.is_empty() || !job.erased_keys.is_empty() {
+        return Ok(None);
+    }
+    match load(job, step, output) {
+        Err(error) if error == doubt() => Ok(None),
+        loaded => loaded.map(Some),
     }
 }
 
+/// Ends the load, and is never shown.
 fn doubt() -> Error {
-    Error::refused("the extract needs a match")
+    Error::internal("the extract needs a match")
 }
 
 fn load(job: &Job, step: &Step, output: &Output) -> Result<Outcome> {

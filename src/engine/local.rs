@@ -43,6 +43,8 @@ struct Scanned<'a> {
     /// No record can open a version that starts before this.
     earliest: Micros,
     stored: Vec<Stored>,
+    /// The hashes of the only keys that can change, where those are few.
+    only_keys: Option<HashTable<u64>>,
     /// Live keys that the match does not hear of.
     bystanders: u64,
 }
@@ -67,7 +69,7 @@ fn judge<'a>(job: &'a Job<'a>, survey: &Survey) -> Result<(Scanned<'a>, Changes,
     let (mut changes, mut findings) = scanned.match_all()?;
     if let Some(earliest) = findings.needs_history(survey.end_of_history(job)) {
         changes.clear();
-        scanned.add_stored(&survey.history_after(job, earliest)?, Wanted::by(job, earliest), None)?;
+        scanned.add_stored(&survey.history_after(job, earliest)?, Wanted::of_history(job, earliest), None)?;
         (changes, findings) = scanned.match_all()?;
     }
     refusal::check_keys(job, &findings)?;
@@ -103,13 +105,14 @@ impl<'a> Scanned<'a> {
             sifted: Vec::new(),
             earliest: Micros::MAX,
             stored: Vec::new(),
+            only_keys: None,
             bystanders: 0,
         }
     }
 
     /// Takes every row of the table and of the extracts.
     fn all(mut self, files: &[DataFile]) -> Result<Self> {
-        self.add_stored(files, Wanted::by(self.job, Micros::MIN), None)?;
+        self.add_stored(files, Wanted::by(self.job), None)?;
         self.add_whole_extracts()?;
         Ok(self)
     }
@@ -123,20 +126,21 @@ impl<'a> Scanned<'a> {
                 keys.entry(hash, |known| *known == hash, |known| *known).or_insert(hash);
             }
         }
-        self.add_stored(files, Wanted { keys: Some(&keys), ..Wanted::by(self.job, Micros::MIN) }, None)?;
+        self.only_keys = Some(keys);
+        self.add_stored(files, Wanted::by(self.job), None)?;
         Ok(self)
     }
 
     /// Takes the rows that pass the sieve, and the stored versions that it names. `None` if it was spoilt.
     fn through(mut self, turns: Vec<Turn>, files: &[DataFile]) -> Result<Option<Self>> {
-        let Some(Passed { steps, spans }) = sifting::run(self.job, turns, files, self.partitions)? else {
+        let Some(Passed { steps, spans, _memory }) = sifting::run(self.job, turns, files, self.partitions)? else {
             return Ok(None);
         };
         for (step, PassedRows { parts, absent, unchanged }) in self.job.steps.iter().zip(steps) {
-            self.add_extract(step, parts)?;
+            self.add_extract(step, parts.into_values().collect())?;
             self.sifted.push((absent, unchanged));
         }
-        let wanted = Wanted { ended_after: self.earliest, ..Wanted::by(self.job, Micros::MIN) };
+        let wanted = Wanted { ended_after: self.earliest, ..Wanted::by(self.job) };
         self.add_stored(files, wanted, Some(&spans))?;
         Ok(Some(self))
     }
@@ -167,7 +171,7 @@ impl<'a> Scanned<'a> {
         let scanned = in_parallel(spans(files).enumerate(), |(index, part)| {
             let sifted = sifted.map(|sifted| &sifted[index]);
             let rows = sifted.map(|sifted| sifted.needed(wanted.ended_after));
-            let wanted = Wanted { rows: rows.as_deref(), ..wanted };
+            let wanted = Wanted { keys: self.only_keys.as_ref(), rows: rows.as_deref(), ..wanted };
             let (buckets, notes) = scan::stored_part(job.plan, job.stored_layout, part, wanted, self.partitions)?;
             (job.observer)(Event::Advanced(part.1.rows.len() as u64));
             Ok((buckets.seal(job.scratch)?, sifted.map_or(notes, |sifted| sifted.complete(notes))))

@@ -204,7 +204,10 @@ impl<'a> Matcher<'a> {
             return;
         }
         let head = slot.head;
-        let step = match matches!(head, Head::None) && self.is_erased(record.key, now, number as usize - 1) {
+        // The match may not have heard of a key's closed versions, so they must make no difference here.
+        let step = match matches!(head, Head::None | Head::Ended { .. })
+            && self.is_erased(record.key, now, number as usize - 1)
+        {
             true => (head, Edit::Nothing),
             false => self.job.policy.step(head, observation(record), now),
         };

@@ -1,6 +1,8 @@
 //! Passing a job's stored keys and extracts through the [sieve](super::sieve), turn by turn.
 
-use itertools::Itertools;
+use std::collections::BTreeMap;
+
+use itertools::{Itertools, izip};
 
 use super::record::Record;
 use super::scan::{self, ScannedPart, SiftedSpan};
@@ -9,7 +11,8 @@ use super::sieve::{Sieve, Turn};
 use super::survey::spans;
 use super::{Job, key};
 use crate::columnar::in_parallel;
-use crate::model::Result;
+use crate::model::{Error, Result};
+use crate::storage::Reservation;
 use crate::table::DataFile;
 
 /// What the sieve leaves for the match.
@@ -17,11 +20,14 @@ pub struct Passed {
     pub steps: Vec<PassedRows>,
     /// One for each span of the current files.
     pub spans: Vec<SiftedSpan>,
+    pub _memory: Reservation,
 }
 
 /// What it leaves of one extract.
+#[derive(Default)]
 pub struct PassedRows {
-    pub parts: Vec<ScannedPart<Sealed>>,
+    /// By their numbers in the extract.
+    pub parts: BTreeMap<usize, ScannedPart<Sealed>>,
     /// For each turn, the live keys that the extract lacks.
     pub absent: Vec<Sealed>,
     /// How many rows were held back.
@@ -31,38 +37,39 @@ pub struct PassedRows {
 /// `None` if the sieve was spoilt.
 pub fn run(job: &Job, turns: Vec<Turn>, files: &[DataFile], partitions: usize) -> Result<Option<Passed>> {
     let stored = spans(files).collect_vec();
-    let mut sifted_spans: Vec<Option<SiftedSpan>> = stored.iter().map(|_| None).collect();
-    let mut steps = job.steps.iter().map(|_| (Vec::new(), Vec::new(), 0)).collect_vec();
+    let bitmap_bytes = stored.iter().map(|(_, span)| span.rows.len() / 4).sum();
+    let Some(_memory) = job.scratch.budget().reserve(bitmap_bytes) else { return Ok(None) };
+    let mut sifted_spans = BTreeMap::new();
+    let mut steps = job.steps.iter().map(|_| PassedRows::default()).collect_vec();
     for turn in turns {
         let mut sieve = Sieve::new(job, &turn);
-        let spans = turn.spans.iter().take_while(|_| !sieve.is_spoilt());
-        let (segments, spans): (Vec<_>, Vec<_>) =
-            in_parallel(spans, |span| scan::live_rows(job, stored[*span], &sieve))?.into_iter().unzip();
+        let unspoilt = turn.spans.iter().take_while(|_| !sieve.is_spoilt());
+        let live = in_parallel(unspoilt, |span| scan::live_rows(job, stored[*span], &sieve))?;
+        let (segments, entered, sifted): (Vec<_>, Vec<_>, Vec<_>) = live.into_iter().multiunzip();
         sieve.add(segments.into_iter().flatten());
 
-        for (step, (parts, absent, unchanged)) in steps.iter_mut().enumerate() {
+        for (step, passed) in steps.iter_mut().enumerate() {
             let numbers = turn.parts.clone().unwrap_or_else(|| (0..job.steps[step].extract.parts().len()).collect());
-            let mut scanned = scan::extract_parts(job, step, numbers.iter().copied(), Some(&sieve), partitions)?;
-            let sifted = scanned.iter_mut().flat_map(|part| std::mem::take(&mut part.sifted)).collect();
-            let mut lacked = Buckets::new(partitions, 0);
-            *unchanged += sieve.settle(sifted, step + 1 == job.steps.len(), |key| {
-                Record { key, ..Record::default() }.write(lacked.of_hash(key::hash(key)));
+            let mut parts = scan::extract_parts(job, step, numbers.iter().copied(), Some(&sieve), partitions)?;
+            let batches = parts.iter_mut().flat_map(|part| std::mem::take(&mut part.sifted)).collect();
+            let mut absent = Buckets::new(partitions, 0);
+            passed.unchanged += sieve.settle(batches, step + 1 == job.steps.len(), |key| {
+                Record { key, ..Record::default() }.write(absent.of_hash(key::hash(key)));
             });
             if sieve.is_spoilt() {
                 return Ok(None);
             }
-            absent.push(lacked.seal(job.scratch)?);
-            parts.extend(numbers.into_iter().zip(scanned));
+            passed.absent.push(absent.seal(job.scratch)?);
+            passed.parts.extend(numbers.into_iter().zip(parts));
         }
 
         let mut touched = sieve.into_touched();
-        for (position, span) in turn.spans.iter().zip(spans) {
-            sifted_spans[*position] = Some(span.with_touched(&mut touched, sifted_spans[*position].as_ref()));
+        for (span, entered, sifted) in izip!(turn.spans, entered, sifted) {
+            sifted_spans.entry(span).or_insert(sifted).add_touched(&entered, &mut touched);
         }
     }
-    let steps = steps.into_iter().map(|(parts, absent, unchanged)| {
-        let parts = parts.into_iter().sorted_by_key(|(number, _)| *number).map(|(_, part)| part).collect();
-        PassedRows { parts, absent, unchanged }
-    });
-    Ok(sifted_spans.into_iter().collect::<Option<_>>().map(|spans| Passed { steps: steps.collect(), spans }))
+    if sifted_spans.len() < stored.len() {
+        return Err(Error::internal("a span was in no turn of the sieve"));
+    }
+    Ok(Some(Passed { steps, spans: sifted_spans.into_values().collect(), _memory }))
 }

@@ -220,6 +220,11 @@ impl Upload for CloudUpload {
         self.call(async |writer| writer.shutdown().await)?;
         self.sync()
     }
+
+    /// An object store makes durable whatever it accepts.
+    fn sync(&mut self) -> Result<Pending> {
+        Ok(Box::new(|| Ok(())))
+    }
 }
 
 impl Drop for CloudUpload {

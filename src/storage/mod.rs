@@ -61,10 +61,8 @@ struct Children {
 
 /// A file being written, which readers must not be told about until its [`Pending`] is done.
 pub trait Upload: Write + Send {
-    /// Starts to make what has been written so far durable, where that is a step of its own.
-    fn sync(&mut self) -> Result<Pending> {
-        Ok(Box::new(|| Ok(())))
-    }
+    /// Starts to make what has been written so far durable.
+    fn sync(&mut self) -> Result<Pending>;
     /// Ends the file. Making it durable goes on in the background.
     fn finish(&mut self) -> Result<Pending>;
 }

@@ -8,7 +8,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use roaring::RoaringTreemap;
 
 use super::{FileEntry, mask};
-use crate::columnar::{Batches, Begun, FileWriter, ParquetFile, Seals, Span, cast, types};
+use crate::columnar::{Batches, Begun, Chunk, FileWriter, ParquetFile, Seals, Span, cast, types};
 use crate::model::{Error, Result};
 use crate::storage::{Scratch, with_reconnects};
 
@@ -122,11 +122,15 @@ impl DataFile {
         checked.map_err(|error| unreadable(&self.entry, error))
     }
 
-    /// Checks a span, and copies its first `leaves` chunks.
+    /// Copies a span's first `leaves` chunks.
     pub fn begin_copy(&self, span: &Span, leaves: usize, to: &mut FileWriter) -> Result<Begun> {
-        let seals =
-            self.seals.as_ref().ok_or_else(|| Error::internal("another writer's file was chosen for copying"))?;
-        to.begin_copy((&self.parquet, seals), span.row_group, leaves).map_err(|error| unreadable(&self.entry, error))
+        to.begin_copy(&self.parquet, span.row_group, leaves).map_err(|error| unreadable(&self.entry, error))
+    }
+
+    /// The span's other chunks, provided that it fits its checksum.
+    pub fn checked_rest(&self, span: &Span, begun: &Begun) -> Result<Vec<Chunk>> {
+        let seals = self.seals.as_ref().ok_or_else(|| Error::internal("another writer's file was copied"))?;
+        begun.checked_rest(&self.parquet, seals, span.row_group).map_err(|error| unreadable(&self.entry, error))
     }
 
     /// The table's columns that the file stores, in the file's order, provided that they need no conversion.

@@ -112,6 +112,37 @@ fn a_wider_type_cannot_bring_back_an_erased_expression_key() {
 }
 
 #[test]
+fn a_first_extract_whose_scope_cannot_be_worked_out_is_refused() {
+    let sandbox = daily(&format!("{CHECK}, extract: partial, delete_scope: ['cast(region as int)']"));
+    day(&sandbox, 1, "id,region\n1,1\n2,x\n").exits(1).reports("Cannot cast");
+    day(&sandbox, 1, "id,region\n1,1\n2,2\n").exits(0).prints("2 new");
+}
+
+#[test]
+fn a_file_from_before_an_erasure_never_reopens_the_key_wherever_its_closed_versions_lie() {
+    // With a second key, the closed version shares its file with an open one.
+    for others in ["", "2\n"] {
+        let sandbox = Sandbox::new();
+        sandbox.snapshot("t", "a.csv", CHECK).put("old.csv", format!("id\n0\n1\n{others}"));
+        let apply = |hours: i64| {
+            let as_of = chrono::Utc::now() + chrono::Duration::hours(hours);
+            sandbox.ok(&format!("snapshot --as-of {}", as_of.format("%FT%T")))
+        };
+        sandbox.put("a.csv", "id\n0\n1\n");
+        apply(-1);
+        sandbox.ok("erase t 1");
+        for (hours, erased) in [(1, "1\n"), (2, "")] {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            sandbox.put("a.csv", format!("id\n0\n{erased}{others}"));
+            apply(hours);
+        }
+        std::fs::rename(sandbox.path("old.csv"), sandbox.path("a.csv")).unwrap();
+        apply(3).prints("0 new");
+        assert_eq!(sandbox.table("t").lines("id").iter().filter(|id| *id == "1").count(), 1);
+    }
+}
+
+#[test]
 fn a_header_is_not_a_row_and_dumps_are_not_duplicates() {
     let sandbox = Sandbox::new();
     let source = "{name: x, external: {location: '$LAKE/d/', header: false}, columns: [{name: id}, {name: v}]}";

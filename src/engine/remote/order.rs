@@ -73,7 +73,8 @@ pub struct ScannedFile {
     /// Its position among the job's files.
     pub file: usize,
     pub parts: Range<usize>,
-    pub ended_after: Micros,
+    /// For a history file, the earliest time that matters.
+    pub history_after: Option<Micros>,
 }
 
 /// What one write task is responsible for.
@@ -115,11 +116,11 @@ impl<'a> Preparation<'a> {
             runs(&rows, share_rows, usize::MAX).map(|parts| Share { parts, files: Vec::new() }).collect_vec();
 
         let positions: HashMap<_, _> = job.files.iter().map(|file| &file.add.path).zip(0..).collect();
-        let files = survey.current.iter().map(|file| (file, Micros::MIN)).chain(history.iter().map(|f| (f, earliest)));
-        let scanned = files.map(|(file, ended_after)| {
+        let files = survey.current.iter().map(|file| (file, None)).chain(history.iter().map(|f| (f, Some(earliest))));
+        let scanned = files.map(|(file, history_after)| {
             let first = rows.len();
             rows.extend(file.spans.iter().map(|span| span.rows.len()));
-            ScannedFile { file: positions[&file.entry.add.path], parts: first..rows.len(), ended_after }
+            ScannedFile { file: positions[&file.entry.add.path], parts: first..rows.len(), history_after }
         });
         let scanned = scanned.collect();
 

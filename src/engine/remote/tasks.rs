@@ -129,7 +129,8 @@ impl Task<'_> {
                 let file = job.plan.open(&job.files[scanned.file], job.scratch)?;
                 let spans = file.spans.iter().zip(scanned.parts.clone()).filter(|(_, number)| parts.contains(number));
                 in_parallel(spans, |(span, number)| {
-                    let wanted = Wanted::by(job, scanned.ended_after);
+                    let wanted =
+                        scanned.history_after.map_or(Wanted::by(job), |earliest| Wanted::of_history(job, earliest));
                     let (records, notes) =
                         scan::stored_part(job.plan, job.stored_layout, (&file, span), wanted, order.partitions)?;
                     self.send_records(number, &records)?;

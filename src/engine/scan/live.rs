@@ -12,59 +12,61 @@ use crate::engine::sieve::{Entries, Segment, Sieve};
 use crate::model::{Micros, Result};
 use crate::table::DataFile;
 
-/// A span's unmasked rows, by kind.
+/// What the match needs of a span, in two bits a row.
 pub struct SiftedSpan {
-    live: BooleanBuffer,
     closed: BooleanBuffer,
     /// No closed version ends later.
     latest_end: Micros,
-    /// The tombstones, and the live rows that the match hears of.
-    needed: BooleanBuffer,
-    /// The live rows that went into the sieve, and how many segments they made.
-    entered: (BooleanBuffer, usize),
+    /// The tombstones, and the live rows that the sieve has touched.
+    needed: BooleanBufferBuilder,
+    /// How many live rows it has not.
+    bystanders: u64,
+}
+
+/// The rows of a span that went into the sieve, and how many segments they made.
+pub struct Entered {
+    rows: BooleanBuffer,
+    segments: usize,
 }
 
 impl SiftedSpan {
-    /// Takes its own segments' share of what the sieve says, and what an `earlier` turn of the sieve said.
-    pub fn with_touched(self, of_all_segments: &mut impl Iterator<Item = Vec<bool>>, earlier: Option<&Self>) -> Self {
-        let mut needed = BooleanBufferBuilder::new(self.needed.len());
-        needed.append_buffer(&earlier.unwrap_or(&self).needed);
-        let mut rows = self.entered.0.set_indices();
-        for touched in of_all_segments.take(self.entered.1) {
-            touched
-                .iter()
-                .zip(&mut rows)
-                .filter(|(touched, _)| **touched)
-                .for_each(|(_, row)| needed.set_bit(row, true));
+    /// Takes its own segments' share of what the sieve says.
+    pub fn add_touched(&mut self, entered: &Entered, of_all_segments: &mut impl Iterator<Item = Vec<bool>>) {
+        let mut rows = entered.rows.set_indices();
+        for touched in of_all_segments.take(entered.segments) {
+            for (_, row) in touched.iter().zip(&mut rows).filter(|(touched, _)| **touched) {
+                self.needed.set_bit(row, true);
+                self.bystanders -= 1;
+            }
         }
-        Self { needed: needed.finish(), ..self }
     }
 
     /// The rows that the match needs, if no version that it opens can start before `earliest`.
     pub fn needed(&self, earliest: Micros) -> Vec<u32> {
-        match self.latest_end > earliest {
-            true => (&self.needed | &self.closed).set_indices_u32().collect(),
-            false => self.needed.set_indices_u32().collect(),
-        }
+        let needed = self.needed.finish_cloned();
+        if self.latest_end > earliest { &needed | &self.closed } else { needed }.set_indices_u32().collect()
     }
 
     /// Adds what a scan of only the needed rows cannot see.
     pub fn complete(&self, notes: StoredNotes) -> StoredNotes {
-        let bystanders = (&self.live & &!&self.needed).count_set_bits() as u64;
-        StoredNotes { closed: self.closed.count_set_bits() as u64, bystanders, ..notes }
+        StoredNotes { closed: self.closed.count_set_bits() as u64, bystanders: self.bystanders, ..notes }
     }
 }
 
-pub fn live_rows(job: &Job, (file, span): (&DataFile, &Span), sieve: &Sieve) -> Result<(Vec<Segment>, SiftedSpan)> {
+pub fn live_rows(
+    job: &Job,
+    (file, span): (&DataFile, &Span),
+    sieve: &Sieve,
+) -> Result<(Vec<Segment>, Entered, SiftedSpan)> {
     let (plan, layout) = (job.plan, job.stored_layout);
-    let [mut unmasked, mut all_open, mut all_live, mut all_entered] =
-        [(); 4].map(|()| BooleanBufferBuilder::new(span.rows.len()));
+    let [mut unmasked, mut all_open, mut all_live, mut all_entered, mut needed] =
+        [(); 5].map(|()| BooleanBufferBuilder::new(span.rows.len()));
     unmasked.append_n(span.rows.len(), true);
     file.masked_in(span).for_each(|row| unmasked.set_bit(row as usize, false));
     let unmasked = unmasked.finish();
 
     let (mut segments, mut keys, mut latest_end) = (Vec::new(), Keys::default(), Micros::MIN);
-    read((plan, layout), (file, span), (Wanted::by(job, Micros::MIN), false), |versions| {
+    read((plan, layout), (file, span), (Wanted::by(job), false), |versions| {
         let (rows, ends) = (versions.batch.num_rows(), versions.ends);
         let mut open = ends.nulls().map_or_else(|| BooleanBuffer::new_unset(rows), |nulls| !nulls.inner());
         if let Some(current) = layout.valid_to_current {
@@ -77,8 +79,8 @@ pub fn live_rows(job: &Job, (file, span): (&DataFile, &Span), sieve: &Sieve) -> 
         }
         let entries =
             sieve.require(Entries::new(&evaluate_all(&plan.key, versions.batch)?, &versions.marks(), &mut keys)?);
-        let entered =
-            entries.as_ref().and_then(|entries| sieve.in_turn(entries)).map_or(live.clone(), |mine| &mine & &live);
+        let others = entries.as_ref().and_then(|entries| sieve.out_of_turn(entries));
+        let entered = others.map_or(live.clone(), |others| &live & &!&others);
         segments.extend(entries.and_then(|entries| sieve.segment(entries, Some(&entered))));
         all_open.append_buffer(&open);
         all_live.append_buffer(&live);
@@ -86,6 +88,8 @@ pub fn live_rows(job: &Job, (file, span): (&DataFile, &Span), sieve: &Sieve) -> 
         Ok(())
     })?;
     let (open, live) = (&all_open.finish() & &unmasked, all_live.finish());
-    let entered = (all_entered.finish(), segments.len());
-    Ok((segments, SiftedSpan { closed: &unmasked ^ &open, needed: &open ^ &live, live, latest_end, entered }))
+    needed.append_buffer(&(&open ^ &live));
+    let sifted = SiftedSpan { closed: &unmasked ^ &open, latest_end, needed, bystanders: live.count_set_bits() as u64 };
+    let entered = Entered { rows: all_entered.finish(), segments: segments.len() };
+    Ok((segments, entered, sifted))
 }

@@ -41,17 +41,22 @@ pub struct Wanted<'a> {
 }
 
 impl Wanted<'_> {
-    /// What a job needs of its current files, or with `ended_after`, of its history files.
-    pub fn by(job: &Job, ended_after: Micros) -> Self {
+    /// What a job needs of its current files.
+    pub fn by(job: &Job) -> Self {
         Self {
-            fingerprints: job.needs_fingerprints() && ended_after == Micros::MIN,
+            fingerprints: job.needs_fingerprints(),
             updated_at: !job.policy.compares_values || job.policy.is_log,
             recomputed_updated_at: job.has_mixed_times && !job.policy.compares_values,
             closed_starts: false,
             keys: None,
             rows: None,
-            ended_after,
+            ended_after: Micros::MIN,
         }
+    }
+
+    /// What it needs of its history files, for keys that would start as early as `earliest`.
+    pub fn of_history(job: &Job, earliest: Micros) -> Self {
+        Self { fingerprints: false, ended_after: earliest, ..Self::by(job) }
     }
 }
 

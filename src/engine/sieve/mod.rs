@@ -72,11 +72,11 @@ impl<'a> Sieve<'a> {
         Self { job, keys, budget, segments: Vec::new(), index: None, is_spoilt: AtomicBool::new(false) }
     }
 
-    /// The rows whose keys it takes, unless that is all of them.
-    pub fn in_turn(&self, rows: &Entries) -> Option<BooleanBuffer> {
+    /// The rows whose keys belong to another turn, if there are any.
+    pub fn out_of_turn(&self, rows: &Entries) -> Option<BooleanBuffer> {
         let (low, high) = self.keys.clone()?.into_inner();
-        let mine = BooleanBuffer::collect_bool(rows.len(), |row| (low..=high).contains(&(rows.get(row)[1] as i64)));
-        (mine.count_set_bits() < mine.len()).then_some(mine)
+        let others = BooleanBuffer::collect_bool(rows.len(), |row| !(low..=high).contains(&(rows.get(row)[1] as i64)));
+        (others.count_set_bits() > 0).then_some(others)
     }
 
     pub fn is_spoilt(&self) -> bool {

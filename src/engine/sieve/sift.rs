@@ -23,7 +23,7 @@ impl Sieve<'_> {
     /// The ascending offsets of the rows that pass.
     pub fn sift(&self, rows: &Entries) -> (Vec<u32>, Sifted) {
         // A row out of its turn shows that its file's statistics were wrong.
-        let Some(index) = self.require(self.index.as_ref().filter(|_| self.in_turn(rows).is_none())) else {
+        let Some(index) = self.require(self.index.as_ref().filter(|_| self.out_of_turn(rows).is_none())) else {
             return (Vec::new(), Sifted { known: 0, changed: Vec::new(), new: rows.take(0..0) });
         };
         let mut batch = Batch { sieve: self, index, rows, passed: Vec::new(), changed: Vec::new() };

@@ -2,7 +2,7 @@
 //!
 //! Large tables are often exported in the order of an integer id. A part of such an extract needs only the stored keys in
 //! its own range, so the sieve can take one range at a time, with the spans whose statistics reach into it.
-//! That lets any number of keys fit. It is also quicker, unless the stored spans are so mixed that many turns read each.
+//! That takes far less memory, and is quicker too, unless the stored spans are so mixed that many turns read each.
 
 use std::ops::RangeInclusive;
 
@@ -13,16 +13,17 @@ use crate::engine::survey::{Survey, spans};
 use crate::storage::Budget;
 
 /// The least that a key takes.
-const KEY_BYTES: usize = 26;
+const KEY_BYTES: usize = 27;
 /// The turns' share of scratch memory. The rest is for what they pass on.
 const MEMORY_PERCENT: usize = 60;
 /// How full a turn is planned to be. The table may have more keys in its range than the extract.
 const FILL_PERCENT: usize = 75;
 
-/// With room to spare, a turn has this many rows for each thread, provided that a stored row is then read at most
-/// this many times on average.
+/// With room to spare, a turn has this many rows for each thread.
 const SHORT_TURN_ROWS: usize = if cfg!(test) { 16 } else { 1 << 20 };
-const MOST_READS: usize = 2;
+/// How often turns may read a stored row on average, and still beat one large sieve, or a job without any.
+const MOST_SHORT_READS: usize = 2;
+const MOST_READS: usize = 8;
 
 /// One filling of the sieve.
 pub struct Turn {
@@ -46,22 +47,15 @@ impl Turn {
         let budget = job.scratch.budget();
         if survey.stored_rows * KEY_BYTES > budget.spare() {
             let budget = budget.allot(budget.spare() / 100 * MEMORY_PERCENT)?;
-            return Self::by_range(job, survey, budget.spare() / KEY_BYTES * FILL_PERCENT / 100, &budget);
+            return Self::by_range(job, survey, budget.spare() / KEY_BYTES * FILL_PERCENT / 100, MOST_READS, &budget);
         }
-        let span_rows = spans(&survey.current).map(|(_, span)| span.rows.len()).collect_vec();
-        let rows_read =
-            |turns: &[Self]| turns.iter().flat_map(|turn| &turn.spans).map(|span| span_rows[*span]).sum::<usize>();
-        let short = Self::by_range(job, survey, SHORT_TURN_ROWS * rayon::current_num_threads(), budget);
-        let one =
-            || vec![Self { keys: None, budget: budget.clone(), parts: None, spans: (0..span_rows.len()).collect() }];
-        Some(
-            short
-                .filter(|turns| turns.len() > 1 && rows_read(turns) <= MOST_READS * survey.stored_rows)
-                .unwrap_or_else(one),
-        )
+        let short =
+            Self::by_range(job, survey, SHORT_TURN_ROWS * rayon::current_num_threads(), MOST_SHORT_READS, budget);
+        let spans = (0..spans(&survey.current).count()).collect();
+        Some(short.unwrap_or_else(|| vec![Self { keys: None, budget: budget.clone(), parts: None, spans }]))
     }
 
-    fn by_range(job: &Job, survey: &Survey, most_rows: usize, budget: &Budget) -> Option<Vec<Self>> {
+    fn by_range(job: &Job, survey: &Survey, most_rows: usize, most_reads: usize, budget: &Budget) -> Option<Vec<Self>> {
         let ([key], [step]) = (job.plan.key.as_slice(), job.steps) else { return None };
         if !key.is_column() || !key.data_type.is_signed_integer() {
             return None;
@@ -71,14 +65,16 @@ impl Turn {
         let parts = extract.parts().iter().enumerate();
         let parts = parts.map(|(number, part)| Some((extract.stated_bounds(number, column)?, part.rows)));
         let ranges = divide(&parts.collect::<Option<Vec<_>>>()?, most_rows)?;
+        let stored =
+            spans(&survey.current).map(|(file, span)| (file.bounds(span, stored), span.rows.len())).collect_vec();
         let turns = ranges.into_iter().map(|(keys, parts)| {
-            let spans = spans(&survey.current).positions(|(file, span)| {
-                let bounds = file.bounds(span, stored);
-                bounds.is_none_or(|bounds| bounds.start() <= keys.end() && keys.start() <= bounds.end())
-            });
-            Self { spans: spans.collect(), keys: Some(keys), budget: budget.clone(), parts: Some(parts) }
+            let reaches = |bounds: &RangeInclusive<i64>| bounds.start() <= keys.end() && keys.start() <= bounds.end();
+            let spans = stored.iter().positions(|(bounds, _)| bounds.as_ref().is_none_or(reaches)).collect();
+            Self { spans, keys: Some(keys), budget: budget.clone(), parts: Some(parts) }
         });
-        Some(turns.collect())
+        let turns = turns.collect_vec();
+        let rows_read = turns.iter().flat_map(|turn| &turn.spans).map(|span| stored[*span].1).sum::<usize>();
+        (turns.len() > 1 && rows_read <= most_reads * survey.stored_rows).then_some(turns)
     }
 }
 

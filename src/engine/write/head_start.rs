@@ -79,7 +79,7 @@ impl HeadStart {
     }
 }
 
-/// The columns that the job has no other use for. A tombstone needs them all.
+/// The columns that a job seldom reads again. A tombstone needs them all.
 fn only_copied(job: &Job) -> Vec<usize> {
     let layout = &job.plan.layout;
     let scanned = inputs(job.plan.key.iter().chain(&job.plan.scope), &layout.schema);

@@ -52,10 +52,10 @@ impl Splice {
         for stored @ Stored { file, .. } in files {
             for (index, span) in file.spans.iter().enumerate() {
                 let begun = self.begun.pop_front().map_or_else(|| self.begin(file, span), Ok)?;
-                let mut chunks = file.parquet.copy_chunks(span.row_group, self.leaf).collect::<Result<Vec<_>>>()?;
+                let mut chunks = file.checked_rest(span, &begun)?;
                 let closes = closes(job, stored, index, changes, sinks)?;
                 if !closes.is_empty() {
-                    chunks.splice(..1, new_ends(job, file, span, &closes)?);
+                    chunks.splice(..1, encode_ends(job, file, span, &closes)?);
                 }
                 let has_fingerprints = job.plan.stores_fingerprints && stored.holds_open();
                 let fingerprints = has_fingerprints.then(|| fingerprints(job, file, span)).transpose()?;
@@ -68,7 +68,7 @@ impl Splice {
 }
 
 /// The span's `dbt_valid_to`, with the `closes` laid over it.
-fn new_ends(job: &Job, file: &DataFile, span: &Span, mut closes: &[(u32, Micros)]) -> Result<Vec<Chunk>> {
+fn encode_ends(job: &Job, file: &DataFile, span: &Span, mut closes: &[(u32, Micros)]) -> Result<Vec<Chunk>> {
     let layout = &job.plan.layout;
     let (mut encoder, mut first) = (encoder(layout, layout.valid_to), 0);
     for batch in file.read(span, &[layout.valid_to], None)? {

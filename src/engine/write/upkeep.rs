@@ -124,6 +124,7 @@ pub fn likely_spliced<'a>(job: &Job, files: &'a [DataFile], keys: usize) -> Vec<
         let (entry, rows) = (&file.entry, file.rows());
         let is_recent = job.last_run.is_some_and(|time| entry.add.modification_time == time / 1000);
         let is_large = rows * 2 > file_rows(keys) as u64 || entry.size() * 2 > FILE_BYTES as u64;
+        // Statistics count the open versions only where their end is NULL.
         let open =
             entry.statistics().and_then(|statistics| statistics.nulls(layout.schema.field(layout.valid_to).name()));
         let is_worn =

@@ -95,7 +95,7 @@ fn own_group(
 ) -> Result<()> {
     enum Column<'a> {
         Copied(Box<Adopted>, &'a ParquetFile),
-        Encoded(Encoder),
+        Encoded(Box<Encoder>),
     }
     let (layout, rows) = (&plan.layout, extract.parts()[part].rows);
     let choose = |column: usize| {
@@ -107,7 +107,7 @@ fn own_group(
         {
             return Ok(Column::Copied(Box::new(adopted), file));
         }
-        Ok(Column::Encoded(encoder(layout, column)))
+        Ok(Column::Encoded(encoder(layout, column).into()))
     };
     let mut columns: Vec<_> = layout.all_columns().into_iter().map(choose).collect::<Result<_>>()?;
     let mut fingerprints = Vec::new();

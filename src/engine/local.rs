@@ -16,7 +16,7 @@ use super::sieve::Turn;
 use super::sifting::{self, Passed, PassedRows};
 use super::survey::{Survey, partition_count, spans};
 use super::suspects::Suspects;
-use super::write::{self, HeadStart, Output, Stored};
+use super::write::{self, HeadStart, OnChange, Output, Stored};
 use super::{Job, Outcome, Step, first_load, key, refusal};
 use crate::columnar::in_parallel;
 use crate::model::{Event, Micros, Result};
@@ -52,20 +52,19 @@ struct Scanned<'a> {
 /// Without an `output`, only counts what would change.
 pub fn run(job: &Job, output: Option<&Output>) -> Result<Outcome> {
     let survey = Survey::of(job)?;
-    let Some(output) = output else { return Ok(judge(job, &survey)?.2.into_outcome(job.files.to_vec())) };
+    let Some(output) = output else { return Ok(judge(job, &survey, &|_| {})?.2.into_outcome(job.files.to_vec())) };
     if let Some(outcome) = first_load::run(job, output)? {
         return Ok(outcome);
     }
-    HeadStart::during(job, &write::likely_spliced(job, &survey.current, survey.keys), output, |head_start| {
-        let (Scanned { stored, suspects, .. }, changes, findings) = judge(job, &survey)?;
-        let files = write::all(job, &stored, &suspects, &changes, survey.keys, (output, head_start))?;
-        Ok(findings.into_outcome(files))
-    })
+    let ((Scanned { stored, suspects, .. }, changes, findings), head_start) =
+        HeadStart::during(job, &survey, output, |on_change| judge(job, &survey, on_change))?;
+    let files = write::all(job, &stored, &suspects, &changes, survey.keys, (output, head_start))?;
+    Ok(findings.into_outcome(files))
 }
 
 /// The first two stages.
-fn judge<'a>(job: &'a Job<'a>, survey: &Survey) -> Result<(Scanned<'a>, Changes, Findings)> {
-    let mut scanned = scan(job, survey)?;
+fn judge<'a>(job: &'a Job<'a>, survey: &Survey, on_change: OnChange) -> Result<(Scanned<'a>, Changes, Findings)> {
+    let mut scanned = scan(job, survey, on_change)?;
     let (mut changes, mut findings) = scanned.match_all()?;
     if let Some(earliest) = findings.needs_history(survey.end_of_history(job)) {
         changes.clear();
@@ -77,7 +76,7 @@ fn judge<'a>(job: &'a Job<'a>, survey: &Survey) -> Result<(Scanned<'a>, Changes,
 }
 
 /// Scans in the quickest way that the job allows.
-fn scan<'a>(job: &'a Job<'a>, survey: &Survey) -> Result<Scanned<'a>> {
+fn scan<'a>(job: &'a Job<'a>, survey: &Survey, on_change: OnChange) -> Result<Scanned<'a>> {
     let start = |keys| {
         job.announce(2 * survey.rows as u64);
         Scanned::new(job, partition_count(keys, survey.rows, job.scratch.budget().per_task()))
@@ -86,7 +85,7 @@ fn scan<'a>(job: &'a Job<'a>, survey: &Survey) -> Result<Scanned<'a>> {
         return start(survey.keys / USUAL_RARITY).few(&survey.current);
     }
     if let Some(turns) = Turn::plan(job, survey)
-        && let Some(scanned) = start(survey.keys / USUAL_RARITY).through(turns, &survey.current)?
+        && let Some(scanned) = start(survey.keys / USUAL_RARITY).through(turns, &survey.current, on_change)?
     {
         return Ok(scanned);
     }
@@ -132,8 +131,9 @@ impl<'a> Scanned<'a> {
     }
 
     /// Takes the rows that pass the sieve, and the stored versions that it names. `None` if it was spoilt.
-    fn through(mut self, turns: Vec<Turn>, files: &[DataFile]) -> Result<Option<Self>> {
-        let Some(Passed { steps, spans, _memory }) = sifting::run(self.job, turns, files, self.partitions)? else {
+    fn through(mut self, turns: Vec<Turn>, files: &[DataFile], on_change: OnChange) -> Result<Option<Self>> {
+        let Some(Passed { steps, spans, _memory }) = sifting::run(self.job, turns, files, self.partitions, on_change)?
+        else {
             return Ok(None);
         };
         for (step, PassedRows { parts, absent, unchanged }) in self.job.steps.iter().zip(steps) {

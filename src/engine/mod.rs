@@ -65,8 +65,6 @@ pub struct Job<'a> {
     pub has_mixed_times: bool,
     pub steps: &'a [Step<'a>],
     pub files: &'a [FileEntry],
-    /// When the table last took an extract.
-    pub last_run: Option<Micros>,
     /// The plan's layout, with the `dbt_valid_to_current` that the files were written under.
     pub stored_layout: &'a Layout,
     /// Types or meta columns change, so no file can stay as it is.

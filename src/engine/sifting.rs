@@ -9,6 +9,7 @@ use super::scan::{self, ScannedPart, SiftedSpan};
 use super::shuffle::{Buckets, Sealed};
 use super::sieve::{Sieve, Turn};
 use super::survey::spans;
+use super::write::OnChange;
 use super::{Job, key};
 use crate::columnar::in_parallel;
 use crate::model::{Error, Result};
@@ -35,18 +36,25 @@ pub struct PassedRows {
 }
 
 /// `None` if the sieve was spoilt.
-pub fn run(job: &Job, turns: Vec<Turn>, files: &[DataFile], partitions: usize) -> Result<Option<Passed>> {
+pub fn run(
+    job: &Job,
+    turns: Vec<Turn>,
+    files: &[DataFile],
+    partitions: usize,
+    on_change: OnChange,
+) -> Result<Option<Passed>> {
     let stored = spans(files).collect_vec();
     let bitmap_bytes = stored.iter().map(|(_, span)| span.rows.len() / 4).sum();
     let Some(_memory) = job.scratch.budget().reserve(bitmap_bytes) else { return Ok(None) };
     let mut sifted_spans = BTreeMap::new();
     let mut steps = job.steps.iter().map(|_| PassedRows::default()).collect_vec();
+    let on_change = |span: usize| on_change(stored[span].0);
     for turn in turns {
-        let mut sieve = Sieve::new(job, &turn);
+        let mut sieve = Sieve::new(job, &turn, &on_change);
         let unspoilt = turn.spans.iter().take_while(|_| !sieve.is_spoilt());
         let live = in_parallel(unspoilt, |span| scan::live_rows(job, stored[*span], &sieve))?;
         let (segments, entered, sifted): (Vec<_>, Vec<_>, Vec<_>) = live.into_iter().multiunzip();
-        sieve.add(segments.into_iter().flatten());
+        sieve.add_stored(turn.spans.iter().copied().zip(segments));
 
         for (step, passed) in steps.iter_mut().enumerate() {
             let numbers = turn.parts.clone().unwrap_or_else(|| (0..job.steps[step].extract.parts().len()).collect());

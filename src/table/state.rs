@@ -29,8 +29,6 @@ pub struct State {
     pub definition: String,
     /// The time of the last extract, or the latest time of an imported history.
     pub as_of: Option<Micros>,
-    /// The clock when it was applied, which is also the time of the files that its run wrote.
-    pub applied_at: Option<Micros>,
     /// A hash of the last extract's paths, sizes and ETags.
     pub identity: String,
     /// A hash of its files' names, sizes and modification times.
@@ -71,7 +69,6 @@ impl State {
     pub fn record(&mut self, applied: &Applied) -> Result<()> {
         self.ledger.append(&serde_json::to_vec(applied).map_err(Error::internal)?);
         self.ledger.append(b"\n");
-        self.applied_at = Some(applied.applied_at);
         Ok(())
     }
 

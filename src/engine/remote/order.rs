@@ -228,7 +228,6 @@ impl Order {
             has_mixed_times: self.has_mixed_times,
             steps: &steps.collect_vec(),
             files: &self.files.iter().map(|add| FileEntry::new(&table, add.clone())).collect_vec(),
-            last_run: None,
             stored_layout: &Layout { valid_to_current: self.stored_valid_to_current, ..layout },
             rewrites_all: self.rewrites_all,
             uses_deletion_vectors: self.uses_deletion_vectors,

@@ -194,7 +194,7 @@ impl Task<'_> {
             })?;
             let files = share.files.iter().map(|file| job.files[*file].clone()).collect_vec();
             let (job, output) = (Job { files: &files, ..*job }, Output::new(table, 0));
-            let files = write::all(&job, &stored, &[], &Changes(sealed), order.keys, (&output, &HeadStart::default()))?;
+            let files = write::all(&job, &stored, &[], &Changes(sealed), order.keys, (&output, HeadStart::default()))?;
             report.files = output.hand_over(|| Ok(files.into_iter().map(|file| file.add).collect()))?;
             Ok(())
         })

@@ -62,14 +62,27 @@ pub struct Sieve<'a> {
     keys: Option<RangeInclusive<i64>>,
     budget: Budget,
     segments: Vec<Segment>,
+    /// The stored span of each of the first segments. The others' keys came from extracts.
+    spans: Vec<usize>,
+    on_change: &'a (dyn Fn(usize) + Sync),
     index: Option<Index>,
     is_spoilt: AtomicBool,
 }
 
 impl<'a> Sieve<'a> {
-    pub fn new(job: &'a Job<'a>, turn: &Turn) -> Self {
+    /// `on_change` hears, as soon as a row passes, of the stored span that has its key.
+    pub fn new(job: &'a Job<'a>, turn: &Turn, on_change: &'a (dyn Fn(usize) + Sync)) -> Self {
         let (keys, budget) = (turn.keys.clone(), turn.budget.clone());
-        Self { job, keys, budget, segments: Vec::new(), index: None, is_spoilt: AtomicBool::new(false) }
+        Self {
+            job,
+            keys,
+            budget,
+            segments: Vec::new(),
+            spans: Vec::new(),
+            on_change,
+            index: None,
+            is_spoilt: AtomicBool::new(false),
+        }
     }
 
     /// The rows whose keys belong to another turn, if there are any.
@@ -101,7 +114,14 @@ impl<'a> Sieve<'a> {
         Some(Segment { entries, seen, touched: vec![false; count], _memory })
     }
 
-    pub fn add(&mut self, segments: impl IntoIterator<Item = Segment>) {
+    /// Fills an empty sieve with the segments of each stored span.
+    pub fn add_stored(&mut self, spans: impl Iterator<Item = (usize, Vec<Segment>)>) {
+        let segments: Vec<_>;
+        (self.spans, segments) = spans.flat_map(|(span, segments)| std::iter::repeat(span).zip(segments)).unzip();
+        self.add(segments);
+    }
+
+    fn add(&mut self, segments: impl IntoIterator<Item = Segment>) {
         let mut first = self.segments.len();
         self.segments.extend(segments);
         let entries = self.segments.iter().map(|segment| segment.seen.len()).sum();

@@ -2,9 +2,12 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use itertools::Itertools;
+
 use super::entries::{Entries, have_same_key, key_hash};
 use super::index::{FEW, Index};
 use super::{DOUBTFUL, Segment, Sieve, Sifted};
+use crate::columnar::BATCH_ROWS;
 
 /// After this many rows that were not where the order led, the next one is looked up to find the trail again.
 const PATIENCE: usize = 4;
@@ -30,6 +33,8 @@ impl Sieve<'_> {
         let strays = batch.follow_order();
         let new = batch.look_up(&strays);
         let Batch { mut passed, changed, .. } = batch;
+        let spans = changed.iter().filter_map(|(number, _)| self.spans.get(*number as usize / BATCH_ROWS));
+        spans.copied().dedup().for_each(self.on_change);
         passed.extend(new.iter().map(|row| *row as u32));
         passed.sort_unstable();
         (passed, Sifted { known: rows.len() - new.len(), changed, new: rows.take(new.into_iter()) })

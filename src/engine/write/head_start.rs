@@ -1,88 +1,85 @@
-//! Starting splices before the match has said that they are needed.
+//! Starting splices before the match has said which versions end.
 //!
-//! A daily run first keeps the cores busy with its scan, and then the disk with its copies. So while the scan runs, one
-//! thread already copies the files that are likely to be spliced, all but their end times. A copy that turns out not
-//! to be needed is deleted with the rest of the [`Output`]'s leftovers.
+//! A daily run first keeps the cores busy with its scan, and then the disk with its copies. So once the scan has met a
+//! change in a file, one thread already copies it, all but its end times. A copy that turns out not to be needed is
+//! deleted with the rest of the [`Output`]'s leftovers.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-use parking_lot::Mutex;
+use std::sync::mpsc::channel;
 
 use super::Output;
 use super::splice::Splice;
+use super::upkeep::is_worth_a_head_start;
 use crate::engine::Job;
 use crate::engine::plan::inputs;
+use crate::engine::survey::Survey;
 use crate::model::{Error, HardDeletes, Result};
-use crate::storage::Pending;
 use crate::table::DataFile;
 
 /// Each copy keeps a file open.
 const MOST_FILES: usize = 64;
 
+/// Hears of a stored file in which a version will probably end.
+pub type OnChange<'a> = &'a (dyn Fn(&DataFile) + Sync);
+
+/// The splices that have begun, by the path of their stored file.
 #[derive(Default)]
-pub struct HeadStart {
-    /// By the path of the stored file. Locked while one is being copied.
-    splices: Mutex<HashMap<String, Splice>>,
-    is_over: AtomicBool,
-}
+pub struct HeadStart(pub(super) HashMap<String, Splice>);
 
 impl HeadStart {
-    /// Copies `files` until `work` asks for the copies, or ends.
+    /// Copies the files that `scan` tells of, until it ends.
     pub fn during<T>(
         job: &Job,
-        files: &[&DataFile],
+        survey: &Survey,
         output: &Output,
-        work: impl FnOnce(&Self) -> Result<T>,
-    ) -> Result<T> {
-        let head_start = Self::default();
+        scan: impl FnOnce(OnChange) -> Result<T>,
+    ) -> Result<(T, Self)> {
+        let worthy = survey.current.iter().filter(|file| is_worth_a_head_start(job, file, survey.keys));
+        let worthy: HashMap<_, _> = worthy.map(|file| (&file.entry.add.path, (file, AtomicBool::new(false)))).collect();
+        let ((sender, receiver), is_over) = (channel(), AtomicBool::new(false));
         std::thread::scope(|scope| {
-            let copier = scope.spawn(|| head_start.copy_all(job, files, output));
-            let done = work(&head_start);
-            head_start.end();
-            // A failed sync is reported only once, so the sync at the file's end might not tell of it.
-            let synced = copier.join().unwrap_or_else(|_| Err(Error::internal("a copy panicked")));
-            done.and_then(|done| synced.map(|()| done))
+            let copier = scope.spawn(|| Self::copy(job, receiver.into_iter().take(MOST_FILES), output, &is_over));
+            let queue = move |changed: &DataFile| {
+                if let Some((file, is_queued)) = worthy.get(&changed.entry.add.path)
+                    && !is_queued.swap(true, Relaxed)
+                {
+                    _ = sender.send(*file);
+                }
+            };
+            let scanned = scan(&queue);
+            is_over.store(true, Relaxed);
+            drop(queue);
+            let copied = copier.join().unwrap_or_else(|_| Err(Error::internal("a copy panicked")));
+            Ok((scanned?, copied?))
         })
     }
 
-    /// Stops copying, and gives what was copied.
-    pub(super) fn end(&self) -> HashMap<String, Splice> {
-        self.is_over.store(true, Relaxed);
-        std::mem::take(&mut self.splices.lock())
-    }
-
-    /// Stays one file ahead of the disk, so that little is wasted if no copy is needed.
-    fn copy_all(&self, job: &Job, files: &[&DataFile], output: &Output) -> Result<()> {
-        let mut syncing: Option<Pending> = None;
-        for file in files.iter().take(MOST_FILES) {
-            let mut splices = self.splices.lock();
-            // If a file that fails here is needed, its own splice fails too, and reports it.
-            let Ok(Some(mut splice)) = self.copy(job, file, output) else { break };
-            let previous = syncing.replace(splice.sync()?);
-            splices.insert(file.entry.add.path.clone(), splice);
-            drop(splices);
-            previous.map(|wait| wait()).transpose()?;
+    fn copy<'a>(
+        job: &Job,
+        files: impl Iterator<Item = &'a DataFile>,
+        output: &Output,
+        is_over: &AtomicBool,
+    ) -> Result<Self> {
+        let (mut begun, done_with) = (HashMap::new(), only_copied(job));
+        for file in files.take_while(|_| !is_over.load(Relaxed)) {
+            let mut splice = Splice::new(job, file, output)?;
+            for span in file.spans.iter().take_while(|_| !is_over.load(Relaxed)) {
+                let _turn = job.scratch.budget().admit(file.parquet.stored_bytes(span));
+                splice.copy_ahead(file, span)?;
+                file.parquet.forget(span.row_group, done_with.iter().filter_map(|column| file.position(*column)));
+            }
+            splice.sync(output)?;
+            begun.insert(file.entry.add.path.clone(), splice);
         }
-        syncing.map_or(Ok(()), |wait| wait())
-    }
-
-    fn copy(&self, job: &Job, file: &DataFile, output: &Output) -> Result<Option<Splice>> {
-        let (mut splice, done_with) = (None, only_copied(job));
-        for span in file.spans.iter().take_while(|_| !self.is_over.load(Relaxed)) {
-            let _turn = job.scratch.budget().admit(file.parquet.stored_bytes(span));
-            let begun = splice.take().map_or_else(|| Splice::new(job, file, output), Ok)?;
-            splice.insert(begun).copy_ahead(file, span)?;
-            file.parquet.forget(span.row_group, done_with.iter().filter_map(|column| file.position(*column)));
-        }
-        Ok(splice)
+        Ok(Self(begun))
     }
 }
 
 /// The columns that a job seldom reads again. A tombstone needs them all.
 fn only_copied(job: &Job) -> Vec<usize> {
     let layout = &job.plan.layout;
-    let scanned = inputs(job.plan.key.iter().chain(&job.plan.scope), &layout.schema);
+    let scanned = inputs(&job.plan.key, &layout.schema);
     let columns = layout.data.iter().copied().chain([layout.scd_id]);
     columns.filter(|column| job.policy.hard_deletes != HardDeletes::NewRecord && !scanned.contains(column)).collect()
 }

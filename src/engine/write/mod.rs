@@ -19,10 +19,10 @@ use std::collections::HashSet;
 use itertools::Itertools;
 
 pub use erase::KeyFilter;
-pub use head_start::HeadStart;
+pub use head_start::{HeadStart, OnChange};
 pub use output::Output;
 pub use sink::Sinks;
-pub use upkeep::{Stored, file_rows, likely_spliced};
+pub use upkeep::{Stored, file_rows};
 pub use versions::every_row;
 
 use self::splice::Splice;
@@ -64,7 +64,7 @@ pub(super) fn all(
     suspects: &[Option<Suspects>],
     changes: &Changes,
     keys: usize,
-    (output, head_start): (&Output, &HeadStart),
+    (output, HeadStart(mut begun)): (&Output, HeadStart),
 ) -> Result<Vec<FileEntry>> {
     let file_rows = file_rows(keys);
     let upkeep = Upkeep::plan(job, scanned, file_rows);
@@ -82,7 +82,6 @@ pub(super) fn all(
         }
     }
     tasks.extend(job.parts().zip(0..).map(|((step, part), number)| Task::Open(step, part, number)));
-    let mut begun = head_start.end();
     let splices = upkeep::join(spliced, file_rows).into_iter().map(|mut files| {
         files.sort_by_key(|stored| !begun.contains_key(&stored.file.entry.add.path));
         let begun = begun.remove(&files[0].file.entry.add.path);

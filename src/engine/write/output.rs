@@ -61,6 +61,11 @@ impl Output {
         entry
     }
 
+    /// Starts to make durable what an unfinished file has so far.
+    pub(super) fn sync(&self, file: &mut NewFile) -> Result<()> {
+        file.writer.sync().map(|pending| self.syncs.lock().push(pending))
+    }
+
     pub(super) fn finish(&self, file: NewFile) -> Result<FileEntry> {
         let written = file.writer.finish()?;
         self.syncs.lock().push(written.durable);

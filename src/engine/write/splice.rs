@@ -14,7 +14,6 @@ use crate::engine::changes::Changes;
 use crate::engine::plan::inputs;
 use crate::engine::{Job, scan};
 use crate::model::{Error, Micros, Result};
-use crate::storage::Pending;
 use crate::table::{DataFile, FileEntry};
 
 /// A new file that takes the place of one or more with the same columns.
@@ -44,8 +43,8 @@ impl Splice {
         file.begin_copy(span, self.leaf, &mut self.new.writer)
     }
 
-    pub fn sync(&mut self) -> Result<Pending> {
-        self.new.writer.sync()
+    pub fn sync(&mut self, output: &Output) -> Result<()> {
+        output.sync(&mut self.new)
     }
 
     pub fn finish(mut self, job: &Job, files: &[&Stored], changes: &Changes, sinks: &Sinks) -> Result<FileEntry> {

@@ -115,23 +115,17 @@ impl<'a> Upkeep<'a> {
     }
 }
 
-/// The files that the last run wrote, and so probably this one will, unless they are due to be joined or split.
+/// Whether a file with a change will probably be spliced as it is, and not joined, split or masked.
 ///
-/// Only on disk: an unfinished upload holds memory, and one that is not needed costs money.
-pub fn likely_spliced<'a>(job: &Job, files: &'a [DataFile], keys: usize) -> Vec<&'a DataFile> {
-    let layout = &job.plan.layout;
-    let is_likely = |file: &&DataFile| {
-        let (entry, rows) = (&file.entry, file.rows());
-        let is_recent = job.last_run.is_some_and(|time| entry.add.modification_time == time / 1000);
-        let is_large = rows * 2 > file_rows(keys) as u64 || entry.size() * 2 > FILE_BYTES as u64;
-        // Statistics count the open versions only where their end is NULL.
-        let open =
-            entry.statistics().and_then(|statistics| statistics.nulls(layout.schema.field(layout.valid_to).name()));
-        let is_worn =
-            layout.valid_to_current.is_none() && (open.unwrap_or(0) as f64) < (1.0 - SPLIT_SHARE) * rows as f64;
-        entry.folder.is_local() && is_recent && is_large && !is_worn && can_splice(file)
-    };
-    files.iter().filter(|_| !job.rewrites_all && !job.uses_deletion_vectors).filter(is_likely).collect()
+/// Only on disk: an unfinished upload holds memory, and readers of an object store do best with unbroken row groups.
+pub fn is_worth_a_head_start(job: &Job, file: &DataFile, keys: usize) -> bool {
+    let (layout, entry, rows) = (&job.plan.layout, &file.entry, file.rows());
+    let is_large = rows * 2 > file_rows(keys) as u64 || entry.size() * 2 > FILE_BYTES as u64;
+    // Statistics count the open versions only where their end is NULL.
+    let open = entry.statistics().and_then(|statistics| statistics.nulls(layout.schema.field(layout.valid_to).name()));
+    let is_worn = layout.valid_to_current.is_none() && (open.unwrap_or(0) as f64) < (1.0 - SPLIT_SHARE) * rows as f64;
+    let splices = !job.rewrites_all && !job.uses_deletion_vectors;
+    splices && entry.folder.is_local() && is_large && !is_worn && can_splice(file)
 }
 
 fn can_splice(file: &DataFile) -> bool {

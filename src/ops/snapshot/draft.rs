@@ -202,7 +202,6 @@ impl<'a> Draft<'a> {
             has_mixed_times: self.contents.state.has_mixed_times,
             steps: &steps,
             files: self.files(),
-            last_run: self.contents.state.applied_at,
             stored_layout: &stored_layout,
             rewrites_all: retypes
                 || valid_to_current != rules.valid_to_current

@@ -108,8 +108,10 @@ fn files_that_are_copied_ahead_agree_with_the_model_or_are_deleted() {
         println!("seed {seed}");
         let rng = &mut Rng::with_seed(seed);
         let (rules, mut series) = (random_rules(rng), random_series(rng, 300, 5));
-        // On a day without changes, every copy is in vain.
-        series.insert(1, series[0].clone());
+        // Under `timestamp`, rows that only go back in time pass the sieve and change nothing, so every copy is in vain.
+        let back = |row: &Row| Row { updated_at: row.updated_at - 1, ..row.clone() };
+        let is_past = |row: &Row| row.updated_at < day(0);
+        series.insert(1, series[0].iter().map(|row| if is_past(row) { back(row) } else { row.clone() }).collect());
         let (mut world, folder) = (World::with_series(rules.clone(), &series, rng), tempfile::tempdir().unwrap());
         world.snapshot.table = Location::new(folder.path().to_string_lossy());
         world.snapshot.max_deletes = MaxDeletes::Count(u64::MAX);
@@ -120,10 +122,12 @@ fn files_that_are_copied_ahead_agree_with_the_model_or_are_deleted() {
         };
         let (mut expected, mut committed) = (Vec::new(), HashSet::new());
         for (number, rows) in series.iter().enumerate() {
-            let (list, known) = (data_files.clone(), committed.len());
+            let (list, known, unread) = (data_files.clone(), committed.len(), AtomicUsize::new(rows.len()));
             let wait_for_a_copy = move |event| {
+                let Event::Advanced(read) = event else { return };
+                let ends_scan = unread.fetch_sub(read as usize, Relaxed) == read as usize;
                 let started = Instant::now();
-                while matches!(event, Event::Started { .. }) && (1..=2).contains(&number) && list().len() == known {
+                while ends_scan && (1..=2).contains(&number) && list().len() == known {
                     assert!(started.elapsed() < Duration::from_secs(60), "no file is copied during the scan");
                     std::thread::sleep(Duration::from_millis(5));
                 }

@@ -26,9 +26,12 @@ const HASHES_PER_RECORD: usize = 8;
 
 /// `None` if the job is not such a load.
 pub fn run(job: &Job, output: &Output) -> Result<Option<Outcome>> {
-    let (plan, [step]) = (job.plan, job.steps) else { return Ok(None) };
-    let is_plain = !job.policy.is_log && plan.order.is_empty() && plan.scope.is_empty() && plan.deleted_when.is_none();
-    if !is_plain || !job.files.is_empty() || !job.erased_keys.is_empty() {
+    let [step] = job.steps else { return Ok(None) };
+    if !job.rows_stand_alone()
+        || job.plan.deleted_when.is_some()
+        || !job.files.is_empty()
+        || !job.erased_keys.is_empty()
+    {
         return Ok(None);
     }
     match load(job, step, output) {

@@ -101,6 +101,11 @@ impl Job<'_> {
         is_telling && self.policy.hard_deletes != HardDeletes::Ignore
     }
 
+    /// Whether a key has one row in an extract, whose fate depends on no other row. Both shortcuts need that.
+    fn rows_stand_alone(&self) -> bool {
+        !self.policy.is_log && self.plan.order.is_empty() && self.plan.scope.is_empty()
+    }
+
     /// A first load has nothing to compare with.
     fn needs_fingerprints(&self) -> bool {
         self.policy.is_log || (self.policy.compares_values && (!self.files.is_empty() || self.steps.len() > 1))

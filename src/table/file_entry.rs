@@ -62,12 +62,15 @@ impl FileEntry {
         Some(self.statistics()?.time_bounds(layout.schema.field(layout.valid_to).name())?.1)
     }
 
+    /// How many versions in the file have a NULL `dbt_valid_to`, if that is known.
+    pub fn null_ends(&self, layout: &Layout) -> Option<u64> {
+        self.statistics()?.nulls(layout.schema.field(layout.valid_to).name())
+    }
+
     /// False only when the statistics show that every version in the file is closed.
     pub fn may_hold_open(&self, layout: &Layout) -> bool {
-        let nulls =
-            self.statistics().and_then(|statistics| statistics.nulls(layout.schema.field(layout.valid_to).name()));
         let ends_early = |end| layout.valid_to_current.is_none_or(|current| end < current);
-        !(nulls == Some(0) && self.latest_end(layout).is_some_and(ends_early))
+        !(self.null_ends(layout) == Some(0) && self.latest_end(layout).is_some_and(ends_early))
     }
 
     /// The data file and the file of its deletion vector, relative to the table.

@@ -40,8 +40,7 @@ impl Turn {
     /// `None` where there is nothing to compare with, a row's fate depends on more than its key and its mark, or the
     /// keys cannot be made to fit.
     pub fn plan(job: &Job, survey: &Survey) -> Option<Vec<Self>> {
-        let is_plain = !job.policy.is_log && job.plan.order.is_empty() && job.plan.scope.is_empty();
-        if !is_plain || (survey.stored_rows == 0 && job.steps.len() == 1) {
+        if !job.rows_stand_alone() || (survey.stored_rows == 0 && job.steps.len() == 1) {
             return None;
         }
         let budget = job.scratch.budget();

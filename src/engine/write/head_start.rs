@@ -37,6 +37,9 @@ impl HeadStart {
     ) -> Result<(T, Self)> {
         let worthy = survey.current.iter().filter(|file| is_worth_a_head_start(job, file, survey.keys));
         let worthy: HashMap<_, _> = worthy.map(|file| (&file.entry.add.path, (file, AtomicBool::new(false)))).collect();
+        if worthy.is_empty() {
+            return Ok((scan(&|_| {})?, Self::default()));
+        }
         let ((sender, receiver), is_over) = (channel(), AtomicBool::new(false));
         std::thread::scope(|scope| {
             let copier = scope.spawn(|| Self::copy(job, receiver.into_iter().take(MOST_FILES), output, &is_over));

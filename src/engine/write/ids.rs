@@ -12,12 +12,12 @@ const ID_BYTES: usize = 32;
 pub fn ids<'a>(pairs: impl Iterator<Item = (&'a [u8], Micros)>) -> Result<StringViewArray> {
     let (mut text, mut bounds) = (Vec::with_capacity(pairs.size_hint().0 * 2 * ID_BYTES), vec![0]);
     // Neighbours often start at the same time or on the same day, and spelling those is slow.
-    let (mut spelt, mut ending, mut date_end) = (None, Vec::new(), 0);
+    let (mut spelt, mut ending, mut date_end) = (None, vec![b'|'], 0);
     for (key, start) in pairs {
         if spelt != Some(start) {
             let days = start.div_euclid(time::DAY);
             if spelt.replace(start).is_none_or(|before| before.div_euclid(time::DAY) != days) {
-                ending = vec![b'|'];
+                ending.truncate(1);
                 time::write_date(&mut ending, days);
                 date_end = ending.len();
             }

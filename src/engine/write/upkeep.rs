@@ -122,8 +122,8 @@ pub fn is_worth_a_head_start(job: &Job, file: &DataFile, keys: usize) -> bool {
     let (layout, entry, rows) = (&job.plan.layout, &file.entry, file.rows());
     let is_large = rows * 2 > file_rows(keys) as u64 || entry.size() * 2 > FILE_BYTES as u64;
     // Statistics count the open versions only where their end is NULL.
-    let open = entry.statistics().and_then(|statistics| statistics.nulls(layout.schema.field(layout.valid_to).name()));
-    let is_worn = layout.valid_to_current.is_none() && (open.unwrap_or(0) as f64) < (1.0 - SPLIT_SHARE) * rows as f64;
+    let open = entry.null_ends(layout).unwrap_or(0);
+    let is_worn = layout.valid_to_current.is_none() && (open as f64) < (1.0 - SPLIT_SHARE) * rows as f64;
     let splices = !job.rewrites_all && !job.uses_deletion_vectors;
     splices && entry.folder.is_local() && is_large && !is_worn && can_splice(file)
 }

@@ -51,7 +51,7 @@ pub use cli::run_command_line;
 pub use model::{Endpoint, Error, ErrorKind, Event, Micros, Observer, Result};
 pub use ops::Context;
 pub use ops::snapshot::{Options, Report, Summary};
-pub use table::{Applied, Counts};
+pub use table::{Applied, Counts, InputVersion};
 
 /// A project file, with the dbt files beside it.
 pub struct Project(project::Project);

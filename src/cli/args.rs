@@ -71,6 +71,9 @@ pub enum Command {
     /// Check that tables keep their promises: one open version a key, no overlaps, sound files
     #[command(after_help = "Example:\n  lakesnap verify customers_snapshot")]
     Verify(super::upkeep::Verify),
+    /// Give up the journals that are lost or damaged, so that runs go on; no row changes
+    #[command(after_help = "Example:\n  lakesnap repair customers_snapshot")]
+    Repair(super::upkeep::Repair),
     /// Undo later extracts, in a new commit
     #[command(after_help = "Example:\n  lakesnap rollback customers_snapshot --to 2026-01-02")]
     Rollback(super::upkeep::Rollback),

@@ -93,6 +93,7 @@ fn dispatch(command: Command, session: &Session) -> Result<Status> {
         Command::Query(command) => command.run(session),
         Command::Report(command) => command.run(session),
         Command::Verify(command) => command.run(session),
+        Command::Repair(command) => command.run(session),
         Command::Rollback(command) => command.run(session),
         Command::Erase(command) => command.run(session),
         Command::Vacuum(command) => command.run(session),

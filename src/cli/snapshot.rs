@@ -28,9 +28,15 @@ pub struct Applying {
     /// Count what would change, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Accept more deletes than max_deletes does
+    /// Accept more deletes than max_deletes does, and a rebuild that loses history
     #[arg(long)]
     allow_deletes: bool,
+    /// Accept more changes than max_changes does
+    #[arg(long)]
+    allow_changes: bool,
+    /// Accept an extract that looks half uploaded
+    #[arg(long)]
+    allow_incomplete: bool,
     /// Fail if no extract is new
     #[arg(long)]
     require_new: bool,
@@ -41,8 +47,16 @@ pub struct Applying {
 
 impl Applying {
     pub fn options(&self) -> Options {
-        let Self { as_of, dry_run, allow_deletes, require_new, .. } = *self;
-        Options { as_of, dry_run, allow_deletes, require_new, cluster: self.cluster.clone(), ..Options::default() }
+        Options {
+            as_of: self.as_of,
+            dry_run: self.dry_run,
+            allow_deletes: self.allow_deletes,
+            allow_changes: self.allow_changes,
+            allow_incomplete: self.allow_incomplete,
+            require_new: self.require_new,
+            cluster: self.cluster.clone(),
+            ..Options::default()
+        }
     }
 }
 

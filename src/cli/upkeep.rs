@@ -1,4 +1,4 @@
-//! The commands that look after a table: `verify`, `rollback`, `erase`, `vacuum` and `import`.
+//! The commands that look after a table: `verify`, `repair`, `rollback`, `erase`, `vacuum` and `import`.
 
 use std::time::Duration;
 
@@ -85,11 +85,40 @@ impl Verify {
                 session.console.say(format!("{name}: sound, with {versions} of {keys} ({live} live) in {files}"));
             }
             let error = (!found.problems.is_empty()).then(|| {
-                Error::refused(format!("`{name}` is not sound")).details(found.problems.clone()).hint(
-                    "`lakesnap rollback` returns to an earlier version, and `lakesnap backfill --rebuild` replays the extracts",
-                )
+                Error::refused(format!("`{name}` is not sound")).details(found.problems.clone()).hint(match found.has_damaged_journal {
+                    true => format!("restore the journal from a backup, or run `lakesnap repair {name}`, which keeps every row"),
+                    false => "restore what is damaged from a backup, or return to a sound version with the `rollback` command".to_owned(),
+                })
             });
             Ok((json!(found), error))
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Repair {
+    /// Snapshots' names, or tables' paths or URLs [default: every snapshot of the project]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    #[command(flatten)]
+    rehearsal: Rehearsal,
+}
+
+impl Repair {
+    pub fn run(self, session: &Session) -> Result<Status> {
+        let dry_run = self.rehearsal.dry_run;
+        on_each_table(session, &self.names, |name, place| {
+            let done = ops::repair::run(place, dry_run, &session.context)?;
+            if done.lost.is_empty() {
+                session.console.say(format!("{name}: every journal is whole"));
+            } else {
+                let verb = self.rehearsal.verb("kept every row and gave up", "keep every row and give up");
+                session.console.say(format!("{name}: {verb} what is damaged{}", commit(done.version)));
+            }
+            done.lost.iter().for_each(|lost| session.console.say(format!("  {lost}")));
+            let mut account = json!(done);
+            account["dry_run"] = json!(dry_run);
+            Ok((account, None))
         })
     }
 }
@@ -179,7 +208,7 @@ pub struct Vacuum {
 impl Vacuum {
     pub fn run(self, session: &Session) -> Result<Status> {
         let micros = |retain: Duration| Micros::try_from(retain.as_micros()).unwrap_or(Micros::MAX);
-        let (retain, dry_run) = (self.retain.map_or(ops::vacuum::DEFAULT_RETENTION, micros), self.rehearsal.dry_run);
+        let (retain, dry_run) = (self.retain.map(micros), self.rehearsal.dry_run);
         on_each_table(session, &self.names, |name, place| {
             let done = ops::vacuum::run(place, retain, dry_run, &session.context)?;
             done.files.iter().for_each(|file| session.console.note(&place.join(file).to_string()));

@@ -9,8 +9,9 @@ mod servers;
 
 pub use servers::{Executor, serve_executor, serve_scheduler};
 
-use crate::engine::{Job, Outcome, Output, remote};
+use crate::engine::{Job, Outcome, remote};
 use crate::model::{Endpoint, Error, Result};
+use crate::table::Output;
 
 /// Reports can be large, and only trusted programs reach these ports.
 const MESSAGE_BYTES: u32 = 1 << 30;

@@ -16,6 +16,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{ParquetFile, fingerprint};
 use crate::model::Result;
@@ -30,6 +31,13 @@ pub struct Chunk {
     pub(super) pages: Bytes,
     /// As it stood in the file that the pages come from.
     pub(super) metadata: ColumnChunkMetaData,
+    pub(super) checksum: u64,
+}
+
+impl Chunk {
+    pub(super) fn new(pages: Bytes, metadata: ColumnChunkMetaData) -> Self {
+        Self { checksum: xxh3_64(&pages), pages, metadata }
+    }
 }
 
 pub(super) fn parquet_schema(schema: &Schema) -> Result<SchemaDescriptor> {
@@ -95,7 +103,7 @@ impl Encoder {
         let (group, bytes) = (group.close()?, Bytes::from(file.into_inner()?));
         let chunk = |metadata: &ColumnChunkMetaData| {
             let (start, length) = metadata.byte_range();
-            Chunk { pages: bytes.slice(start as usize..(start + length) as usize), metadata: metadata.clone() }
+            Chunk::new(bytes.slice(start as usize..(start + length) as usize), metadata.clone())
         };
         Ok(group.columns().iter().map(chunk).collect())
     }

@@ -30,6 +30,16 @@ use crate::model::Result;
 /// Rows per batch: small enough to stay in cache, large enough that per-batch work does not show.
 pub const BATCH_ROWS: usize = 8192;
 
+/// Roughly the most that one batch of wide rows should decode to.
+const BATCH_BYTES: usize = 4 << 20;
+/// What a decoded value takes, even if it is NULL.
+const CELL_BYTES: usize = 12;
+
+/// How many rows make a batch, if they have this many leaf columns and are known to take at least `row_bytes` each.
+pub fn batch_rows(leaves: usize, row_bytes: usize) -> usize {
+    (BATCH_BYTES / row_bytes.max(leaves * CELL_BYTES).max(1)).clamp(1, BATCH_ROWS)
+}
+
 pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;
 
 /// A few views keep alive the whole pages that they point into, so rows that are to be kept have their bytes copied out.

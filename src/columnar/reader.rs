@@ -5,13 +5,15 @@ use std::ops::{Range, RangeInclusive};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
+use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
-use parquet::basic::Type as PhysicalType;
+use parquet::basic::{Encoding, Type as PhysicalType};
 use parquet::column::page::PageReader;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
@@ -21,14 +23,18 @@ use parquet::schema::types::ColumnDescPtr;
 use serde::{Deserialize, Serialize};
 
 use super::ranges::Ranges;
-use super::{BATCH_ROWS, Batches, Chunk};
+use super::{BATCH_BYTES, Batches, Chunk, batch_rows};
 use crate::model::{Error, Result};
 use crate::storage::{Object, Scratch};
 
 /// A remote file up to this size is fetched in one request; of a larger one, this much of the end is.
 const TAIL_BYTES: u64 = 256 << 10;
-/// Roughly the most that one batch of wide rows should decode to.
-const BATCH_BYTES: u64 = 4 << 20;
+/// Offsets within a row group are 32-bit numbers.
+const MOST_GROUP_ROWS: i64 = i32::MAX as i64;
+/// More than runs of equal values can achieve.
+const MOST_ROWS_PER_BYTE: i64 = 1 << 20;
+/// How many rows show the width of values whose encoding hides it.
+const PROBE_ROWS: usize = 16;
 /// The fewest chosen rows that are worth a batch.
 const LEAST_CHOSEN_ROWS: usize = 256;
 
@@ -79,6 +85,10 @@ impl ParquetFile {
                 ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields))),
             )
         })?;
+        let most_rows = MOST_GROUP_ROWS.min((size as i64).saturating_mul(MOST_ROWS_PER_BYTE));
+        if let Some(group) = metadata.metadata().row_groups().iter().find(|group| group.num_rows() > most_rows) {
+            return Err(damaged(ranges.object(), format!("a row group claims {} rows", group.num_rows())));
+        }
         Ok(Self { ranges, metadata })
     }
 
@@ -154,13 +164,15 @@ impl ParquetFile {
     }
 
     pub(super) fn copy_chunk(&self, metadata: ColumnChunkMetaData) -> Result<Chunk> {
-        Ok(Chunk { pages: self.bytes(decode(&self.ranges, || Ok::<_, Error>(chunk_range(&metadata)))?)?, metadata })
+        let range = decode(&self.ranges, || Ok::<_, Error>(chunk_range(&metadata)))?;
+        Ok(Chunk::new(self.bytes(range)?, metadata))
     }
 
-    /// A row group's chunks as they are stored, from that of `first_leaf` on.
-    pub fn copy_chunks(&self, row_group: usize, first_leaf: usize) -> impl Iterator<Item = Result<Chunk>> {
-        let chunks = self.footer().row_group(row_group).columns().iter().skip(first_leaf);
-        chunks.map(|chunk| self.copy_chunk(chunk.clone()))
+    /// The numbers of the leaf columns that store some top-level columns, ascending.
+    pub fn leaves(&self, columns: &[usize]) -> Vec<usize> {
+        let schema = self.metadata.parquet_schema();
+        let mask = ProjectionMask::roots(schema, columns.iter().copied());
+        (0..schema.num_columns()).filter(|leaf| mask.leaf_included(*leaf)).collect()
     }
 
     /// The least and greatest value of a signed integer column in a row group, as the file's writer states them.
@@ -191,7 +203,7 @@ impl ParquetFile {
         })
     }
 
-    fn expect<'a>(&self, chunks: impl Iterator<Item = &'a ColumnChunkMetaData>) {
+    pub(super) fn expect<'a>(&self, chunks: impl Iterator<Item = &'a ColumnChunkMetaData>) {
         joined_ranges(chunks).for_each(|range| self.ranges.expect(range));
     }
 
@@ -210,9 +222,7 @@ impl ParquetFile {
         let total = group.num_rows() as usize;
         let reader = decode(&self.ranges, || {
             self.expect(chunks());
-            let row_bytes =
-                chunks().map(|chunk| chunk.uncompressed_size().max(0) as u64).sum::<u64>() / total.max(1) as u64;
-            let batch_rows = ((BATCH_BYTES / row_bytes.max(1)) as usize).clamp(1, BATCH_ROWS);
+            let batch_rows = batch_rows(chunks().count(), self.row_bytes(span.row_group, &mask)?);
             // The decoder holds the rows between the chosen ones too, until a batch is full.
             let chosen_rows = rows.map_or(batch_rows, |rows| 2 * batch_rows * rows.len() / span.rows.len().max(1));
             let extent = chunks().map(chunk_range).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
@@ -237,7 +247,7 @@ impl ParquetFile {
         let order: Vec<usize> = columns.iter().map(|column| in_file.partition_point(|c| c < column)).collect();
         let (ranges, mut reader, mut missing) =
             (self.ranges.clone(), Some(reader), rows.map_or(span.rows.len(), <[u32]>::len));
-        Ok(Box::new(std::iter::from_fn(move || {
+        let batches = std::iter::from_fn(move || {
             let mut current = reader.take()?;
             let miscounted = || Some(Err(damaged(ranges.object(), "a row group's pages and its row count disagree")));
             match decode(&ranges, || current.next().transpose()) {
@@ -250,19 +260,62 @@ impl ParquetFile {
                 Ok(_) => miscounted(),
                 Err(error) => Some(Err(error)),
             }
-        })))
+        });
+        Ok(Box::new(batches.map_ok(in_slices).flatten_ok()))
+    }
+
+    /// About how many bytes a row of some columns decodes to.
+    fn row_bytes(&self, row_group: usize, mask: &ProjectionMask) -> Result<usize, ParquetError> {
+        let group = self.footer().row_group(row_group);
+        let chunks =
+            || group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf)).map(|(_, chunk)| chunk);
+        let size = |chunk: &ColumnChunkMetaData| {
+            chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0))
+        };
+        let stated = (chunks().map(size).fold(0, i64::saturating_add) / group.num_rows().max(1)).max(0) as usize;
+        // This encoding stores only how each value differs from the one before.
+        if !chunks().any(|chunk| chunk.encodings().any(|encoding| encoding == Encoding::DELTA_BYTE_ARRAY)) {
+            return Ok(stated);
+        }
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.ranges.clone(), self.metadata.clone());
+        let mut probe = builder
+            .with_row_groups(vec![row_group])
+            .with_projection(mask.clone())
+            .with_batch_size(PROBE_ROWS)
+            .build()?;
+        let first = probe.next().transpose()?;
+        Ok(stated.max(first.map_or(0, |batch| viewed_bytes(&batch) / batch.num_rows().max(1))))
     }
 }
 
+/// The length of a batch's long texts and byte strings, counting one that a dictionary shares each time.
+fn viewed_bytes(batch: &RecordBatch) -> usize {
+    let of = |values: &ArrayRef| match values.data_type() {
+        DataType::Utf8View => values.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => values.as_binary_view().total_buffer_bytes_used(),
+        _ => 0,
+    };
+    batch.columns().iter().map(of).sum()
+}
+
+/// Rows that share a dictionary's long value decode to little, but each takes its full length once it is copied.
+fn in_slices(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> {
+    let rows = batch.num_rows();
+    let step = rows.div_ceil((viewed_bytes(&batch) / BATCH_BYTES).max(1)).max(1);
+    (0..rows)
+        .step_by(step)
+        .map(move |start| if step == rows { batch.clone() } else { batch.slice(start, step.min(rows - start)) })
+}
+
 /// Panics on negative offsets, so it belongs inside [`decode`].
-fn chunk_range(chunk: &ColumnChunkMetaData) -> Range<u64> {
+pub(super) fn chunk_range(chunk: &ColumnChunkMetaData) -> Range<u64> {
     let (start, length) = chunk.byte_range();
     start..start + length
 }
 
 fn joined_ranges<'a>(chunks: impl Iterator<Item = &'a ColumnChunkMetaData>) -> impl Iterator<Item = Range<u64>> {
     let join = |a: Range<u64>, b: Range<u64>| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) };
-    itertools::Itertools::coalesce(chunks.map(chunk_range), join)
+    chunks.map(chunk_range).coalesce(join)
 }
 
 /// Views spare a copy of every string. INT96 read as nanoseconds, the default, would wrap after the year 2262.

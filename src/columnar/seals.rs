@@ -1,27 +1,43 @@
-//! What lakesnap adds to a Parquet file: a checksum and a block of fingerprints for each row group.
+//! What lakesnap adds to a Parquet file: a checksum for each column chunk, and a block of fingerprints for each row group.
 //!
 //! A block follows its row group, where other readers never look. The footer says where the blocks are, and
 //! its own checksum stands just before it.
 
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::ToByteSlice;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_64_with_seed};
 
-use super::{ParquetFile, reader};
-use crate::model::Result;
+use super::reader::{self, chunk_range};
+use super::{Chunk, ParquetFile};
+use crate::model::{Error, Result};
 
 pub(super) const FOOTER_KEY: &str = "lakesnap.row_groups";
 const BLOCK_MAGIC: [u8; 8] = *b"LSNAPFP1";
 /// The magic number and the checksum.
 const BLOCK_HEADER_BYTES: usize = 16;
+/// How much of a chunk is hashed at a time: little enough to stay in cache.
+const CHECK_BYTES: u64 = 256 << 10;
 
 /// What the footer holds for each row group.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Seal {
+    /// Of the checksums in `chunks`. Format 1 has none of those, and this is of all the chunks' bytes.
     pub checksum: u64,
     pub block: Option<u64>,
+    #[serde(default)]
+    pub chunks: Vec<u64>,
 }
 
 impl Seal {
+    pub fn new(chunks: Vec<u64>) -> Self {
+        Self { checksum: xxh3_64(chunks.to_byte_slice()), block: None, chunks }
+    }
+
     /// The block's checksum covers the definition and the row group, so a block never passes for another's.
     pub fn block_header(&self, values: &[u8], definition: u64) -> [[u8; 8]; 2] {
         [BLOCK_MAGIC, xxh3_64_with_seed(values, definition ^ self.checksum).to_le_bytes()]
@@ -35,7 +51,11 @@ pub(super) fn footer_checksum(footer: &[u8]) -> [u8; 8] {
 
 /// The checksums and fingerprint blocks of a file that [`super::FileWriter`] wrote.
 #[derive(Clone)]
-pub struct Seals(Vec<Seal>);
+pub struct Seals {
+    row_groups: Arc<[Seal]>,
+    /// The row groups and leaves that have passed their check.
+    checked: Arc<Mutex<HashSet<(usize, usize)>>>,
+}
 
 impl Seals {
     pub fn of(file: &ParquetFile) -> Result<Self> {
@@ -48,27 +68,47 @@ impl Seals {
         }
         let seals = file.footer_value(FOOTER_KEY).and_then(|text| serde_json::from_str::<Vec<Seal>>(text).ok());
         let seals = seals.filter(|seals| seals.len() == file.footer().num_row_groups());
-        seals.map(Self).ok_or_else(|| reader::damaged(file.object(), "its footer has lost its checksums"))
+        let seals = seals.ok_or_else(|| reader::damaged(file.object(), "its footer has lost its checksums"))?;
+        Ok(Self { row_groups: seals.into(), checked: Arc::default() })
     }
 
-    /// Fails unless a row group fits its checksum.
-    pub fn check(&self, file: &ParquetFile, row_group: usize) -> Result<()> {
-        file.expect_row_group(row_group);
-        let mut hasher = Xxh3Default::new();
-        file.copy_chunks(row_group, 0).try_for_each(|chunk| chunk.map(|chunk| hasher.update(&chunk.pages)))?;
-        self.require(file, row_group, hasher.digest())
-    }
-
-    pub(super) fn require(&self, file: &ParquetFile, row_group: usize, checksum: u64) -> Result<()> {
-        if checksum != self.0[row_group].checksum {
-            return Err(reader::damaged(file.object(), format!("row group {row_group} fails its checksum")));
+    /// Fails unless the chunks of some leaf columns in a row group fit their checksums.
+    pub fn check(&self, file: &ParquetFile, row_group: usize, mut leaves: Vec<usize>) -> Result<()> {
+        let seal = &self.row_groups[row_group];
+        let chunks = file.footer().row_group(row_group).columns();
+        leaves.retain(|leaf| !self.checked.lock().contains(&(row_group, *leaf)));
+        if seal.chunks.is_empty() && !leaves.is_empty() {
+            leaves = (0..chunks.len()).collect();
+            file.expect(chunks.iter());
+            if checksum(file, chunks.iter().map(chunk_range))? != seal.checksum {
+                return Err(mismatch(file, row_group));
+            }
+        } else {
+            file.expect(leaves.iter().map(|leaf| &chunks[*leaf]));
+            for leaf in &leaves {
+                if Some(&checksum(file, [chunk_range(&chunks[*leaf])])?) != seal.chunks.get(*leaf) {
+                    return Err(mismatch(file, row_group));
+                }
+            }
         }
+        self.checked.lock().extend(leaves.into_iter().map(|leaf| (row_group, leaf)));
         Ok(())
+    }
+
+    /// A chunk as it is stored, provided that it fits its checksum.
+    pub fn checked_chunk(&self, file: &ParquetFile, row_group: usize, leaf: usize) -> Result<Chunk> {
+        let chunk = file.copy_chunk(file.footer().row_group(row_group).column(leaf).clone())?;
+        match self.row_groups[row_group].chunks.get(leaf) {
+            Some(stored) if *stored != chunk.checksum => return Err(mismatch(file, row_group)),
+            Some(_) => _ = self.checked.lock().insert((row_group, leaf)),
+            None => self.check(file, row_group, vec![leaf])?,
+        }
+        Ok(chunk)
     }
 
     /// `None` if the block is missing, damaged, or of another definition.
     pub fn fingerprints(&self, file: &ParquetFile, row_group: usize, definition: u64) -> Result<Option<Vec<u64>>> {
-        let (seal, rows) = (self.0[row_group], file.footer().row_group(row_group).num_rows() as u64);
+        let (seal, rows) = (&self.row_groups[row_group], file.footer().row_group(row_group).num_rows() as u64);
         let range =
             seal.block.map(|start| start..start.saturating_add(BLOCK_HEADER_BYTES as u64 + rows.saturating_mul(8)));
         let Some(range) = range.filter(|range| range.end <= file.object().size()) else { return Ok(None) };
@@ -77,4 +117,18 @@ impl Seals {
         let is_intact = header == seal.block_header(values, definition).as_flattened();
         Ok(is_intact.then(|| values.as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes)).collect()))
     }
+}
+
+fn checksum(file: &ParquetFile, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<u64> {
+    let mut hasher = Xxh3Default::new();
+    for range in ranges {
+        for start in range.clone().step_by(CHECK_BYTES as usize) {
+            hasher.update(&file.bytes(start..range.end.min(start + CHECK_BYTES))?);
+        }
+    }
+    Ok(hasher.digest())
+}
+
+fn mismatch(file: &ParquetFile, row_group: usize) -> Error {
+    reader::damaged(file.object(), format!("row group {row_group} fails its checksum"))
 }

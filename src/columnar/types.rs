@@ -36,6 +36,15 @@ fn member(name: &str, data_type: DataType) -> Field {
     Field::new(name, data_type, true)
 }
 
+/// How many Parquet columns a type takes.
+pub fn leaves(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::Struct(fields) => fields.iter().map(|field| leaves(field.data_type())).sum(),
+        DataType::List(inner) | DataType::Map(inner, _) => leaves(inner.data_type()),
+        _ => 1,
+    }
+}
+
 pub fn list_of(element: DataType) -> DataType {
     DataType::List(Arc::new(member("element", element)))
 }

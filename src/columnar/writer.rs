@@ -10,11 +10,9 @@ use parquet::file::metadata::{
 };
 use parquet::file::properties::DEFAULT_CREATED_BY;
 use parquet::schema::types::{ColumnDescPtr, SchemaDescPtr};
-use xxhash_rust::xxh3::Xxh3Default;
 
-use super::ParquetFile;
 use super::chunk::{Chunk, parquet_schema};
-use super::seals::{FOOTER_KEY, Seal, Seals, footer_checksum};
+use super::seals::{FOOTER_KEY, Seal, footer_checksum};
 use crate::model::{Error, Result};
 use crate::storage::{Pending, Place, Upload};
 
@@ -37,16 +35,13 @@ pub struct Fingerprints {
 #[derive(Default)]
 pub struct Begun {
     chunks: Vec<ColumnChunkMetaData>,
-    hasher: Xxh3Default,
+    checksums: Vec<u64>,
 }
 
 impl Begun {
-    /// The other chunks of the row group that it is a copy of, provided that the whole fits its checksum.
-    pub fn checked_rest(&self, file: &ParquetFile, seals: &Seals, row_group: usize) -> Result<Vec<Chunk>> {
-        let rest = file.copy_chunks(row_group, self.chunks.len()).collect::<Result<Vec<_>>>()?;
-        let mut hasher = self.hasher.clone();
-        rest.iter().for_each(|chunk| hasher.update(&chunk.pages));
-        seals.require(file, row_group, hasher.digest()).map(|()| rest)
+    /// How many chunks it has so far.
+    pub fn leaves(&self) -> usize {
+        self.chunks.len()
     }
 }
 
@@ -93,25 +88,18 @@ impl FileWriter {
         self.complete(Begun::default(), group)
     }
 
-    /// Copies the first `leaves` chunks of a file's row group, unchecked until [`Begun::checked_rest`].
-    pub fn begin_copy(&mut self, file: &ParquetFile, row_group: usize, leaves: usize) -> Result<Begun> {
-        file.expect_row_group(row_group);
-        let mut begun = Begun::default();
-        file.copy_chunks(row_group, 0).take(leaves).try_for_each(|chunk| self.extend(&mut begun, &chunk?))?;
-        Ok(begun)
-    }
-
-    fn extend(&mut self, group: &mut Begun, Chunk { pages, metadata }: &Chunk) -> Result<()> {
-        group.chunks.push(relabel(metadata, self.schema.column(group.chunks.len()), self.bytes)?);
-        group.hasher.update(pages);
-        self.write(pages)
+    /// Writes the next chunk of a row group.
+    pub fn extend(&mut self, group: &mut Begun, chunk: &Chunk) -> Result<()> {
+        group.chunks.push(relabel(&chunk.metadata, self.schema.column(group.chunks.len()), self.bytes)?);
+        group.checksums.push(chunk.checksum);
+        self.write(&chunk.pages)
     }
 
     /// Adds a row group to the file. `rest` has the chunks after those that it was `begun` with.
     pub fn complete(&mut self, mut begun: Begun, rest: RowGroup) -> Result<()> {
         rest.chunks.iter().try_for_each(|chunk| self.extend(&mut begun, chunk))?;
-        let Begun { chunks, hasher } = begun;
-        let mut seal = Seal { checksum: hasher.digest(), block: None };
+        let Begun { chunks, checksums } = begun;
+        let mut seal = Seal::new(checksums);
         if let Some(Fingerprints { definition, values }) = rest.fingerprints {
             seal.block = Some(self.bytes as u64);
             self.write(seal.block_header(values.to_byte_slice(), definition).as_flattened())?;

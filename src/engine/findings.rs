@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::Outcome;
-use super::journals::KeyNote;
+use super::key_notes::KeyNote;
 use super::refusal::Examples;
 use crate::model::Micros;
+use crate::storage::Kept;
 use crate::table::{Counts, FileEntry};
 
 /// A row, by its part's number in the job and its offset there.
@@ -18,6 +19,8 @@ pub struct Tally {
     pub live_before: u64,
     /// Keys that were live before the extract and are not after it.
     pub lost: Examples<Vec<u8>>,
+    /// Keys that were live before the extract and have another version after it.
+    pub changed: Examples<Vec<u8>>,
     pub duplicates: Examples<(Vec<u8>, Vec<Position>)>,
 }
 
@@ -28,6 +31,8 @@ pub struct Findings {
     /// The earliest time given to a key without an open version. An older history could forbid it.
     pub earliest_return: Option<Micros>,
     pub hidden_events: Vec<KeyNote>,
+    /// The latest time at which a version starts or ends.
+    pub latest_time: Option<Micros>,
     /// Keys that the table holds open twice.
     pub doubly_open: Examples<Vec<u8>>,
 }
@@ -39,9 +44,11 @@ impl Findings {
             sum.counts += tally.counts;
             sum.live_before += tally.live_before;
             sum.lost.merge_least(tally.lost);
+            sum.changed.merge(tally.changed);
             sum.duplicates.merge_least(tally.duplicates);
         }
         self.earliest_return = self.earliest_return.into_iter().chain(other.earliest_return).min();
+        self.latest_time = self.latest_time.max(other.latest_time);
         self.hidden_events.extend(other.hidden_events);
         self.doubly_open.merge_least(other.doubly_open);
         self
@@ -58,8 +65,8 @@ impl Findings {
         self.doubly_open.count > 0 || self.tallies.iter().any(|tally| tally.duplicates.count > 0)
     }
 
-    pub fn into_outcome(self, files: Vec<FileEntry>) -> Outcome {
+    pub fn into_outcome(self, files: Vec<FileEntry>, hidden_events: Vec<Kept>) -> Outcome {
         let counts = self.tallies.iter().map(|tally| tally.counts).collect();
-        Outcome { counts, files, hidden_events: self.hidden_events }
+        Outcome { counts, files, hidden_events }
     }
 }

@@ -14,12 +14,12 @@ use super::record::Change;
 use super::scan::Facts;
 use super::shuffle::{Buckets, Sealed};
 use super::survey::partition_count;
-use super::write::{self, Output, Sinks, file_rows};
+use super::write::{self, Sinks, file_rows};
 use super::{EXPANSION, Job, Outcome, Step};
 use crate::columnar::in_parallel;
 use crate::model::{Error, Event, Result};
 use crate::scd::{Edit, Head, Observation};
-use crate::table::Counts;
+use crate::table::{Counts, Output};
 
 /// A hash takes this many times less room than a record does in the match.
 const HASHES_PER_RECORD: usize = 8;

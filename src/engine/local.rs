@@ -16,11 +16,12 @@ use super::sieve::Turn;
 use super::sifting::{self, Passed, PassedRows};
 use super::survey::{Survey, partition_count, spans};
 use super::suspects::Suspects;
-use super::write::{self, HeadStart, OnChange, Output, Stored};
-use super::{Job, Outcome, Step, first_load, key, refusal};
+use super::write::{self, HeadStart, OnChange, Stored};
+use super::{Job, KeyNote, Outcome, Step, first_load, key, refusal, skew};
 use crate::columnar::in_parallel;
 use crate::model::{Event, Micros, Result};
-use crate::table::DataFile;
+use crate::storage::Kept;
+use crate::table::{DataFile, Output};
 
 /// The keys of this many rows fit a core's cache.
 const FEW_ROWS: usize = 200_000;
@@ -49,30 +50,40 @@ struct Scanned<'a> {
     bystanders: u64,
 }
 
+/// What the match gives for all partitions together.
+struct Matched {
+    changes: Changes,
+    findings: Findings,
+    hidden_events: Vec<Kept>,
+}
+
 /// Without an `output`, only counts what would change.
 pub fn run(job: &Job, output: Option<&Output>) -> Result<Outcome> {
     let survey = Survey::of(job)?;
-    let Some(output) = output else { return Ok(judge(job, &survey, &|_| {})?.2.into_outcome(job.files.to_vec())) };
+    let Some(output) = output else {
+        let (_, matched) = judge(job, &survey, &|_| {})?;
+        return Ok(matched.findings.into_outcome(job.files.to_vec(), Vec::new()));
+    };
     if let Some(outcome) = first_load::run(job, output)? {
         return Ok(outcome);
     }
-    let ((Scanned { stored, suspects, .. }, changes, findings), head_start) =
+    let ((Scanned { stored, suspects, .. }, matched), head_start) =
         HeadStart::during(job, &survey, output, |on_change| judge(job, &survey, on_change))?;
-    let files = write::all(job, &stored, &suspects, &changes, survey.keys, (output, head_start))?;
-    Ok(findings.into_outcome(files))
+    let files = write::all(job, &stored, &suspects, &matched.changes, survey.keys, (output, head_start))?;
+    Ok(matched.findings.into_outcome(files, matched.hidden_events))
 }
 
 /// The first two stages.
-fn judge<'a>(job: &'a Job<'a>, survey: &Survey, on_change: OnChange) -> Result<(Scanned<'a>, Changes, Findings)> {
+fn judge<'a>(job: &'a Job<'a>, survey: &Survey, on_change: OnChange) -> Result<(Scanned<'a>, Matched)> {
     let mut scanned = scan(job, survey, on_change)?;
-    let (mut changes, mut findings) = scanned.match_all()?;
-    if let Some(earliest) = findings.needs_history(survey.end_of_history(job)) {
-        changes.clear();
+    let mut matched = scanned.match_all()?;
+    if let Some(earliest) = matched.findings.needs_history(survey.end_of_history(job)) {
+        drop(matched);
         scanned.add_stored(&survey.history_after(job, earliest)?, Wanted::of_history(job, earliest), None)?;
-        (changes, findings) = scanned.match_all()?;
+        matched = scanned.match_all()?;
     }
-    refusal::check_keys(job, &findings)?;
-    Ok((Scanned { extract_records: Vec::new(), stored_records: Vec::new(), ..scanned }, Changes(changes), findings))
+    refusal::check_keys(job, &matched.findings)?;
+    Ok((Scanned { extract_records: Vec::new(), stored_records: Vec::new(), ..scanned }, matched))
 }
 
 /// Scans in the quickest way that the job allows.
@@ -186,25 +197,27 @@ impl<'a> Scanned<'a> {
         Ok(())
     }
 
-    fn match_all(&self) -> Result<(Vec<Sealed>, Findings)> {
+    fn match_all(&self) -> Result<Matched> {
         let matched = in_parallel(0..self.partitions, |partition| {
             let sealed = self.extract_records.iter().chain(&self.stored_records);
+            let _turn = self.job.scratch.budget().admit(skew::match_bytes(self.job, sealed.clone(), partition)?);
             let lists = sealed.zip(0..).map(|(sealed, part)| Ok((part, sealed.read(partition)?)));
             let lists: Vec<(u32, Bytes)> = lists.collect::<Result<_>>()?;
             let mut input = Partition::of(self.job, &lists, &self.scopes);
             for (Observed { absent, .. }, (sealed, _)) in input.steps.iter_mut().zip(&self.sifted) {
                 *absent = Some(sealed.iter().map(|sealed| sealed.read(partition)).try_collect()?);
             }
-            let (changes, findings) = matching::partition(self.job, &input, lists.len());
-            Ok((changes.seal(self.job.scratch)?, findings))
+            let (changes, mut findings) = matching::partition(self.job, &input, lists.len())?;
+            let notes = KeyNote::keep_all(&std::mem::take(&mut findings.hidden_events), self.job.scratch)?;
+            Ok((changes.seal(self.job.scratch)?, findings, notes))
         })?;
-        let (changes, findings): (Vec<_>, Vec<_>) = matched.into_iter().unzip();
+        let (changes, findings, hidden_events): (Vec<_>, Vec<_>, Vec<_>) = matched.into_iter().multiunzip();
         let mut findings = findings.into_iter().fold(Findings::default(), Findings::merge);
         for (step, tally) in findings.tallies.iter_mut().enumerate() {
             tally.live_before += self.bystanders;
             tally.counts.live += self.bystanders;
             tally.counts.unchanged += self.sifted.get(step).map_or(0, |(_, unchanged)| *unchanged);
         }
-        Ok((changes, findings))
+        Ok(Matched { changes: Changes(changes), findings, hidden_events })
     }
 }

@@ -8,12 +8,12 @@ use hashbrown::hash_table::Entry;
 use itertools::{Either, Itertools};
 
 use super::findings::{Findings, Position, Tally};
-use super::journals::KeyNote;
+use super::key_notes::KeyNote;
 use super::record::{Change, Record};
 use super::scan::RECORD_BYTES;
 use super::shuffle::Buckets;
 use super::{Job, key};
-use crate::model::Micros;
+use crate::model::{Micros, Result};
 use crate::scd::{CLOCK_TOLERANCE, Edit, Head, Observation};
 
 /// Lists of records, each with the number of its part.
@@ -80,7 +80,7 @@ struct Matcher<'a> {
 }
 
 /// Gives the changes, in one bucket for each of the job's `parts`.
-pub fn partition(job: &Job, input: &Partition, parts: usize) -> (Buckets, Findings) {
+pub fn partition(job: &Job, input: &Partition, parts: usize) -> Result<(Buckets, Findings)> {
     let expected_keys = input.expected_keys();
     let mut matcher = Matcher {
         job,
@@ -101,7 +101,7 @@ pub fn partition(job: &Job, input: &Partition, parts: usize) -> (Buckets, Findin
         let (number, now) = (index as u32 + 1, job.steps[index].as_of);
         matcher.tally.live_before = matcher.live;
         if job.policy.is_log {
-            matcher.fold_log(observed.records, index);
+            matcher.fold_log(observed.records, index)?;
         } else {
             matcher.fold_extract(observed.records, number, now);
             matcher.fold_absences(observed, number, now);
@@ -112,7 +112,7 @@ pub fn partition(job: &Job, input: &Partition, parts: usize) -> (Buckets, Findin
     for ((part, row), change) in matcher.opened {
         change.write(row, &mut matcher.changes.0[part as usize]);
     }
-    (matcher.changes, matcher.findings)
+    Ok((matcher.changes, matcher.findings))
 }
 
 fn records(lists: &Lists) -> impl Iterator<Item = (u32, Record<'_>)> {
@@ -185,10 +185,18 @@ impl<'a> Matcher<'a> {
                 self.tally.duplicates.add(|| (key.to_vec(), copies().take(4).collect()));
             }
         } else {
-            // The sort is stable, so among equals the first in file order is kept.
-            let mut ordered: Vec<_> = records(lists).collect();
-            ordered.sort_by_key(|(_, record)| record.order);
-            ordered.iter().for_each(|(part, record)| self.fold_row(*part, record, number, now, &mut repeated));
+            let mut preferred: Vec<Option<(u32, Record)>> = Vec::new();
+            for (part, record) in records(lists) {
+                let index = self.slot_of(record.key);
+                preferred.resize(self.slots.len(), None);
+                // Among equals the first in file order is kept.
+                if preferred[index].is_none_or(|(_, best)| record.order < best.order) {
+                    preferred[index] = Some((part, record));
+                }
+            }
+            for (part, record) in preferred.iter().flatten() {
+                self.fold_row(*part, record, number, now, &mut repeated);
+            }
         }
     }
 
@@ -218,6 +226,8 @@ impl<'a> Matcher<'a> {
         self.apply(index, step, Some((part, record)));
         if head.is_live() && !step.0.is_live() {
             self.tally.lost.add_least(record.key.to_vec());
+        } else if head.is_live() && head != step.0 {
+            self.tally.changed.add(|| record.key.to_vec());
         }
     }
 
@@ -244,10 +254,11 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    fn fold_log(&mut self, lists: &'a Lists, step: usize) {
+    fn fold_log(&mut self, lists: &'a Lists, step: usize) -> Result<()> {
         let (job, now) = (self.job, self.job.steps[step].as_of);
         let believable =
             |record: &Record| record.updated_at.filter(|time| *time <= now.saturating_add(CLOCK_TOLERANCE));
+        let first_part: usize = job.steps[..step].iter().map(|step| step.extract.parts().len()).sum();
         let mut events: Vec<_> =
             records(lists).map(|(part, record)| (self.slot_of(record.key), 0, part, record)).collect();
         events.sort_by_key(|(slot, ..)| *slot);
@@ -263,16 +274,29 @@ impl<'a> Matcher<'a> {
 
             let index = events[0].0;
             let Slot { key, head: first, .. } = self.slots[index];
+            let digest = job.plan.key_digest(key);
+            let note = job.hidden_events.get(digest)?;
             let noted = |head: Head| {
-                let note = job.hidden_events.get(job.plan, key).filter(|note| note.shown == head.shown_event());
-                note.map_or(head.shown_event(), |note| note.time)
+                note.filter(|note| note.shown == head.shown_event()).map_or(head.shown_event(), |note| note.time)
             };
             let mut latest = noted(first);
+            let mut next_timed = 0;
             for (position, (_, _, part, record)) in events.iter().enumerate() {
-                let (head, time) = (self.slots[index].head, believable(record));
-                // Such an event happens now, unless a later one says that it was before.
-                let next = || events[position..].iter().find_map(|(.., record)| believable(record));
-                let now = if time.is_none() { next().map_or(now, |next| (next - 1).max(latest)) } else { now };
+                let head = self.slots[index].head;
+                let time = believable(record);
+                let is_timed_and_ahead = |at: usize| at >= position && believable(&events[at].3).is_some();
+                while next_timed < events.len() && !is_timed_and_ahead(next_timed) {
+                    next_timed += 1;
+                }
+                // An event with no believable time happens at its file's date or else now, unless a later one says that
+                // it was before.
+                let next = events.get(next_timed).and_then(|(.., record)| believable(record));
+                let date = job.steps[step].dates.get(*part as usize - first_part);
+                let now = match (time, date, next) {
+                    (Some(_), ..) | (None, None, None) => now,
+                    (None, None, Some(next)) => (next - 1).max(latest),
+                    (None, Some(date), next) => next.map_or(*date, |next| (next - 1).min(*date)).max(latest),
+                };
                 self.note_return(head, time.unwrap_or(now));
                 let is_erased =
                     self.is_erased(key, time.unwrap_or(if head == Head::None { Micros::MIN } else { now }), step);
@@ -284,13 +308,16 @@ impl<'a> Matcher<'a> {
             }
             let last = self.slots[index].head;
             if latest != noted(last) {
-                let note = KeyNote { digest: job.plan.key_digest(key), time: latest, shown: last.shown_event() };
+                let note = KeyNote { digest, time: latest, shown: last.shown_event() };
                 self.findings.hidden_events.push(note);
             }
             if first.is_live() && !last.is_live() {
                 self.tally.lost.add_least(key.to_vec());
+            } else if first.is_live() && first != last {
+                self.tally.changed.add(|| key.to_vec());
             }
         }
+        Ok(())
     }
 
     /// An erasure covers what describes an earlier moment, and whatever was written before it.
@@ -309,6 +336,9 @@ impl<'a> Matcher<'a> {
     fn apply(&mut self, index: usize, (head, edit): (Head, Edit), cause: Option<(u32, &Record)>) {
         let before = std::mem::replace(&mut self.slots[index].head, head);
         self.live = self.live + u64::from(head.is_live()) - u64::from(before.is_live());
+        if let Edit::Open { start: time, .. } | Edit::Close { end: time } | Edit::Bury { end: time } = edit {
+            self.findings.latest_time = self.findings.latest_time.max(Some(time));
+        }
         let counts = &mut self.tally.counts;
         match (edit, cause) {
             (Edit::Open { updated_at, start }, Some((part, record))) => {

@@ -13,10 +13,12 @@
 
 mod audit;
 mod changes;
+mod comparison;
 mod findings;
 mod first_load;
-mod journals;
+mod hidden_events;
 mod key;
+mod key_notes;
 mod local;
 mod matching;
 mod plan;
@@ -28,20 +30,24 @@ mod scan;
 mod shuffle;
 mod sieve;
 mod sifting;
+mod skew;
 mod survey;
 mod suspects;
 mod write;
 
 pub use audit::audit;
-pub use journals::{KeyNote, KeyNotes};
+pub use comparison::{History, Moments, compare};
+pub use hidden_events::HiddenEvents;
+pub use key_notes::{ErasedKeys, KeyNote};
 pub use local::run;
 pub use plan::Plan;
-pub use write::{KeyFilter, Output};
+pub use refusal::Effect;
+pub use write::{KeyFilter, write_versions};
 
 use crate::extract::Extract;
-use crate::model::{Event, ExtractKind, HardDeletes, MaxDeletes, Micros, Observer, Rules};
+use crate::model::{Event, ExtractKind, HardDeletes, Micros, Observer, Result, Rules};
 use crate::scd::Policy;
-use crate::storage::Scratch;
+use crate::storage::{Kept, Scratch};
 use crate::table::{Counts, FileEntry, Layout};
 
 /// Decoding and encoding rows takes about this many times the bytes in which Parquet stores them.
@@ -54,6 +60,8 @@ pub struct Step<'a> {
     pub as_of: Micros,
     /// When its newest file was written.
     pub written: Micros,
+    /// For a change log that is a series, the date of each part.
+    pub dates: &'a [Micros],
 }
 
 /// Extracts that give the table the same columns, to be applied in order.
@@ -69,11 +77,13 @@ pub struct Job<'a> {
     pub stored_layout: &'a Layout,
     /// Types or meta columns change, so no file can stay as it is.
     pub rewrites_all: bool,
+    /// Deletion vectors are turned off, so no file may keep one.
+    pub rewrites_masked: bool,
     pub uses_deletion_vectors: bool,
-    /// `None` accepts any number.
-    pub max_deletes: Option<MaxDeletes>,
-    pub erased_keys: &'a KeyNotes,
-    pub hidden_events: &'a KeyNotes,
+    /// Sees what each extract would do to the keys that were live, and may refuse it.
+    pub check_effect: &'a (dyn Fn(&Effect) -> Result<()> + Sync),
+    pub erased_keys: &'a ErasedKeys,
+    pub hidden_events: &'a HiddenEvents,
     pub scratch: &'a Scratch,
     pub observer: &'a Observer,
 }
@@ -117,5 +127,6 @@ pub struct Outcome {
     pub counts: Vec<Counts>,
     /// All the files of the table afterwards.
     pub files: Vec<FileEntry>,
-    pub hidden_events: Vec<KeyNote>,
+    /// The notes to add to their journal.
+    pub hidden_events: Vec<Kept>,
 }

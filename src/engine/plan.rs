@@ -1,10 +1,11 @@
 //! A snapshot's rules, compiled against its table's columns.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Schema, TimestampMicrosecondType};
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -26,6 +27,8 @@ pub struct Plan {
     pub order: Vec<(Expression, SortOptions)>,
     /// Whether data files carry fingerprints.
     pub stores_fingerprints: bool,
+    /// Whether fingerprints take times to the millisecond, because another engine has cut the stored ones.
+    pub cuts_times: bool,
     /// Where times without a zone are.
     pub zone: chrono_tz::Tz,
     /// What `now()` is.
@@ -78,6 +81,7 @@ impl Plan {
             scope: all("delete_scope", &rules.delete_scope)?,
             order: order.map_err(|error| error.within("`deduplicate_by`"))?.unwrap_or_default(),
             stores_fingerprints: rules.strategy == Strategy::Check || rules.extract == ExtractKind::Changes,
+            cuts_times: false,
             zone,
             #[cfg(feature = "cluster")]
             now,
@@ -137,8 +141,7 @@ impl Plan {
 
     /// Whether a file stores the key's columns, in the table's types.
     pub fn finds_key_in(&self, file: &DataFile) -> bool {
-        file.stored_schema().is_some()
-            && inputs(&self.key, &self.layout.schema).iter().all(|c| file.position(*c).is_some())
+        inputs(&self.key, &self.layout.schema).into_iter().all(|column| file.stores_as_is(column))
     }
 
     pub fn key_digest(&self, key: &[u8]) -> u128 {
@@ -157,7 +160,11 @@ impl Plan {
             // Letter case counts in SQL, which can hold literals.
             let salt =
                 if checked.is_column() { fingerprint::salt(&checked.name) } else { xxh3_64(checked.name.as_bytes()) };
-            fingerprint::add(&mut out[start..], &checked.evaluate(batch)?, salt)?;
+            let mut values = checked.evaluate(batch)?;
+            if let Some(times) = values.as_primitive_opt::<TimestampMicrosecondType>().filter(|_| self.cuts_times) {
+                values = Arc::new(times.unary::<_, TimestampMicrosecondType>(|time| time.div_euclid(1000)));
+            }
+            fingerprint::add(&mut out[start..], &values, salt)?;
         }
         Ok(())
     }
@@ -171,7 +178,7 @@ impl Plan {
             let input_types = checked.inputs.fields().iter().map(|field| types::type_name(field.data_type()));
             format!("{}:{}", checked.name, input_types.sorted().join(","))
         });
-        xxh3_64(terms.sorted().join("\n").as_bytes())
+        xxh3_64(terms.sorted().join("\n").as_bytes()) ^ u64::from(self.cuts_times)
     }
 }
 

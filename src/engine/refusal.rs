@@ -3,14 +3,13 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::findings::{Findings, Tally};
+use super::findings::Findings;
 use super::scan::ExtractNotes;
-use super::{Job, Step};
-use crate::model::{Error, ExtractKind, MaxDeletes, Result, counted, time};
+use super::{Job, Step, write};
+use crate::model::{Error, Result, counted, time};
+use crate::table::Counts;
 
 const EXAMPLES: usize = 5;
-/// Below this many deletes a share says little: one of three keys is a third.
-const FREE_DELETES: u64 = 100;
 
 /// A count of faults, and the first few.
 #[derive(Clone, Serialize, Deserialize)]
@@ -101,7 +100,12 @@ pub fn check_rows<'a>(job: &Job, step: &Step, notes: impl IntoIterator<Item = &'
         |count| rows(count, "NULL `updated_at`"),
         "give every row a time, as with `updated_at: coalesce(updated_at, created_at)`, or use `strategy: check`",
     )?;
-    let current = job.plan.layout.valid_to_current.map(time::text).unwrap_or_default();
+    let Some(current) = job.plan.layout.valid_to_current.map(time::text) else {
+        return past_current.refuse(
+            |count| rows(count, "infinite `updated_at`"),
+            "give those rows a real time at their source, or in an expression for `updated_at`",
+        );
+    };
     past_current.refuse(
         |count| rows(count, &format!("`updated_at` is at or past `dbt_valid_to_current` ({current})")),
         "correct the rows, or set a later `dbt_valid_to_current`",
@@ -114,7 +118,7 @@ pub fn check_keys(job: &Job, findings: &Findings) -> Result<()> {
         "another program has changed the table; see `lakesnap verify`, and undo it with `lakesnap rollback`",
     )?;
     let mut first_part = 0;
-    for (step, tally) in job.steps.iter().zip(&findings.tallies) {
+    for (index, (step, tally)) in job.steps.iter().zip(&findings.tallies).enumerate() {
         let duplicates = tally.duplicates.map(|(key, rows)| {
             let mut rows = rows.iter().map(|(part, row)| step.extract.locate(*part as usize - first_part, *row));
             format!("{}  {}", job.plan.describe_key(key), rows.join(", "))
@@ -136,25 +140,29 @@ pub fn check_keys(job: &Job, findings: &Findings) -> Result<()> {
                 "{series}correct `unique_key`, or set `deduplicate_by: {order} desc` to keep the latest row of each key"
             ),
         )?;
-        check_deletes(job, step, tally)?;
+        (job.check_effect)(&Effect {
+            step,
+            index,
+            counts: tally.counts,
+            live_before: tally.live_before,
+            lost: tally.lost.map(|key| job.plan.describe_key(key)),
+            changed: tally.changed.map(|key| job.plan.describe_key(key)),
+        })?;
         first_part += step.extract.parts().len();
     }
-    Ok(())
+    match findings.latest_time.zip(job.plan.layout.valid_to_current) {
+        Some((latest, current)) if latest >= current => Err(write::past_current(latest, current)),
+        _ => Ok(()),
+    }
 }
 
-fn check_deletes(job: &Job, step: &Step, tally: &Tally) -> Result<()> {
-    let (lost, live) = (tally.lost.count, tally.live_before);
-    let is_empty = job.rules.extract == ExtractKind::Full && step.extract.rows() == 0;
-    let why = match job.max_deletes {
-        Some(_) if is_empty => "it has no rows".to_owned(),
-        Some(MaxDeletes::Count(most)) if lost > most => format!("`max_deletes` is {most}"),
-        Some(MaxDeletes::Percent(most)) if lost > FREE_DELETES && lost as f64 * 100.0 > most * live as f64 => {
-            format!("`max_deletes` is {most}%")
-        }
-        _ => return Ok(()),
-    };
-    tally.lost.map(|key| job.plan.describe_key(key)).refuse(
-        |count| format!("too many deletes: {} would delete {count} of {}, and {why}", step.label, counted(live, "live key")),
-        "if the extract is whole, run once with `--allow-deletes`; if it is cut short, replace it or list it under `skip`",
-    )
+/// What one extract would do to the keys that were live before it.
+pub struct Effect<'a> {
+    pub step: &'a Step<'a>,
+    /// Its position among the job's steps.
+    pub index: usize,
+    pub counts: Counts,
+    pub live_before: u64,
+    pub lost: Examples<String>,
+    pub changed: Examples<String>,
 }

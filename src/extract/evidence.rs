@@ -9,8 +9,8 @@ use crate::columnar::times::{DateOrder, Moment};
 use crate::columnar::types::{MAX_DIGITS, MAX_NESTING, decimal, instant, list_of, struct_of, widen};
 use crate::model::normal_name;
 
-/// Objects with more distinct keys than this use their keys as data, and stay JSON text.
-const MAX_FIELDS: usize = 1000;
+/// Objects with more distinct keys than this, over all their levels, use their keys as data and stay JSON text.
+pub const MAX_FIELDS: usize = 1000;
 /// Decimals of up to this many digits are stored as 64-bit integers.
 const SHORT_DIGITS: u32 = 18;
 
@@ -158,9 +158,10 @@ impl Evidence {
         evidence
     }
 
-    fn observe(&mut self, text: &[u8], json: bool, depth: usize, spelling: &Spelling) {
+    /// Says whether it has met a new key.
+    fn observe(&mut self, text: &[u8], json: bool, depth: usize, spelling: &Spelling) -> bool {
         let text = text.trim_ascii();
-        let Some(first) = text.first() else { return };
+        let Some(first) = text.first() else { return false };
         if let Self::Blank = self {
             *self = match (json && depth < MAX_NESTING, first) {
                 (true, b'[') => Self::List(Box::default()),
@@ -173,10 +174,10 @@ impl Evidence {
             };
         }
         let inner = |evidence: &mut Self, value: &serde_json::value::RawValue| {
-            if let Some(cell) = json_cell(value) {
-                evidence.observe(cell.as_bytes(), !value.get().starts_with('"'), depth + 1, spelling);
-            }
+            let is_json = !value.get().starts_with('"');
+            json_cell(value).is_some_and(|cell| evidence.observe(cell.as_bytes(), is_json, depth + 1, spelling))
         };
+        let mut has_grown = false;
         let holds = match self {
             Self::Scalar { boolean, number, time } => {
                 // A capital `T` or `F` is as likely a code as a truth value, and so is `f` without `t`.
@@ -191,22 +192,34 @@ impl Evidence {
                 boolean.is_some() || number.is_some() || time.is_some()
             }
             Self::List(item) if let Some(items) = json_items(text) => {
-                items.into_iter().for_each(|value| inner(item, value));
+                items.into_iter().for_each(|value| has_grown |= inner(item, value));
                 true
             }
             Self::Struct(fields) if let Some(members) = json_members(text) => {
+                let known = fields.len();
                 let usable = members.into_iter().all(|(name, value)| {
                     let (seen, evidence) =
                         fields.entry(normal_name(&name)).or_insert_with(|| (name.clone(), Self::Blank));
-                    inner(evidence, value);
+                    has_grown |= inner(evidence, value);
                     *seen == name && !name.trim().is_empty()
                 });
-                usable && fields.len() <= MAX_FIELDS
+                has_grown |= fields.len() > known;
+                usable
             }
             _ => false,
         };
-        if !holds {
+        if !holds || has_grown && self.leaves() > MAX_FIELDS {
             *self = Self::Text;
+        }
+        has_grown
+    }
+
+    /// How many Parquet columns its type would take.
+    fn leaves(&self) -> usize {
+        match self {
+            Self::List(item) => item.leaves(),
+            Self::Struct(fields) => fields.values().map(|(_, evidence)| evidence.leaves()).sum::<usize>().max(1),
+            _ => 1,
         }
     }
 
@@ -225,7 +238,7 @@ impl Evidence {
                     let (_, evidence) = fields.entry(key.clone()).or_insert_with(|| (name.clone(), Self::Blank));
                     *evidence = std::mem::take(evidence).merge(other);
                 }
-                if fields.len() <= MAX_FIELDS { Self::Struct(fields) } else { Self::Text }
+                Some(Self::Struct(fields)).filter(|merged| merged.leaves() <= MAX_FIELDS).unwrap_or(Self::Text)
             }
             _ => Self::Text,
         }

@@ -6,20 +6,24 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::compute::{cast, concat};
 use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
+use parking_lot::Mutex;
 
 use super::evidence::Evidence;
 use super::names::{Expected, Names};
 use super::part::{Column, Numbering, Origin, Part, Values};
 use super::staged::Staged;
 use super::text::Cells;
-use super::{MAX_COLUMNS, Reading};
+use super::{MAX_COLUMNS, Reading, Unterminated};
 use crate::columnar::BATCH_ROWS;
 use crate::columnar::spelling::{self, Spelling};
-use crate::columnar::types::is_text;
+use crate::columnar::types::{is_text, leaves};
 use crate::model::{Error, ReadOptions, Result, Source};
 
 /// The most rows in a part that is made of batches.
 pub const PART_ROWS: usize = 8 * BATCH_ROWS;
+
+/// A struct with more fields is mostly NULLs, and stays text until a batch of it is read.
+const EAGER_LEAVES: usize = 32;
 
 /// One opening of one extract.
 pub struct Intake<'a> {
@@ -27,6 +31,7 @@ pub struct Intake<'a> {
     pub options: &'a ReadOptions,
     pub reading: &'a Reading<'a>,
     pub names: Names,
+    pub unterminated: Mutex<Vec<Unterminated>>,
     spelling: Spelling,
 }
 
@@ -51,7 +56,8 @@ impl<'a> Intake<'a> {
             grouped: options.decimal_separator.is_some(),
             ..Spelling::in_zone(options.timezone.unwrap_or(chrono_tz::UTC))
         };
-        Ok(Self { source, options, reading, names: Names::new(source, reading.known)?, spelling })
+        let names = Names::new(source, reading.known)?;
+        Ok(Self { source, options, reading, names, unterminated: Mutex::default(), spelling })
     }
 
     pub fn origin(&self, name: &str) -> Arc<Origin> {
@@ -91,7 +97,10 @@ impl<'a> Intake<'a> {
         let spelling = Spelling { declared: expected.declared.is_some(), ..origin.spelling.clone() };
         let evidence = match expected.data_type() {
             Some(to) if is_text(to) => None,
-            Some(to) if let Ok(typed) = spelling::parse(cells.iter(), to, &spelling) => {
+            Some(to)
+                if leaves(to) <= EAGER_LEAVES
+                    && let Ok(typed) = spelling::parse(cells.iter(), to, &spelling) =>
+            {
                 return Ok(Column::new(expected.clone(), staged(&typed)?));
             }
             to => Some(Evidence::of(cells.iter(), cells.json || to.is_some_and(DataType::is_nested), &spelling)),

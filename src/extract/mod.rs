@@ -52,6 +52,14 @@ pub struct Extract {
     schema: SchemaRef,
     targets: Vec<Target>,
     parts: Vec<Part>,
+    unterminated: Vec<Unterminated>,
+}
+
+/// A text file that does not end with a line end.
+pub struct Unterminated {
+    pub file: String,
+    /// The column of its last field, if that could have been cut short without showing it.
+    pub last_column: Option<String>,
 }
 
 pub fn open(source: &Source, listed: &Listed, reading: &Reading) -> Result<Extract> {
@@ -84,6 +92,10 @@ impl Extract {
 
     pub fn rows(&self) -> usize {
         self.parts.iter().map(|part| part.rows).sum()
+    }
+
+    pub fn unterminated(&self) -> &[Unterminated] {
+        &self.unterminated
     }
 
     pub fn is_parquet(&self) -> bool {

@@ -15,7 +15,7 @@ use super::staged::Staged;
 use super::target::Target;
 use crate::columnar::cast;
 use crate::columnar::spelling::Spelling;
-use crate::columnar::{BATCH_ROWS, Batches, ParquetFile, Span};
+use crate::columnar::{Batches, ParquetFile, Span, batch_rows, types};
 use crate::model::{Error, Result};
 
 /// A unit of parallel work.
@@ -87,6 +87,14 @@ impl Part {
         self.parquet.as_ref().map_or(0, |(file, span)| file.stored_bytes(span))
     }
 
+    /// About how much memory it takes to know its file and the file's columns, apart from any values.
+    pub(super) fn file_overhead(&self) -> usize {
+        const FILE_BYTES: usize = 3 << 10;
+        const COLUMN_BYTES: usize = 900;
+        let footer = self.parquet.as_ref().map_or(0, |(file, _)| file.footer().memory_size());
+        FILE_BYTES + self.columns.len() * COLUMN_BYTES + footer
+    }
+
     pub(super) fn column(&self, key: &str) -> Option<&Column> {
         self.columns.binary_search_by(|column| column.expected.key.as_str().cmp(key)).ok().map(|at| &self.columns[at])
     }
@@ -132,9 +140,12 @@ impl Part {
         let total = rows.map_or(self.rows, <[u32]>::len);
         let decoded: Batches = match &self.parquet {
             Some((file, span)) if !in_file.is_empty() && total > 0 => file.read(span, &in_file, rows)?,
-            _ => Box::new((0..total).step_by(BATCH_ROWS).map(move |start| {
-                batch_of(Arc::new(arrow::datatypes::Schema::empty()), Vec::new(), BATCH_ROWS.min(total - start))
-            })),
+            _ => {
+                let step = batch_rows(targets.iter().map(|target| types::leaves(&target.data_type)).sum(), 0);
+                Box::new((0..total).step_by(step).map(move |start| {
+                    batch_of(Arc::new(arrow::datatypes::Schema::empty()), Vec::new(), step.min(total - start))
+                }))
+            }
         };
         let chosen = rows.filter(|_| total < self.rows).map(|rows| UInt32Array::from(rows.to_vec()));
         let mut done = 0;

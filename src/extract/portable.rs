@@ -146,7 +146,7 @@ impl Portable {
         let targets = schema.fields().iter().zip(self.targets.clone()).map(|(field, (key, declared, date_order))| {
             Target { name: field.name().clone(), key, data_type: field.data_type().clone(), declared, date_order }
         });
-        Ok(Extract { targets: targets.collect(), schema, parts })
+        Ok(Extract { targets: targets.collect(), schema, parts, unterminated: Vec::new() })
     }
 }
 

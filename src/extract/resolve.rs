@@ -8,7 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::evidence::Evidence;
+use super::evidence::{Evidence, MAX_FIELDS};
 use super::intake::{Intake, too_many_columns};
 use super::names::Expected;
 use super::part::{Column, Part};
@@ -16,7 +16,7 @@ use super::target::Target;
 use super::{Extract, MAX_COLUMNS};
 use crate::columnar::cast::always_fits;
 use crate::columnar::times::DateOrder;
-use crate::columnar::types::{UNTYPED, is_text, storable, widen};
+use crate::columnar::types::{UNTYPED, is_text, leaves, storable, widen};
 use crate::model::{Error, ErrorKind, Event, Result};
 
 /// What the parts hold of one column.
@@ -51,7 +51,12 @@ pub fn extract(mut parts: Vec<Part>, intake: &Intake) -> Result<Extract> {
         }
         targets.push(target);
     }
-    Ok(Extract { schema: Arc::new(Schema::new(fields)), targets, parts })
+    let of_text = found.iter().filter(|found| found.types.is_empty()).map(|found| leaves(&found.evidence.data_type()));
+    if of_text.sum::<usize>() > MAX_COLUMNS {
+        return Err(too_many_columns());
+    }
+    let unterminated = std::mem::take(&mut *intake.unterminated.lock());
+    Ok(Extract { schema: Arc::new(Schema::new(fields)), targets, parts, unterminated })
 }
 
 /// A file with no bytes names no columns, which is not the same as dropping them all.
@@ -66,7 +71,12 @@ fn without_columns(intake: &Intake) -> Result<Extract> {
             "nothing was written; wait for an extract with rows and `skip` this one, or list the source's `columns`",
         ));
     }
-    Ok(Extract { schema: Arc::new(Schema::new(fields)), targets: Vec::new(), parts: Vec::new() })
+    Ok(Extract {
+        schema: Arc::new(Schema::new(fields)),
+        targets: Vec::new(),
+        parts: Vec::new(),
+        unterminated: Vec::new(),
+    })
 }
 
 fn field_of(name: &str, data_type: Option<&DataType>) -> Field {
@@ -116,6 +126,10 @@ impl Found {
             // Floats are often integers with a NULL among them, and cells may only spell the known type longer.
             let may_fit = wider.is_floating() || wider == *known;
             let wider = self.evidence.widened(&wider);
+            if self.types.is_empty() && leaves(&wider) > leaves(known).max(MAX_FIELDS) {
+                return Err(Error::refused(format!("its objects have had more than {MAX_FIELDS} distinct keys, which is the limit"))
+                    .hint("nothing was written; give it `data_type: string` under the source's `columns`, to keep it as JSON text"));
+            }
             return Ok(may_fit.then(|| known.clone()).into_iter().chain([wider]).dedup().collect());
         }
         types.extend((!self.evidence.is_blank()).then(|| self.evidence.data_type()));

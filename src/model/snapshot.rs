@@ -13,7 +13,8 @@ pub struct Snapshot {
     pub table: Location,
     pub input: Input,
     pub rules: Rules,
-    pub max_deletes: MaxDeletes,
+    pub max_deletes: KeyLimit,
+    pub max_changes: Option<KeyLimit>,
     pub on_schema_change: OnSchemaChange,
     pub deletion_vectors: bool,
     pub table_properties: BTreeMap<String, String>,
@@ -44,6 +45,8 @@ pub enum Relation {
 }
 
 /// The part of a snapshot's config that gives its history a meaning. A table stores it, and so describes itself.
+///
+/// Its JSON is hashed, so a new field must be left out while it has its default, or every table would seem redefined.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rules {
@@ -99,17 +102,15 @@ pub enum OnSchemaChange {
     Fail,
 }
 
-/// How many of the live keys one extract may delete.
+/// How many of the live keys one extract may delete, or change.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum MaxDeletes {
+pub enum KeyLimit {
     Percent(f64),
     Count(u64),
 }
 
-impl Default for MaxDeletes {
-    fn default() -> Self {
-        Self::Percent(20.0)
-    }
+impl KeyLimit {
+    pub const DEFAULT_DELETES: Self = Self::Percent(20.0);
 }
 
 /// The names of the five columns that lakesnap adds.

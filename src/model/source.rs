@@ -56,6 +56,8 @@ impl Source {
 }
 
 /// The options of `external:`. What is not set is worked out from the files.
+///
+/// Its JSON is hashed, so a new field must be left out while it has its default, or every table would seem redefined.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ReadOptions {
@@ -64,6 +66,9 @@ pub struct ReadOptions {
     pub ready_marker: Option<String>,
     pub manifest: Option<String>,
     pub skip: Vec<String>,
+    /// How old an extract's newest file must be before it is applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settle: Option<std::time::Duration>,
     pub delimiter: Option<String>,
     pub quote: Option<String>,
     pub escape: Option<String>,

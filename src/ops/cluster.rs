@@ -4,9 +4,10 @@
 use std::net::SocketAddr;
 
 use super::Context;
-use crate::engine::{self, Job, Outcome, Output};
+use crate::engine::{self, Job, Outcome};
 use crate::model::{Endpoint, Error, Result};
 use crate::storage::Place;
+use crate::table::Output;
 
 pub enum Role {
     Scheduler,

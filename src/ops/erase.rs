@@ -4,12 +4,12 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::keys::Keys;
-use super::{Context, retry, vacuum};
+use super::{Context, retry};
 use crate::columnar::in_parallel;
-use crate::engine::{KeyFilter, Output, Plan};
+use crate::engine::{self, KeyFilter, Plan};
 use crate::model::{ErrorKind, Result};
 use crate::storage::Place;
-use crate::table::{self, DataFile, FileEntry, LOG_FOLDER, Table};
+use crate::table::{self, DataFile, FileEntry, LOG_FOLDER, Operation, Table, Transaction};
 
 #[derive(Debug, Serialize)]
 pub struct Erased {
@@ -25,7 +25,9 @@ pub struct Erased {
 /// `keys` are written as on the command line.
 pub fn run(place: &Place, keys: &[String], dry_run: bool, ctx: &Context) -> Result<Erased> {
     retry::on_table(place, |table| {
-        let (contents, scratch) = (&table.contents, ctx.scratch());
+        let mut transaction = Transaction::update(table.clone(), ctx.now)?;
+        let contents = &table.contents;
+        let scratch = ctx.scratch();
         let plan = Plan::for_stored(&contents.layout()?, &contents.state.rules)?;
         let filter = KeyFilter::new(&plan, Keys::parse(keys, contents)?.values())?;
         // How many versions of the keys a file holds, if it has any of their rows, even masked ones.
@@ -56,7 +58,6 @@ pub fn run(place: &Place, keys: &[String], dry_run: bool, ctx: &Context) -> Resu
             return Ok(erased);
         }
 
-        let output = Output::new(place, ctx.now);
         let rows = contents
             .files
             .iter()
@@ -65,15 +66,17 @@ pub fn run(place: &Place, keys: &[String], dry_run: bool, ctx: &Context) -> Resu
             .sum();
         let spans = holders.iter().flat_map(|file| file.spans.iter().map(move |span| (file, span))).collect();
         let written =
-            output.write_versions(&plan, (rows, &ctx.budget), spans, |(file, span)| filter.others(file, span))?;
-        let mut next = contents.clone();
+            engine::write_versions(&plan, transaction.output()?, rows, &ctx.budget, spans, |(file, span)| {
+                filter.others(file, span)
+            })?;
+        let next = &mut transaction.contents;
         next.files.retain(|file| !erased.files.contains(&file.add.path));
         next.files.extend(written);
         let moment = next.state.as_of.map_or(ctx.now, |last| last.max(ctx.now));
-        filter.notes(moment, ctx.now).for_each(|note| note.append_to(&mut next.state.erased_keys));
+        filter.notes(moment, ctx.now).for_each(|note| next.state.erased_keys.append(&note.to_bytes()));
         next.state.erased_in = Some(table.version + 1);
-        erased.version = Some(output.hand_over(|| table::commit(place, Some(&table), next, "ERASE", ctx.now))?.version);
-        in_parallel(&doomed, |file| file.place().delete())?;
+        transaction.delete_afterwards(doomed.iter().map(FileEntry::object));
+        erased.version = Some(transaction.commit(Operation::Erase)?.version);
         Ok(erased)
     })
 }
@@ -81,7 +84,7 @@ pub fn run(place: &Place, keys: &[String], dry_run: bool, ctx: &Context) -> Resu
 /// As in a vacuum, these are listed before the commit, which stops any running job from adding one to the table.
 fn dead_files(table: &Table) -> Result<Vec<FileEntry>> {
     let live: std::collections::HashSet<_> = table.contents.files.iter().map(|file| file.add.path.as_str()).collect();
-    let listed = vacuum::table_files(&table.place)?.into_iter().filter(|file| file.place.name().ends_with(".parquet"));
+    let listed = table::stored_files(&table.place)?.into_iter().filter(table::is_parquet);
     Ok(listed
         .filter(|file| !live.contains(file.place.name()))
         .map(|file| FileEntry::stray(&table.place, &file))

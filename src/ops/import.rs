@@ -7,13 +7,13 @@ use arrow::datatypes::{DataType, FieldRef, Schema, TimestampMicrosecondType};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{Context, retry, snapshot};
+use super::{Context, retry};
 use crate::columnar::{Batches, cast, in_parallel, types};
-use crate::engine::{self, Output, Plan};
+use crate::engine::{self, Plan};
 use crate::extract::{self, Extract, Reading};
 use crate::model::{Error, Input, Location, Micros, Result, Snapshot, Source, same_name, time};
 use crate::scd::CLOCK_TOLERANCE;
-use crate::table::{self, Applied, Contents, Counts, DataFile, Layout};
+use crate::table::{self, Applied, Counts, DataFile, Layout, Operation, Transaction};
 
 /// dbt users mark open versions with a day in one of the last years, and no real version ends then.
 const SENTINELS_FROM: Micros = 32_503_680_000 * time::SECOND;
@@ -30,6 +30,7 @@ pub struct Imported {
 }
 
 pub fn run(snapshot: &Snapshot, from: &Location, dry_run: bool, ctx: &Context) -> Result<Imported> {
+    table::check_properties(&snapshot.table_properties)?;
     let place = ctx.stores.place(&snapshot.table)?;
     let (rules, scratch) = (&snapshot.rules, ctx.scratch());
     // The history's columns are the source's, so they take its declared types and its zone.
@@ -54,15 +55,24 @@ pub fn run(snapshot: &Snapshot, from: &Location, dry_run: bool, ctx: &Context) -
             return Err(Error::refused(format!("there is already a table at {place}"))
                 .hint("nothing was written; import before the first `snapshot`, or move that table away"));
         }
-        snapshot::check_vacant(&place)?;
         let temporary = dry_run.then(|| ctx.temporary_folder()).transpose()?;
-        let output = Output::new(temporary.as_ref().map_or(&place, |(_, folder)| folder), ctx.now);
+        let mut transaction = Transaction::create(&place, ctx.now)?;
+        if let Some((_, folder)) = &temporary {
+            transaction = transaction.writing_to(folder);
+        }
+        transaction.configure(snapshot)?;
         let (rows, columns) = (history.rows(), (0..history.schema().fields().len()).collect_vec());
-        let files =
-            output.write_versions(&plan, (rows, &ctx.budget), (0..history.parts().len()).collect(), |part| {
+        let files = engine::write_versions(
+            &plan,
+            transaction.output()?,
+            rows,
+            &ctx.budget,
+            (0..history.parts().len()).collect(),
+            |part| {
                 Ok(Box::new(history.read(part, &columns, None)?.map(|batch| conform(&batch?, &layout, zone)))
                     as Batches)
-            })?;
+            },
+        )?;
 
         let written = in_parallel(&files, |file| DataFile::open(file, &layout.schema, &scratch))?;
         let audit = engine::audit(&plan, &layout, &written, &scratch)?;
@@ -80,11 +90,13 @@ pub fn run(snapshot: &Snapshot, from: &Location, dry_run: bool, ctx: &Context) -
                 ));
         }
         let latest = audit.latest.map(|latest| latest.min(ctx.now));
-        let mut contents = Contents { schema: layout.schema.clone(), files, ..Contents::empty() };
-        contents.set_properties(snapshot);
-        let state = &mut contents.state;
-        (state.rules, state.timezone, state.as_of, state.imported_to) =
-            (rules.clone(), source.options.timezone, latest, latest);
+        transaction.contents.schema = layout.schema.clone();
+        transaction.contents.files = files;
+        let state = &mut transaction.contents.state;
+        state.rules = rules.clone();
+        state.timezone = source.options.timezone;
+        state.as_of = latest;
+        state.imported_to = latest;
         let counts = Counts { new: audit.keys, live: audit.live, ..Counts::default() };
         state.record(&Applied {
             as_of: latest.unwrap_or(0),
@@ -94,8 +106,7 @@ pub fn run(snapshot: &Snapshot, from: &Location, dry_run: bool, ctx: &Context) -
             ..Applied::default()
         })?;
 
-        let commit = || output.hand_over(|| table::commit(&place, None, contents, "IMPORT", ctx.now));
-        let version = (!dry_run).then(commit).transpose()?.map(|table| table.version);
+        let version = if dry_run { None } else { Some(transaction.commit(Operation::Import)?.version) };
         Ok(Imported { versions: audit.versions, keys: audit.keys, live: audit.live, latest, version })
     })
 }
@@ -133,7 +144,13 @@ fn conform(batch: &RecordBatch, layout: &Layout, zone: chrono_tz::Tz) -> Result<
         if column != layout.valid_to {
             return Ok(values);
         }
-        let ends = values.as_primitive::<TimestampMicrosecondType>().iter().map(|end| match layout.end(end) {
+        // The mark of an open version is one spelling in every zone, and has been read in the source's like the other times.
+        let is_mark = |end: &Micros| {
+            let local = chrono::DateTime::from_timestamp_micros(*end).map(|end| end.with_timezone(&zone).naive_local());
+            local.is_some_and(|local| Some(local.and_utc().timestamp_micros()) == layout.valid_to_current)
+        };
+        let ends = values.as_primitive::<TimestampMicrosecondType>().iter();
+        let ends = ends.map(|end| match layout.end(end.filter(|end| !is_mark(end))) {
             Some(end) if end >= layout.valid_to_current.unwrap_or(SENTINELS_FROM).min(SENTINELS_FROM) => {
                 Err(Error::refused(format!(
                     "a version ends at {}, which looks like the mark of an open one",

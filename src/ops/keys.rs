@@ -64,8 +64,21 @@ impl Keys {
         let key = |text: &String| -> Result<_> {
             Ok((text.clone(), split(text, names)?.into_iter().zip(&parts.parts).map(typed).try_collect()?))
         };
-        let plain_columns = names.iter().map(|name| types::namesake(schema.fields(), name)).collect();
-        Ok(Self { keys: texts.iter().map(key).try_collect()?, parts, plain_columns })
+        Ok(Self { keys: texts.iter().map(key).try_collect()?, parts, plain_columns: plain_columns(contents) })
+    }
+
+    /// The key of a batch's one row, if it has the columns that the table's key reads, with values that fit them.
+    pub fn of_row(row: &RecordBatch, contents: &Contents) -> Option<Self> {
+        let parts = KeyParts::new(&contents.state.rules, &contents.schema).ok()?;
+        let schema = contents.schema.project(parts.columns()).ok()?;
+        let zone = contents.state.timezone.unwrap_or(chrono_tz::UTC);
+        let values = schema.fields().iter().map(|field| {
+            let column = types::namesake(row.schema_ref().fields(), field.name())?;
+            cast::lossless(row.column(column), field.data_type(), zone).ok()
+        });
+        let values = values.collect::<Option<_>>()?;
+        let key = parts.of(&RecordBatch::try_new(schema.into(), values).ok()?).ok()?;
+        Some(Self { keys: vec![(String::new(), key)], parts, plain_columns: plain_columns(contents) })
     }
 
     /// For each key, one value for each of its parts.
@@ -105,6 +118,10 @@ impl Keys {
         };
         self.keys.iter().any(|(_, key)| key.iter().zip(&bounds).all(may_hold))
     }
+}
+
+fn plain_columns(contents: &Contents) -> Vec<Option<usize>> {
+    contents.state.rules.unique_key.iter().map(|name| types::namesake(contents.schema.fields(), name)).collect()
 }
 
 fn rows_with(key: &[ArrayRef], stored: &[ArrayRef]) -> Result<BooleanBuffer> {

@@ -16,6 +16,7 @@ pub mod log;
 mod pairs;
 pub mod query;
 pub mod relations;
+pub mod repair;
 pub mod report;
 mod retry;
 pub mod rollback;

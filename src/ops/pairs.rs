@@ -19,13 +19,15 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::versions::compacted;
-use crate::columnar::Batches;
+use crate::columnar::{Batches, fingerprint};
 use crate::model::Result;
 use crate::storage::{Kept, Scratch};
 
 const BUCKETS: usize = 32;
 /// Buckets of buckets end here, since rows of one key can never be dealt apart.
 const MOST_DEALS: u64 = 3;
+/// Fewer rows than this are never worth dealing.
+const LEAST_HELD_BYTES: usize = 1 << 20;
 /// What the index costs for each row that is held.
 const INDEX_BYTES: usize = 96;
 
@@ -60,7 +62,7 @@ impl<T: Send> Pairing<'_, T> {
         sink: &mut dyn FnMut(T) -> Result<()>,
     ) -> Result<()> {
         let (mut held, mut bytes) = (Vec::new(), 0);
-        while bytes < self.scratch.budget().for_tasks() / 4 || deals == MOST_DEALS {
+        while bytes < LEAST_HELD_BYTES.max(self.scratch.budget().for_tasks() / 4) || deals == MOST_DEALS {
             let Some(batch) = before.next().transpose()? else { return self.probe(&held, after, sink) };
             bytes += batch.get_array_memory_size() + batch.num_rows() * INDEX_BYTES;
             held.push(batch);
@@ -149,11 +151,20 @@ fn encoded(key: KeyOf, batch: &RecordBatch) -> Result<arrow::row::Rows> {
     Ok(RowConverter::new(fields)?.convert_columns(&parts)?)
 }
 
-/// For each column, whether it differs in each row of two batches. NULL equals NULL, and NaN equals NaN.
+/// For each column, whether it differs in each row of two batches. As in the rules, NULL equals NULL, every NaN is one
+/// value, and so are the two zeros.
 pub fn differences(before: &[ArrayRef], after: &[ArrayRef]) -> Result<Vec<Vec<bool>>> {
     let differs = |(before, after): (&ArrayRef, &ArrayRef)| {
         let compare = make_comparator(before, after, SortOptions::default())?;
-        Ok((0..after.len()).map(|row| compare(row, row).is_ne()).collect())
+        let mut differs = (0..after.len()).map(|row| compare(row, row).is_ne()).collect_vec();
+        // The comparator goes by a float's bits, and by the order of a map's entries. Fingerprints do not.
+        if after.data_type().is_floating() || after.data_type().is_nested() {
+            let mut hashes = [vec![0; after.len()], vec![0; after.len()]];
+            fingerprint::add(&mut hashes[0], before, 1)?;
+            fingerprint::add(&mut hashes[1], after, 1)?;
+            differs.iter_mut().enumerate().for_each(|(row, differs)| *differs &= hashes[0][row] != hashes[1][row]);
+        }
+        Ok(differs)
     };
     before.iter().zip(after).map(differs).collect()
 }

@@ -46,13 +46,15 @@ pub struct Opener<'a> {
     ctx: &'a Context,
     pick: &'a Pick,
     opened: Vec<(Relation, Arc<dyn Scan>)>,
+    /// The extract of each source that has been opened.
+    pub extracts: Vec<(Source, Arc<Extract>)>,
     /// The types that text sources have had so far. Guessing anew could give the same text another value.
     pub types: SourceTypes,
 }
 
 impl<'a> Opener<'a> {
     pub fn new(ctx: &'a Context, pick: &'a Pick) -> Self {
-        Self { ctx, pick, opened: Vec::new(), types: SourceTypes::default() }
+        Self { ctx, pick, opened: Vec::new(), extracts: Vec::new(), types: SourceTypes::default() }
     }
 
     pub fn run(&mut self, query: &Query) -> Result<(SchemaRef, Batches<'static>)> {
@@ -77,7 +79,9 @@ impl<'a> Opener<'a> {
                 if !extract.is_parquet() {
                     self.types.learn(name, extract.schema())?;
                 }
-                Arc::new(extract)
+                let extract = Arc::new(extract);
+                self.extracts.push((Source::clone(source), extract.clone()));
+                extract
             }
             Relation::Snapshot(location) => {
                 let contents = Arc::new(Table::require(&self.ctx.stores.place(location)?)?.contents);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::model::{ErrorKind, Result};
 use crate::storage::Place;
-use crate::table::latest_version;
+use crate::table::{Table, latest_version};
 
 const ATTEMPTS: u32 = 40;
 
@@ -34,11 +34,6 @@ pub fn on_conflict<T>(place: &Place, mut attempt: impl FnMut(&mut Option<u64>) -
 }
 
 /// Like [`on_conflict`], for a table that has to exist.
-pub fn on_table<T>(place: &Place, mut attempt: impl FnMut(crate::table::Table) -> Result<T>) -> Result<T> {
-    on_conflict(place, |version| {
-        let table = crate::table::Table::require(place)?;
-        *version = Some(table.version);
-        table.check_writable()?;
-        attempt(table)
-    })
+pub fn on_table<T>(place: &Place, mut attempt: impl FnMut(Table) -> Result<T>) -> Result<T> {
+    on_conflict(place, |version| attempt(Table::open_at(place, version.ok_or_else(|| Table::missing(place))?)?))
 }

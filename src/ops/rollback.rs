@@ -1,12 +1,14 @@
 //! `rollback`: undo later extracts by committing an earlier version's contents again.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 use super::{Context, retry};
 use crate::columnar::in_parallel;
 use crate::model::{Error, Micros, Result, counted, time};
 use crate::storage::Place;
-use crate::table::{self, Applied, Table};
+use crate::table::{Applied, FileEntry, Operation, Table, Transaction};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
@@ -25,8 +27,9 @@ pub struct RolledBack {
 }
 
 pub fn run(place: &Place, target: Target, dry_run: bool, ctx: &Context) -> Result<RolledBack> {
-    retry::on_table(place, |table| {
-        // A damaged ledger is one reason to roll back, so only a time needs it.
+    retry::on_conflict(place, |latest| {
+        // Damage to the log or the ledger is one reason to roll back, so only a time needs the ledger.
+        let (table, _) = Table::open_unchecked(place, latest.ok_or_else(|| Table::missing(place))?)?;
         let applied = table.contents.state.applied(place);
         let to_version = match target {
             Target::Version(version) => version,
@@ -34,19 +37,24 @@ pub fn run(place: &Place, target: Target, dry_run: bool, ctx: &Context) -> Resul
         };
         let earlier = open_earlier(&table, to_version)?;
         let kept = earlier.contents.state.applied(place)?;
-        let kept: std::collections::HashSet<_> = kept.iter().map(|applied| (applied.version, applied.as_of)).collect();
+        let kept: HashSet<_> = kept.iter().map(|applied| (applied.version, applied.as_of)).collect();
         let undone: Vec<_> =
             applied.unwrap_or_default().into_iter().filter(|a| !kept.contains(&(a.version, a.as_of))).collect();
         let hint = undone.first().map(|first| {
             format!("the next run applies {} again; to pass over a bad extract, replace it or list its date or file under `skip`", first.extract)
         });
 
-        let mut contents = earlier.contents;
-        let now = &table.contents.state;
-        (contents.state.dead_bytes, contents.state.vacuumed_before) = (now.dead_bytes, now.vacuumed_before);
-        let commit =
-            || table::commit(place, Some(&table), contents.clone(), "ROLLBACK", ctx.now).map(|table| table.version);
-        let version = (!dry_run && !contents.is_same_as(&table.contents)?).then(commit).transpose()?;
+        let mut transaction = Transaction::update(table.clone(), ctx.now)?;
+        transaction.contents = earlier.contents;
+        let live: HashSet<_> = table.contents.files.iter().map(|file| &file.add.path).collect();
+        let revived = transaction.contents.files.iter().filter(|file| !live.contains(&file.add.path));
+        let revived_bytes = revived.map(FileEntry::size).sum();
+        transaction.contents.state.dead_bytes = table.contents.state.dead_bytes.saturating_sub(revived_bytes);
+        transaction.contents.state.vacuumed_before = table.contents.state.vacuumed_before;
+        let mut version = None;
+        if !dry_run && !transaction.contents.is_same_as(&table.contents) {
+            version = Some(transaction.commit(Operation::Rollback)?.version);
+        }
         Ok(RolledBack { to_version, version, undone, hint })
     })
 }
@@ -78,11 +86,10 @@ fn open_earlier(table: &Table, version: u64) -> Result<Table> {
         return Err(Error::refused(format!(
             "keys were erased in version {erased_in}, and a rollback to {version} would bring them back"
         ))
-        .hint(format_args!("roll back to version {erased_in} or later, or run `lakesnap backfill --rebuild`")));
+        .hint(format_args!("roll back to version {erased_in} or later")));
     }
     let earlier = Table::open_at(&table.place, version)?;
-    let files =
-        earlier.contents.files.iter().flat_map(table::FileEntry::paths).chain(earlier.contents.state.journal_files());
+    let files = earlier.contents.files.iter().flat_map(FileEntry::paths).chain(earlier.contents.state.journal_files());
     let gone =
         in_parallel(files.collect::<Vec<_>>(), |path| Ok(table.place.join(&path).head()?.is_none().then_some(path)))?;
     let mut gone: Vec<_> = gone.into_iter().flatten().collect();
@@ -99,5 +106,5 @@ fn open_earlier(table: &Table, version: u64) -> Result<Table> {
     gone.truncate(5);
     Err(Error::refused(format!("version {version} is gone: {cause}"))
         .details(gone)
-        .hint("nothing was written; roll back to a later version, or run `lakesnap backfill --rebuild` with the bad extract under `skip`"))
+        .hint("nothing was written; roll back to a later version (`lakesnap log` lists them)"))
 }

@@ -9,10 +9,10 @@ use serde::Serialize;
 
 use super::Context;
 use crate::columnar::{Span, in_parallel};
-use crate::engine::{self, KeyNotes, Plan};
-use crate::model::{ErrorKind, Result};
+use crate::engine::{self, Plan};
+use crate::model::{ErrorKind, Result, counted};
 use crate::storage::Place;
-use crate::table::{DataFile, FileStatistics, Layout, Table};
+use crate::table::{self, DataFile, FileStatistics, Layout, State, Table};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Verdict {
@@ -23,21 +23,26 @@ pub struct Verdict {
     pub live: u64,
     /// Empty for a sound table.
     pub problems: Vec<String>,
+    /// One of the problems is one that `repair` deals with.
+    #[serde(skip)]
+    pub has_damaged_journal: bool,
 }
 
 /// With `deep`, every column is decoded to check its statistics; otherwise only those that lakesnap relies on are.
 pub fn run(place: &Place, deep: bool, ctx: &Context) -> Result<Verdict> {
-    let table = Table::require(place)?;
-    let (contents, scratch) = (&table.contents, ctx.scratch());
+    let version = table::latest_version(place)?.ok_or_else(|| Table::missing(place))?;
+    let (table, damage) = Table::open_unchecked(place, version)?;
+    let contents = &table.contents;
+    let scratch = ctx.scratch();
     let layout = contents.layout()?;
     let plan = Plan::for_stored(&layout, &contents.state.rules)?;
-    let mut problems = Vec::new();
+    let mut problems = Vec::from_iter(damage.map(|damage| damage.message));
 
-    let state = &contents.state;
-    let journals = [state.applied(place).map(drop), state.applied_files.read(place).map(drop)];
-    let notes = [&state.erased_keys, &state.hidden_events].map(|journal| KeyNotes::read(journal, place).map(drop));
-    for read in journals.into_iter().chain(notes) {
-        problems.extend(or_problem(read)?.err());
+    let mut has_damaged_journal = false;
+    for journal in contents.state.clone().journals() {
+        let problem = or_problem(journal.read_blocks(place, |_| Ok(())))?.err();
+        has_damaged_journal |= problem.is_some();
+        problems.extend(problem);
     }
     let checked = in_parallel(&contents.files, |entry| {
         or_problem(
@@ -51,6 +56,9 @@ pub fn run(place: &Place, deep: bool, ctx: &Context) -> Result<Verdict> {
 
     let audit = engine::audit(&plan, &layout, &files, &scratch)?;
     problems.extend(audit.problems());
+    if files.len() == contents.files.len() && !has_damaged_journal {
+        problems.extend(against_ledger(&contents.state, audit.live, place)?);
+    }
     Ok(Verdict {
         version: table.version,
         files: contents.files.len(),
@@ -58,7 +66,17 @@ pub fn run(place: &Place, deep: bool, ctx: &Context) -> Result<Verdict> {
         keys: audit.keys,
         live: audit.live,
         problems,
+        has_damaged_journal,
     })
+}
+
+/// The ledger says how many keys the last extract left live. An erasure since can only have made them fewer.
+fn against_ledger(state: &State, live: u64, place: &Place) -> Result<Option<String>> {
+    let ledger = state.applied(place)?;
+    let Some(last) = ledger.last().filter(|last| Some(last.as_of) == state.as_of) else { return Ok(None) };
+    let is_explained = live < last.counts.live && state.erased_in > Some(last.version);
+    Ok((live != last.counts.live && !is_explained)
+        .then(|| format!("the table has {}, and its ledger says {}", counted(live, "live key"), last.counts.live)))
 }
 
 /// Damage is a finding. A store that fails is an error.

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::yaml::{Data, Yaml};
-use crate::model::{ExtractKind, HardDeletes, MaxDeletes, MetaColumns, Micros, Result, Rules, Strategy, normal_name};
+use crate::model::{ExtractKind, HardDeletes, KeyLimit, MetaColumns, Micros, Result, Rules, Strategy, normal_name};
 
 pub(super) fn rules(config: &Yaml) -> Result<Rules> {
     let refuse = |key: &str, message: &str, fix: &str| Err(config.at_key(key).error(message).hint(fix));
@@ -112,14 +112,15 @@ fn meta_columns(config: &Yaml) -> Result<MetaColumns> {
     }
 }
 
-pub(super) fn max_deletes(config: &Yaml) -> Result<MaxDeletes> {
-    let Some(text) = config.text("max_deletes").map(str::trim) else { return Ok(MaxDeletes::default()) };
+/// The value of `max_deletes` or `max_changes`.
+pub(super) fn key_limit(config: &Yaml, key: &str) -> Result<Option<KeyLimit>> {
+    let Some(text) = config.text(key).map(str::trim) else { return Ok(None) };
     let limit = match text.strip_suffix('%') {
-        Some(share) => share.trim().parse().ok().filter(|share| (0.0..=100.0).contains(share)).map(MaxDeletes::Percent),
-        None => text.replace('_', "").parse().ok().map(MaxDeletes::Count),
+        Some(share) => share.trim().parse().ok().filter(|share| (0.0..=100.0).contains(share)).map(KeyLimit::Percent),
+        None => text.replace('_', "").parse().ok().map(KeyLimit::Count),
     };
-    limit.ok_or_else(|| {
-        let error = config.at_key("max_deletes").error(format!("`max_deletes` cannot be `{text}`"));
+    limit.map(Some).ok_or_else(|| {
+        let error = config.at_key(key).error(format!("`{key}` cannot be `{text}`"));
         error.hint("write a share up to `100%`, such as `5%`, or a count of keys, such as `1000`")
     })
 }

@@ -9,7 +9,7 @@ use super::node::Body;
 use super::nodes::name_of;
 use super::yaml::Yaml;
 use super::{Kind, Node, Project, files, rules, sources};
-use crate::model::{Input, Location, Relation, Result, Rules, Snapshot, Source, same_name};
+use crate::model::{Input, KeyLimit, Location, Relation, Result, Rules, Snapshot, Source, same_name};
 
 impl Project {
     /// Compiles one snapshot, and whatever it reads.
@@ -28,7 +28,8 @@ impl Project {
             table,
             input,
             rules,
-            max_deletes: rules::max_deletes(config)?,
+            max_deletes: rules::key_limit(config, "max_deletes")?.unwrap_or(KeyLimit::DEFAULT_DELETES),
+            max_changes: rules::key_limit(config, "max_changes")?,
             on_schema_change: config.choice("on_schema_change").unwrap_or_default(),
             deletion_vectors: config.flag("deletion_vectors").unwrap_or(false),
             table_properties,

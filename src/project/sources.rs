@@ -100,11 +100,18 @@ fn read_options(external: &Yaml) -> Result<ReadOptions> {
         "," => Ok(','),
         _ => Err(external.at_key("decimal_separator").error("`decimal_separator` must be `\".\"` or `\",\"`")),
     });
+    let settle = external.text("settle").map(|text| {
+        humantime::parse_duration(text).map_err(|_| {
+            let error = external.at_key("settle").error(format!("`settle` cannot be `{text}`"));
+            error.hint("write a duration with its unit, such as `90s`, `15m` or `2h`")
+        })
+    });
     Ok(ReadOptions {
         file_format: external.choice("file_format"),
         timezone: timezone.transpose()?,
         ready_marker: external.string("ready_marker"),
         manifest: external.string("manifest"),
+        settle: settle.transpose()?,
         skip: external.strings("skip"),
         delimiter: external.string("delimiter"),
         quote: external.string("quote"),

@@ -12,6 +12,8 @@ use crate::model::{Error, Result};
 const MAX_DEPTH: usize = 64;
 /// Aliases of aliases can grow a small file without bound.
 const MAX_VALUES: usize = 1_000_000;
+/// A long text counts as one value for each of this many bytes.
+const VALUE_BYTES: usize = 32;
 const QUOTE_BRACES: &str = "put quotes around a value that holds `{`, `{{` or `: `";
 
 #[derive(Clone, Debug)]
@@ -206,9 +208,16 @@ impl Reader<'_> {
 
     fn value(&mut self, event: Event, depth: usize) -> Result<Yaml> {
         let (at, values_before) = (self.at.clone(), self.values);
-        self.values += 1;
+        self.values += 1 + match &event {
+            Event::Scalar(text, ..) => text.len() / VALUE_BYTES,
+            Event::Alias(anchor) => self.anchors.get(anchor).map_or(0, |(_, size)| *size),
+            _ => 0,
+        };
         if depth > MAX_DEPTH || self.values > MAX_VALUES {
-            return Err(at.error(format!("the YAML has more than {MAX_DEPTH} levels or {MAX_VALUES} values")));
+            return Err(at.error(format!(
+                "the YAML has more than {MAX_DEPTH} levels, {MAX_VALUES} values or {} MB",
+                MAX_VALUES * VALUE_BYTES / 1_000_000
+            )));
         }
         let (data, anchor) = match event {
             Event::Scalar(text, TScalarStyle::Plain, anchor, None) => (Data::Plain(text), anchor),
@@ -216,8 +225,7 @@ impl Reader<'_> {
             Event::SequenceStart(anchor, _) => (self.list(depth + 1)?, anchor),
             Event::MappingStart(anchor, _) => (self.map(depth + 1)?, anchor),
             Event::Alias(anchor) => {
-                let (value, size) = self.anchors.get(&anchor).ok_or_else(|| at.error("this alias refers to itself"))?;
-                self.values += size;
+                let (value, _) = self.anchors.get(&anchor).ok_or_else(|| at.error("this alias refers to itself"))?;
                 (value.data.clone(), 0)
             }
             event => return Err(Error::internal(format!("{at}: the YAML parser gave {event:?} for a value"))),

@@ -58,6 +58,8 @@ pub struct Policy {
     pub hard_deletes: HardDeletes,
     /// In a change log, times come from the events alone, so that it does not matter when they were read.
     pub is_log: bool,
+    /// Another engine may have cut a stored `updated_at` to milliseconds.
+    pub has_cut_times: bool,
 }
 
 impl Head {
@@ -102,6 +104,11 @@ impl Observation {
     }
 }
 
+/// Whether `stored` is `time` with its microseconds dropped or rounded away.
+fn could_be_cut_to(time: Micros, stored: Micros) -> bool {
+    stored % 1000 == 0 && time.abs_diff(stored) < 1000
+}
+
 impl Policy {
     /// Applies one observation from an extract that describes the moment `now`.
     #[inline(always)]
@@ -122,11 +129,12 @@ impl Policy {
         };
         let updated_at = updated_at.unwrap_or(now);
         if let Head::Live { updated_at: known, fingerprint: stored, .. } = head {
-            if self.compares_values || (self.is_log && updated_at == known) {
+            let is_same_time = updated_at == known || self.has_cut_times && could_be_cut_to(updated_at, known);
+            if self.compares_values || (self.is_log && is_same_time) {
                 if fingerprint == stored {
                     return (head, Edit::Nothing);
                 }
-            } else if updated_at == known {
+            } else if is_same_time {
                 return (head, Edit::Nothing);
             } else if updated_at < known && !head.is_from_the_future() {
                 return (head, Edit::Stale);

@@ -1,7 +1,8 @@
 use super::*;
 
 const NOW: Micros = 100 * DAY;
-const TIMESTAMP: Policy = Policy { compares_values: false, hard_deletes: HardDeletes::Invalidate, is_log: false };
+const TIMESTAMP: Policy =
+    Policy { compares_values: false, hard_deletes: HardDeletes::Invalidate, is_log: false, has_cut_times: false };
 
 fn row(updated_at: Micros, fingerprint: u64) -> Observation {
     Observation::Row { updated_at: Some(updated_at), fingerprint }

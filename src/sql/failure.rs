@@ -12,7 +12,12 @@ impl From<DataFusionError> for Error {
         }
         match error.find_root() {
             SQL(cause, _) => Self::config(format!("the SQL does not parse: {cause}").replace("sql parser error: ", "")),
-            cause @ (Plan(_) | SchemaError(..) | NotImplemented(_) | Configuration(_)) => {
+            NotImplemented(cause) => {
+                // The rest is a dump of the syntax tree.
+                let cause = cause.split(" {").next().unwrap_or_default();
+                Self::config(format!("the SQL is not valid: this is not supported: {cause}"))
+            }
+            cause @ (Plan(_) | SchemaError(..) | Configuration(_)) => {
                 Self::config(format!("the SQL is not valid: {}", cause.message()))
             }
             ResourcesExhausted(cause) => Self::refused("the SQL needs more memory than it may use")

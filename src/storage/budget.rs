@@ -48,6 +48,21 @@ impl Budget {
         self.share(TASKS_PERCENT)
     }
 
+    /// The longest that one record of text may be. Parsing one takes up to 30 times its length.
+    pub fn longest_record(&self) -> usize {
+        (self.limit / 60).clamp(4 << 20, 64 << 20)
+    }
+
+    /// What scratch data and the tasks at work may use together.
+    pub fn for_work(&self) -> usize {
+        self.share(SCRATCH_PERCENT + TASKS_PERCENT)
+    }
+
+    /// The memory limit under which one task may use this much.
+    pub fn limit_for_task(&self, bytes: usize) -> usize {
+        PROGRAM_BYTES + bytes.div_ceil(TASKS_PERCENT) * 100
+    }
+
     /// Waits until there is room for a task that needs this much. One that needs more than there is runs alone.
     ///
     /// An admitted task must not wait for another task.

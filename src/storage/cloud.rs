@@ -1,22 +1,19 @@
 //! Any `object_store` as a [`Store`].
 
-use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use object_store::buffered::BufWriter;
 use object_store::client::{HttpError, HttpErrorKind};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
-use tokio::io::AsyncWriteExt;
 
-use super::{Children, Pending, Store, Upload, Version, block_on, changed_while_read};
+use super::single_delete::SingleDelete;
+use super::upload::CloudUpload;
+use super::{Children, Store, Upload, Version, block_on, changed_while_read};
 use crate::model::{Error, Result};
 
-const UPLOAD_PART_BYTES: usize = 8 << 20;
-const UPLOAD_PARTS_IN_FLIGHT: usize = 2;
 const RECONNECT_PAUSES_MS: [u64; 4] = [0, 50, 200, 800];
 
 #[derive(Clone)]
@@ -24,6 +21,8 @@ pub struct Cloud {
     pub store: Arc<dyn ObjectStore>,
     /// `s3://bucket/`.
     pub prefix: String,
+    /// For a store whose deletes go through a batch API.
+    pub single_delete: Option<Arc<SingleDelete>>,
 }
 
 impl Cloud {
@@ -32,7 +31,7 @@ impl Cloud {
             .map_err(|error| Error::config(format!("{}{key} is not a valid location: {error}", self.prefix)))
     }
 
-    fn failed(&self, action: &str, key: &str, error: &(dyn std::error::Error + 'static)) -> Error {
+    pub fn failed(&self, action: &str, key: &str, error: &(dyn std::error::Error + 'static)) -> Error {
         let mut cause = error.to_string();
         if let Some(root) = std::iter::successors(error.source(), |e| e.source()).last().map(ToString::to_string)
             && !cause.contains(&root)
@@ -48,6 +47,8 @@ impl Cloud {
             Some("NoSuchBucket") => {
                 failure("the store answers `NoSuchBucket`").hint("check the bucket's name and the endpoint")
             }
+            _ if cause.contains("timed out") => failure(&super::without_secrets(&cause))
+                .hint("if the link is slow, allow each request longer with `timeout: 5m` under `storage_options`"),
             _ => failure(&super::without_secrets(&cause)),
         }
     }
@@ -154,9 +155,7 @@ impl Store for Cloud {
     }
 
     fn create(&self, key: &str) -> Result<Box<dyn Upload>> {
-        let writer = BufWriter::with_capacity(self.store.clone(), self.path(key)?, UPLOAD_PART_BYTES)
-            .with_max_concurrency(UPLOAD_PARTS_IN_FLIGHT);
-        Ok(Box::new(CloudUpload { cloud: self.clone(), key: key.to_owned(), writer: Some(writer) }))
+        Ok(Box::new(CloudUpload::new(self.clone(), self.path(key)?)))
     }
 
     fn put_new(&self, key: &str, bytes: Bytes) -> Result<bool> {
@@ -172,7 +171,11 @@ impl Store for Cloud {
 
     fn delete(&self, key: &str) -> Result<()> {
         let path = self.path(key)?;
-        self.unless_missing("delete", key, request(async || self.store.delete(&path).await)).map(drop)
+        let deleted = self.unless_missing("delete", key, request(async || self.store.delete(&path).await));
+        match (deleted, &self.single_delete) {
+            (Err(_), Some(single)) if block_on(single.delete(&path)) => Ok(()),
+            (deleted, _) => deleted.map(drop),
+        }
     }
 
     fn sync_folder(&self, _key: &str) -> Result<()> {
@@ -184,54 +187,5 @@ impl Store for Cloud {
         let mut url = url::Url::parse(&self.prefix).map_err(|_| invalid())?;
         url.path_segments_mut().map_err(|()| invalid())?.pop_if_empty().extend(key.split_terminator('/')).push("");
         Ok((self.store.clone(), url))
-    }
-}
-
-struct CloudUpload {
-    cloud: Cloud,
-    key: String,
-    /// Taken while a call runs, and left out if it fails: the writer must not be polled after an error.
-    writer: Option<BufWriter>,
-}
-
-impl CloudUpload {
-    fn call(&mut self, call: impl AsyncFnOnce(&mut BufWriter) -> io::Result<()>) -> Result<BufWriter> {
-        let mut writer =
-            self.writer.take().ok_or_else(|| Error::storage(format!("the upload of {} failed", self.key)))?;
-        block_on(call(&mut writer)).map_err(|error| self.cloud.failed("write", &self.key, &error))?;
-        Ok(writer)
-    }
-}
-
-impl Write for CloudUpload {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let bytes = &bytes[..bytes.len().min(UPLOAD_PART_BYTES)];
-        self.writer = Some(self.call(async |writer| writer.write_all(bytes).await)?);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Upload for CloudUpload {
-    fn finish(&mut self) -> Result<Pending> {
-        self.call(async |writer| writer.shutdown().await)?;
-        self.sync()
-    }
-
-    /// An object store makes durable whatever it accepts.
-    fn sync(&mut self) -> Result<Pending> {
-        Ok(Box::new(|| Ok(())))
-    }
-}
-
-impl Drop for CloudUpload {
-    /// The parts of an abandoned upload are billed, and no listing shows them.
-    fn drop(&mut self) {
-        if let Some(mut writer) = self.writer.take() {
-            _ = block_on(writer.abort());
-        }
     }
 }

@@ -8,11 +8,13 @@ use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvid
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::signer::Signer;
 use object_store::{ClientConfigKey, CredentialProvider, ObjectStore, RetryConfig};
 use parking_lot::Mutex;
 
 use super::cloud::Cloud;
 use super::disk::Disk;
+use super::single_delete::SingleDelete;
 use super::{Place, Store, block_on, without_secrets};
 use crate::model::{Error, Location, Result};
 
@@ -27,7 +29,7 @@ impl Stores {
     /// Serves every URL under `prefix`, such as `s3://bucket/`, from a store of the caller's.
     #[cfg(test)]
     pub fn mount(&self, prefix: &str, store: Arc<dyn ObjectStore>) {
-        let cloud = Cloud { store, prefix: prefix.to_owned() };
+        let cloud = Cloud { store, prefix: prefix.to_owned(), single_delete: None };
         self.0.lock().insert((prefix.to_owned(), Options::new()), Arc::new(cloud));
     }
 
@@ -48,30 +50,39 @@ impl Stores {
         let id = (format!("{scheme}://{bucket}/"), location.storage_options.clone());
         let mut connections = self.0.lock();
         if !connections.contains_key(&id) {
-            let store = connect(scheme, &id.0, &id.1).map_err(|error| error.within(location))?;
-            connections.insert(id.clone(), Arc::new(Cloud { store, prefix: id.0.clone() }));
+            let cloud = connect(scheme, &id.0, &id.1).map_err(|error| error.within(location))?;
+            connections.insert(id.clone(), Arc::new(cloud));
         }
         Ok(Place { store: connections[&id].clone(), key: key.trim_matches('/').to_owned() })
     }
 }
 
-fn connect(scheme: &str, url: &str, options: &Options) -> Result<Arc<dyn ObjectStore>> {
+fn connect(scheme: &str, url: &str, options: &Options) -> Result<Cloud> {
     let mut options: Options = options.iter().map(|(key, value)| (key.to_lowercase(), value.clone())).collect();
     let mut retry = RetryConfig { retry_timeout: Duration::from_secs(120), ..RetryConfig::default() };
     if let Some(count) = options.remove("max_retries") {
         retry.max_retries =
             count.parse().map_err(|_| Error::config("the storage option `max_retries` must be a count"))?;
     }
+    let cloud = |store: Arc<dyn ObjectStore>, signer: Option<Arc<dyn Signer>>| Cloud {
+        store,
+        prefix: url.to_owned(),
+        single_delete: signer.map(|signer| SingleDelete::new(signer, &options).into()),
+    };
     Ok(match scheme {
-        "s3" | "s3a" => Arc::new(s3(options)?.with_url(url).with_retry(retry).build().map_err(invalid)?),
+        "s3" | "s3a" => {
+            let store = Arc::new(s3(options.clone())?.with_url(url).with_retry(retry).build().map_err(invalid)?);
+            cloud(store.clone(), Some(store))
+        }
         "gs" => {
             let builder =
                 configure(GoogleCloudStorageBuilder::from_env(), &options, GoogleCloudStorageBuilder::with_config)?;
-            Arc::new(builder.with_url(url).with_retry(retry).build().map_err(invalid)?)
+            cloud(Arc::new(builder.with_url(url).with_retry(retry).build().map_err(invalid)?), None)
         }
         "az" | "abfs" | "abfss" => {
             let builder = configure(MicrosoftAzureBuilder::from_env(), &options, MicrosoftAzureBuilder::with_config)?;
-            Arc::new(builder.with_url(url).with_retry(retry).build().map_err(invalid)?)
+            let store = Arc::new(builder.with_url(url).with_retry(retry).build().map_err(invalid)?);
+            cloud(store.clone(), Some(store))
         }
         _ => {
             return Err(Error::config(format!("`{scheme}://` is not a kind of storage that lakesnap knows"))
@@ -145,12 +156,9 @@ fn with_aws_chain(mut builder: AmazonS3Builder, profile: Option<String>) -> Amaz
     use aws_config::meta::region::RegionProviderChain;
     use aws_config::profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider};
 
-    let mut loader = aws_config::from_env();
     let mut profile_region = ProfileFileRegionProvider::builder();
     if let Some(name) = &profile {
         profile_region = profile_region.profile_name(name);
-        let only_this_profile = ProfileFileCredentialsProvider::builder().profile_name(name).build();
-        loader = loader.profile_name(name).credentials_provider(only_this_profile);
     }
     // The SDK's own chain would wait for the instance metadata service wherever no region is set.
     let region = RegionProviderChain::first_try(
@@ -159,7 +167,16 @@ fn with_aws_chain(mut builder: AmazonS3Builder, profile: Option<String>) -> Amaz
     .or_else(EnvironmentVariableRegionProvider::new())
     .or_else(profile_region.build())
     .or_else("us-east-1");
-    let config = block_on(loader.region(region).load());
+    let region = block_on(region.region());
+    let mut loader = aws_config::from_env().region(region.clone());
+    if let Some(name) = &profile {
+        // A profile that assumes a role calls STS, which needs the region too.
+        let settings = aws_config::provider_config::ProviderConfig::default().with_region(region);
+        let only_this_profile =
+            ProfileFileCredentialsProvider::builder().configure(&settings).profile_name(name).build();
+        loader = loader.profile_name(name).credentials_provider(only_this_profile);
+    }
+    let config = block_on(loader.load());
     if let Some(region) = config.region() {
         builder = builder.with_region(region.as_ref());
     }

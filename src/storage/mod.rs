@@ -11,6 +11,8 @@ mod disk;
 mod failure;
 mod place;
 mod scratch;
+mod single_delete;
+mod upload;
 
 use std::io::Write;
 use std::ops::Range;

@@ -9,7 +9,10 @@ use bytes::{Buf, Bytes};
 use object_store::ObjectStore;
 
 use super::{Store, Upload, Version};
-use crate::model::Result;
+use crate::model::{Error, Result};
+
+/// How long to wait before each attempt at a write that the store turns away for the moment.
+const PUT_PAUSES_MS: [u64; 5] = [0, 20, 100, 400, 1500];
 
 /// A file or folder, which need not exist. It prints as its path or URL.
 #[derive(Clone)]
@@ -89,6 +92,27 @@ impl Place {
         self.store.put_new(&self.key, bytes)
     }
 
+    /// Like [`Self::put_new`], for bytes that no other writer has: returns false only if other bytes are here.
+    ///
+    /// A failure can follow a write that landed, and S3 answers "already there" to a write that it only wants retried.
+    /// So anything but success is settled by reading the file back.
+    pub fn put_once(&self, bytes: Bytes) -> Result<bool> {
+        for pause in PUT_PAUSES_MS {
+            std::thread::sleep(std::time::Duration::from_millis(pause));
+            let put = self.put_new(bytes.clone());
+            if put == Ok(true) {
+                return Ok(true);
+            }
+            match self.read() {
+                Ok(Some(found)) if found == bytes => return self.parent().sync_folder().map(|()| true),
+                Ok(Some(_)) => return Ok(false),
+                Ok(None) => _ = put?,
+                Err(error) => return Err(put.err().unwrap_or(error)),
+            }
+        }
+        Err(Error::storage(format!("the store would not take {self}")))
+    }
+
     pub fn delete(&self) -> Result<()> {
         self.store.delete(&self.key)
     }
@@ -110,7 +134,7 @@ impl Place {
             return Ok((root, url));
         }
         // The Delta kernel decodes listed names twice, so it must not see a folder with `%` in its name.
-        let folder = object_store::path::Path::from_url_path(url.path()).map_err(crate::model::Error::config)?;
+        let folder = object_store::path::Path::from_url_path(url.path()).map_err(Error::config)?;
         url.set_path("/");
         Ok((Arc::new(object_store::prefix::PrefixStore::new(root, folder)), url))
     }

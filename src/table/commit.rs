@@ -8,51 +8,47 @@ use bytes::Bytes;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::checksums::{self, Checksums};
 use super::log::{self, Metadata};
-use super::{Contents, FileEntry, STATE_FOLDER, Table, schema};
+use super::{Contents, FileEntry, Operation, STATE_FOLDER, Table, features, schema};
 use crate::model::{Error, ErrorKind, Micros, Result};
 use crate::storage::{Place, block_on};
 
-const CHECKPOINT_INTERVAL: u64 = 10;
+/// A commit that has passed every check.
+pub(super) struct Prepared {
+    /// The version that it makes.
+    table: Table,
+    actions: Vec<Value>,
+    adds_files: bool,
+}
 
-/// Commits `contents` on top of `base`, or as a new table. Their new files must already be durable.
-///
-/// After a [`ErrorKind::Conflict`] the commit has certainly not landed. After any other error it may have.
-pub fn commit(
+/// Describes `contents` as a change to `base`, or as a new table.
+pub(super) fn prepare(
     place: &Place,
     base: Option<&Table>,
     mut contents: Contents,
-    operation: &str,
+    operation: Operation,
     now: Micros,
-) -> Result<Table> {
-    if !base.is_some_and(|base| base.is_own_commit) {
-        check_conditional_writes(place)?;
-    }
+) -> Result<Prepared> {
     let version = base.map_or(0, |base| base.version + 1);
     let millis = now / 1000;
     let before = base.map_or(&[][..], |base| &base.contents.files);
-    let (removed, added) = (only_in(before, &contents.files), only_in(&contents.files, before));
-    let kept_paths: HashSet<_> = contents.files.iter().map(|file| &file.add.path).collect();
-    contents.state.dead_bytes +=
-        removed.iter().filter(|f| !kept_paths.contains(&f.add.path)).map(|f| f.size()).sum::<u64>();
-    contents.state.journals().into_iter().try_for_each(|journal| journal.save(place))?;
+    if let Some(indexed) = contents.indexed_columns() {
+        let known: HashSet<_> = before.iter().map(FileEntry::id).collect();
+        let added = contents.files.iter_mut().filter(|file| !known.contains(&file.id()));
+        added.for_each(|file| file.keep_statistics_of(&indexed));
+    }
+    let removed = only_in(before, &contents.files);
+    let added = only_in(&contents.files, before);
 
-    let new_table = || {
-        let fields = [("id", json!(uuid::Uuid::new_v4())), ("format", json!({"provider": "parquet", "options": {}}))];
-        fields.into_iter().chain([("createdTime", json!(millis))]).map(|(key, value)| (key.to_owned(), value)).collect()
-    };
-    let metadata = Metadata {
-        schema_string: schema::to_delta(&contents.schema)?,
-        partition_columns: Vec::new(),
-        configuration: contents.properties.clone().into_iter().chain(contents.state.to_properties()?).collect(),
-        rest: base.map_or_else(new_table, |base| base.metadata.rest.clone()),
-    };
+    let metadata = metadata(&contents, base, version, millis)?;
     let protocol = base.map(|base| base.protocol.clone()).unwrap_or_default().covering(&metadata);
+    features::check_writable(&protocol, &metadata)?;
 
-    // The run id makes these bytes ours alone, so that reading them back says who won.
+    // The id makes these bytes ours alone, so that reading them back says who won.
     let mut actions = vec![json!({"commitInfo": {
         "timestamp": millis,
-        "operation": operation,
+        "operation": format!("{operation:?}").to_uppercase(),
         "operationParameters": {},
         "engineInfo": concat!("lakesnap/", env!("CARGO_PKG_VERSION")),
         "txnId": uuid::Uuid::new_v4(),
@@ -68,15 +64,53 @@ pub fn commit(
     }));
     actions.extend(added.iter().map(|file| json!({"add": file_action(file, json!({}))})));
 
-    if !added.is_empty() {
-        place.sync_folder()?;
+    let adds_files = !added.is_empty();
+    let table = Table { place: place.clone(), version, contents, protocol, metadata, is_own_commit: true };
+    Ok(Prepared { table, actions, adds_files })
+}
+
+fn metadata(contents: &Contents, base: Option<&Table>, version: u64, millis: i64) -> Result<Metadata> {
+    let mut configuration = contents.properties.clone();
+    configuration.extend(contents.state.to_properties()?);
+    let sums = Checksums::of(version, contents, &configuration);
+    configuration.insert(checksums::PROPERTY.to_owned(), json!(sums).to_string());
+    let new_table = || {
+        serde_json::Map::from_iter([
+            ("id".to_owned(), json!(uuid::Uuid::new_v4())),
+            ("format".to_owned(), json!({"provider": "parquet", "options": {}})),
+            ("createdTime".to_owned(), json!(millis)),
+        ])
+    };
+    Ok(Metadata {
+        schema_string: schema::to_delta(&contents.schema)?,
+        partition_columns: Vec::new(),
+        configuration,
+        rest: base.map_or_else(new_table, |base| base.metadata.rest.clone()),
+    })
+}
+
+impl Prepared {
+    /// The new files must already be durable.
+    pub fn write(self) -> Result<Table> {
+        let Table { place, version, contents, .. } = &self.table;
+        if self.adds_files {
+            place.sync_folder()?;
+        }
+        let file = log::commit_file(place, *version);
+        let is_ours = file
+            .put_once((self.actions.iter().join("\n") + "\n").into())
+            .map_err(|error| error.hint("the commit may or may not have landed; running again is safe either way"))?;
+        if !is_ours {
+            return Err(Error::new(ErrorKind::Conflict, format!("another writer made the commit {file} first"))
+                .hint("nothing was written; run again"));
+        }
+        if *version > 0 && version.is_multiple_of(contents.checkpoint_interval()) {
+            // A checkpoint only saves readers time, and the next one makes up for this one's failure.
+            let replayed = log::replay(place, *version);
+            _ = replayed.map(|table| block_on(deltalake::checkpoints::create_checkpoint(&table, None)));
+        }
+        Ok(self.table)
     }
-    put_once(&log::commit_file(place, version), (actions.iter().join("\n") + "\n").into())?;
-    if version > 0 && version.is_multiple_of(CHECKPOINT_INTERVAL) {
-        // A checkpoint only saves readers time, and the next one makes up for this one's failure.
-        _ = log::replay(place, version).map(|table| block_on(deltalake::checkpoints::create_checkpoint(&table, None)));
-    }
-    Ok(Table { place: place.clone(), version, contents, protocol, metadata, is_own_commit: true })
 }
 
 fn only_in<'a>(these: &'a [FileEntry], those: &[FileEntry]) -> Vec<&'a FileEntry> {
@@ -92,28 +126,8 @@ fn file_action(file: &FileEntry, changes: Value) -> serde_json::Map<String, Valu
     fields
 }
 
-/// A failure or an "already there" can follow a write that landed, when its reply was lost.
-fn put_once(file: &Place, bytes: Bytes) -> Result<()> {
-    let put = file.put_new(bytes.clone());
-    if put == Ok(true) {
-        return Ok(());
-    }
-    match file.read() {
-        Ok(Some(found)) if found == bytes => file.parent().sync_folder(),
-        Ok(Some(_)) => Err(Error::new(ErrorKind::Conflict, format!("another writer made the commit {file} first"))
-            .hint("nothing was written; run again")),
-        unknown => {
-            let cause = put
-                .err()
-                .or(unknown.err())
-                .unwrap_or_else(|| Error::storage(format!("the store would not take {file}")));
-            Err(cause.hint("the commit may or may not have landed; running again is safe either way"))
-        }
-    }
-}
-
 /// Some S3 clones ignore `If-None-Match`, and would let one commit silently replace another.
-fn check_conditional_writes(table: &Place) -> Result<()> {
+pub(super) fn check_conditional_writes(table: &Place) -> Result<()> {
     let probe = table.join(&format!("{STATE_FOLDER}/conditional-put"));
     let overwrites = || probe.put_new(Bytes::from_static(b"lakesnap"));
     if !table.is_local() && overwrites()? && overwrites()? {

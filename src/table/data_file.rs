@@ -8,7 +8,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use roaring::RoaringTreemap;
 
 use super::{FileEntry, mask};
-use crate::columnar::{Batches, Begun, Chunk, FileWriter, ParquetFile, Seals, Span, cast, types};
+use crate::columnar::{Batches, Chunk, ParquetFile, Seals, Span, cast, types};
 use crate::model::{Error, Result};
 use crate::storage::{Scratch, with_reconnects};
 
@@ -87,12 +87,14 @@ impl DataFile {
         self.read(span, columns, self.unmasked(span).as_deref())
     }
 
-    /// Reads the table's `columns` for `rows` of a span, or for all its rows, masked or not.
+    /// Reads the table's `columns` for `rows` of a span, or for all its rows, masked or not. They must fit their checksums.
     pub fn read(&self, span: &Span, columns: &[usize], rows: Option<&[u32]>) -> Result<Batches<'static>> {
         let schema = Arc::new(self.schema.project(columns)?);
         let positions: Vec<_> = columns.iter().map(|column| self.positions[*column]).collect();
         let stored: Vec<usize> = positions.iter().flatten().copied().collect();
-        let (entry, zone) = (self.entry.clone(), self.zone);
+        self.check_columns(span, &stored)?;
+        let entry = self.entry.clone();
+        let zone = self.zone;
         let batches = self.parquet.read(span, &stored, rows).map_err(|error| unreadable(&entry, error))?;
         Ok(Box::new(batches.map(move |batch| {
             let batch = batch.map_err(|error| unreadable(&entry, error))?;
@@ -116,21 +118,32 @@ impl DataFile {
         })))
     }
 
-    /// Fails unless a span fits its checksum. Another writer's file has none.
+    /// Fails unless a whole span fits its checksums. Another writer's file has none.
     pub fn check(&self, span: &Span) -> Result<()> {
-        let checked = self.seals.as_ref().map_or(Ok(()), |seals| seals.check(&self.parquet, span.row_group));
+        self.check_columns(span, &(0..self.parquet.schema().fields().len()).collect::<Vec<_>>())
+    }
+
+    /// `stored` are positions in the file.
+    fn check_columns(&self, span: &Span, stored: &[usize]) -> Result<()> {
+        let Some(seals) = &self.seals else { return Ok(()) };
+        let checked = seals.check(&self.parquet, span.row_group, self.parquet.leaves(stored));
         checked.map_err(|error| unreadable(&self.entry, error))
     }
 
-    /// Copies a span's first `leaves` chunks.
-    pub fn begin_copy(&self, span: &Span, leaves: usize, to: &mut FileWriter) -> Result<Begun> {
-        to.begin_copy(&self.parquet, span.row_group, leaves).map_err(|error| unreadable(&self.entry, error))
+    /// A span's chunks as they are stored, from that of `first_leaf` on, provided that they fit their checksums.
+    pub fn checked_chunks(&self, span: &Span, first_leaf: usize) -> impl Iterator<Item = Result<Chunk>> {
+        self.parquet.expect_row_group(span.row_group);
+        let leaves = first_leaf..self.parquet.footer().row_group(span.row_group).num_columns();
+        leaves.map(move |leaf| {
+            let seals = self.seals.as_ref().ok_or_else(|| Error::internal("another writer's file was copied"))?;
+            seals.checked_chunk(&self.parquet, span.row_group, leaf).map_err(|error| unreadable(&self.entry, error))
+        })
     }
 
-    /// The span's other chunks, provided that it fits its checksum.
-    pub fn checked_rest(&self, span: &Span, begun: &Begun) -> Result<Vec<Chunk>> {
-        let seals = self.seals.as_ref().ok_or_else(|| Error::internal("another writer's file was copied"))?;
-        begun.checked_rest(&self.parquet, seals, span.row_group).map_err(|error| unreadable(&self.entry, error))
+    /// Whether the file stores one of the table's columns in the table's type.
+    pub fn stores_as_is(&self, column: usize) -> bool {
+        let stored = self.position(column).map(|position| self.parquet.schema().field(position).data_type());
+        stored.is_some_and(|stored| types::as_stored(stored).as_ref() == Ok(self.schema.field(column).data_type()))
     }
 
     /// The table's columns that the file stores, in the file's order, provided that they need no conversion.
@@ -151,5 +164,5 @@ fn unreadable(entry: &FileEntry, error: Error) -> Error {
     }
     Error::refused(format!("the table's data file {} is missing or damaged", entry.place()))
         .details([error.message])
-        .hint("nothing was written; restore the file from a backup, or `lakesnap rollback` to a version without it")
+        .hint("nothing was written; restore the file from a backup, or return to a version without it with the `rollback` command")
 }

@@ -1,5 +1,6 @@
 //! One data file, as the log lists it.
 
+use arrow::datatypes::Schema;
 use deltalake::kernel::Add;
 
 use super::{FileStatistics, Layout};
@@ -55,6 +56,24 @@ impl FileEntry {
 
     pub fn statistics(&self) -> Option<&FileStatistics> {
         self.statistics.as_ref()
+    }
+
+    /// Believes `statistics` in place of the log's.
+    pub(super) fn believe(&mut self, statistics: Option<FileStatistics>) {
+        self.statistics = statistics;
+    }
+
+    /// Drops the statistics of all other columns.
+    pub(super) fn keep_statistics_of(&mut self, columns: &Schema) {
+        if let Some(statistics) = &mut self.statistics {
+            statistics.keep_only(columns);
+            self.add.stats = Some(statistics.to_json());
+        }
+    }
+
+    /// Whether a deletion vector has taken some of its rows out of the table.
+    pub fn is_masked(&self) -> bool {
+        self.add.deletion_vector.is_some()
     }
 
     /// No version in the file has a later `dbt_valid_to`, if that is known.

@@ -3,14 +3,19 @@
 //! Each save merges the newest files while they are no more than twice its size. So there are few files, and a byte is
 //! rewritten only a logarithmic number of times.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use super::STATE_FOLDER;
-use crate::model::{Error, Result};
-use crate::storage::Place;
+use super::Output;
+use super::folder::{FORMAT_1_STATE_FOLDER, JOURNAL_ENDING, STATE_FOLDER};
+use crate::model::{Error, ErrorKind, Result};
+use crate::storage::{Place, Version};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// The most that is read at a time, or merged into one file.
+pub const JOURNAL_BLOCK_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Journal {
     segments: Vec<Segment>,
@@ -24,57 +29,135 @@ struct Segment {
     id: uuid::Uuid,
     size: usize,
     checksum: String,
+    /// It lies in the folder of that format, until the next commit moves it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_format_1: bool,
 }
 
-fn checksum(bytes: &[u8]) -> String {
-    format!("{:016x}", xxh3_64(bytes))
+/// A segment is the same wherever it lies.
+impl PartialEq for Segment {
+    fn eq(&self, other: &Self) -> bool {
+        self.size == other.size && self.checksum == other.checksum
+    }
+}
+
+fn hex(checksum: u64) -> String {
+    format!("{checksum:016x}")
 }
 
 impl Segment {
-    fn path(&self) -> String {
-        format!("{STATE_FOLDER}/{}.journal", self.id)
+    fn write(bytes: Bytes, output: &Output) -> Result<Self> {
+        let checksum = hex(xxh3_64(&bytes));
+        let segment = Self { id: uuid::Uuid::new_v4(), size: bytes.len(), checksum, is_format_1: false };
+        output.put(&segment.path(), bytes)?;
+        Ok(segment)
     }
 
-    fn read(&self, table: &Place) -> Result<bytes::Bytes> {
-        let place = table.join(&self.path());
-        place.read()?.filter(|bytes| checksum(bytes) == self.checksum).ok_or_else(|| {
-            Error::refused(format!("{place}, a part of the table's ledger, is missing or damaged")).hint(
-                "nothing was written; restore the file from a backup, or `lakesnap rollback` to a version before it",
-            )
-        })
+    fn path(&self) -> String {
+        let folder = if self.is_format_1 { FORMAT_1_STATE_FOLDER } else { STATE_FOLDER };
+        format!("{folder}/{}{JOURNAL_ENDING}", self.id)
+    }
+
+    /// Damage may show only after `visit` has seen some blocks.
+    fn read_blocks(&self, table: &Place, visit: &mut dyn FnMut(Bytes) -> Result<()>) -> Result<()> {
+        let size = self.size as u64;
+        let object = table.join(&self.path()).pinned(Version::of_size(size));
+        let damaged = || {
+            Error::refused(format!("the table's journal {} is missing or damaged", object.place)).hint(format_args!(
+                "nothing was written; restore the file from a backup, or run `lakesnap repair {table}`, which keeps every row"
+            ))
+        };
+        let mut hasher = Xxh3Default::new();
+        for start in (0..size).step_by(JOURNAL_BLOCK_BYTES) {
+            let block = object.read(start..size.min(start + JOURNAL_BLOCK_BYTES as u64));
+            let block = block.map_err(|error| if error.kind == ErrorKind::Refused { damaged() } else { error })?;
+            hasher.update(&block);
+            visit(block)?;
+        }
+        if hex(hasher.digest()) == self.checksum { Ok(()) } else { Err(damaged()) }
     }
 }
 
 impl Journal {
     pub fn read(&self, table: &Place) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        for segment in &self.segments {
-            bytes.extend_from_slice(&segment.read(table)?);
-        }
-        bytes.extend_from_slice(&self.unsaved);
+        self.read_blocks(table, |block| {
+            bytes.extend_from_slice(&block);
+            Ok(())
+        })?;
         Ok(bytes)
+    }
+
+    /// Reads it a block at a time. What `visit` has seen can be believed only if this succeeds.
+    pub fn read_blocks(&self, table: &Place, mut visit: impl FnMut(Bytes) -> Result<()>) -> Result<()> {
+        for segment in &self.segments {
+            segment.read_blocks(table, &mut visit)?;
+        }
+        visit(self.unsaved.clone().into())
+    }
+
+    pub fn size(&self) -> usize {
+        self.segments.iter().map(|segment| segment.size).sum::<usize>() + self.unsaved.len()
     }
 
     pub fn append(&mut self, bytes: &[u8]) {
         self.unsaved.extend_from_slice(bytes);
     }
 
+    /// Like [`Self::append`], but writes a file whenever a block has gathered, so that little stays in memory.
+    pub fn append_large(&mut self, bytes: &[u8], output: &Output) -> Result<()> {
+        self.append(bytes);
+        if self.unsaved.len() >= JOURNAL_BLOCK_BYTES {
+            let full = std::mem::take(&mut self.unsaved);
+            self.segments.push(Segment::write(full.into(), output)?);
+        }
+        Ok(())
+    }
+
+    /// Drops the files that are missing or damaged, and says whether there were any.
+    pub fn drop_damaged(&mut self, table: &Place) -> Result<bool> {
+        let count = self.segments.len();
+        for segment in std::mem::take(&mut self.segments) {
+            match segment.read_blocks(table, &mut |_| Ok(())) {
+                Ok(()) => self.segments.push(segment),
+                Err(error) if error.kind == ErrorKind::Refused => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(self.segments.len() < count)
+    }
+
     pub(super) fn files(&self) -> Vec<String> {
         self.segments.iter().map(Segment::path).collect()
     }
 
-    pub(super) fn save(&mut self, table: &Place) -> Result<()> {
-        let mut bytes = std::mem::take(&mut self.unsaved);
-        if bytes.is_empty() {
+    pub(super) fn mark_as_format_1(&mut self) {
+        self.segments.iter_mut().for_each(|segment| segment.is_format_1 = true);
+    }
+
+    /// Writes what has been appended, and moves the files of format 1.
+    pub(super) fn save(&mut self, output: &Output) -> Result<()> {
+        let table = output.folder();
+        for segment in std::mem::take(&mut self.segments) {
+            if segment.is_format_1 {
+                segment.read_blocks(table, &mut |block| {
+                    self.segments.push(Segment::write(block, output)?);
+                    Ok(())
+                })?;
+            } else {
+                self.segments.push(segment);
+            }
+        }
+        if self.unsaved.is_empty() {
             return Ok(());
         }
-        while let Some(last) = self.segments.pop_if(|last| last.size <= 2 * bytes.len()) {
-            bytes = [&last.read(table)?, bytes.as_slice()].concat();
+        let mut newest = Self { segments: Vec::new(), unsaved: std::mem::take(&mut self.unsaved) };
+        let is_worth_merging =
+            |last: &Segment, size: usize| last.size <= 2 * size && last.size + size <= JOURNAL_BLOCK_BYTES;
+        while let Some(last) = self.segments.pop_if(|last| is_worth_merging(last, newest.size())) {
+            newest.segments.insert(0, last);
         }
-        let segment = Segment { id: uuid::Uuid::new_v4(), size: bytes.len(), checksum: checksum(&bytes) };
-        // The name is new, so "already there" can only be a retry meeting its own write.
-        table.join(&segment.path()).put_new(bytes.into())?;
-        self.segments.push(segment);
+        self.segments.push(Segment::write(newest.read(table)?.into(), output)?);
         Ok(())
     }
 }

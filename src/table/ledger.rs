@@ -32,6 +32,15 @@ impl std::ops::AddAssign for Counts {
     }
 }
 
+/// One thing that was read, as it was then.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InputVersion {
+    /// Its path or URL.
+    pub label: String,
+    /// A hash of its files' paths, sizes and ETags.
+    pub identity: String,
+}
+
 /// One extract that a table has taken in.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Applied {
@@ -50,6 +59,12 @@ pub struct Applied {
     /// Whether they were files of a change log.
     #[serde(default)]
     pub is_log: bool,
+    /// A hash of the config and SQL that it was applied with. Format 1 did not record it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub definition: String,
+    /// The extract of each source, and each snapshot's table, that was read for it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<InputVersion>,
     /// The table version that committed it.
     pub version: u64,
     /// The clock when it was applied, in microseconds since 1970.
@@ -62,4 +77,11 @@ pub struct Applied {
     /// Its columns, where they are not those of the extract before.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<String>,
+}
+
+impl Applied {
+    /// Whether it stands for the history that `import` took over.
+    pub fn is_import(&self) -> bool {
+        self.outline.is_empty()
+    }
 }

@@ -9,11 +9,17 @@ use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use serde::{Deserialize, Serialize};
 
-use super::{Contents, FileEntry, State, Table, features, schema};
-use crate::model::{Error, Micros, Result};
-use crate::storage::{Place, block_on, library_failure};
+use super::checksums::Checksums;
+use super::{Contents, DataFile, FileEntry, FileStatistics, State, Table, features, folder, schema};
+use crate::columnar::in_parallel;
+use crate::model::{Error, ErrorKind, Micros, Result};
+use crate::storage::{Budget, Place, Scratch, block_on, library_failure};
 
 pub const LOG_FOLDER: &str = "_delta_log";
+/// Room for the footers that are open at one time.
+const FOOTERS_MEMORY: usize = 128 << 20;
+const DAMAGED_LOG_HINT: &str = "nothing was written; restore `_delta_log` from a backup. If only a checkpoint is damaged or \
+    missing, deleting it and `_last_checkpoint` is enough, provided that the commits before it are there";
 
 /// Delta's `metaData` action.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,26 +49,42 @@ fn read_commit(table: &Place, version: u64) -> Result<Vec<Action>> {
     let place = commit_file(table, version);
     let bytes = place.read()?.ok_or_else(|| Error::refused(format!("the commit {place} is missing")))?;
     let actions = serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<_, _>>();
-    actions.map_err(|error| Error::refused(format!("the commit {place} is damaged: {error}")))
+    actions.map_err(|error| Error::refused(format!("the commit {place} is damaged: {error}")).hint(DAMAGED_LOG_HINT))
 }
 
-/// The commits in the log, oldest first, with the times at which they were written.
+/// The versions that can be replayed, oldest first, with the times at which they were written.
 pub fn versions(table: &Place) -> Result<Vec<(u64, Micros)>> {
     let (_, files) = table.join(LOG_FOLDER).children()?;
-    let commits = files.iter().filter_map(|file| {
-        let version = file.place.name().strip_suffix(".json").filter(|digits| digits.len() == 20)?.parse().ok()?;
-        Some((version, file.version.modified))
+    let numbered = files.iter().filter_map(|file| {
+        let (digits, kind) = file.place.name().split_once('.').filter(|(digits, _)| digits.len() == 20)?;
+        Some((digits.parse::<u64>().ok()?, kind, file.version.modified))
     });
-    let commits: Vec<_> = commits.collect();
-    if commits.is_empty() && files.iter().any(|file| file.place.name().contains("checkpoint")) {
-        return Err(Error::refused(format!("the log of {table} has a checkpoint but no commit")));
+    let commits = numbered.clone().filter(|(_, kind, _)| *kind == "json");
+    let mut commits: Vec<_> = commits.map(|(version, _, written)| (version, written)).collect();
+    let checkpoint = numbered.clone().find(|(_, kind, _)| kind.starts_with("checkpoint")).map(|(version, ..)| version);
+    match (commits.first().copied(), checkpoint) {
+        // Spark cleans the log by age, which can leave commits from before the oldest checkpoint.
+        (Some((1.., _)), Some(checkpoint)) => commits.retain(|(version, _)| *version >= checkpoint),
+        _ => {}
     }
-    Ok(commits)
+    if commits.is_empty() && checkpoint.is_some() { Err(lost_log(table)) } else { Ok(commits) }
 }
 
-/// `None` only when a listing succeeded and showed no commit.
+/// `None` only when a listing succeeded, and showed neither a commit nor the files of a table that has lost its log.
 pub fn latest_version(table: &Place) -> Result<Option<u64>> {
-    Ok(versions(table)?.last().map(|(version, _)| *version))
+    let latest = || Ok::<_, Error>(versions(table)?.last().map(|(version, _)| *version));
+    match latest()? {
+        // A first run may have committed, and removed its marker, since the log was listed.
+        None if folder::has_orphans(table)? => latest()?.map(Some).ok_or_else(|| lost_log(table)),
+        version => Ok(version),
+    }
+}
+
+fn lost_log(table: &Place) -> Error {
+    Error::refused(format!("{table} holds a table's files, but the commits in its `{LOG_FOLDER}` are gone")).hint(
+        "nothing was written; restore the log from a backup (copying programs may skip names that start with `_`), or \
+         move the folder away to start a new history",
+    )
 }
 
 /// The state, if the latest commit alone shows it, as lakesnap's own do. Much quicker than opening the table.
@@ -78,7 +100,7 @@ pub fn references_since(table: &Table, first: u64) -> Result<HashSet<String>> {
     };
     let mut needed: HashSet<_> = of(&table.contents).into_iter().collect();
     if first < table.version {
-        needed.extend(of(&Table::open_at(&table.place, first)?.contents));
+        needed.extend(of(&Table::open_unchecked(&table.place, first)?.0.contents));
     }
     for version in first + 1..table.version {
         for Action { meta_data, add } in read_commit(&table.place, version)? {
@@ -100,12 +122,15 @@ pub(super) fn log_store(table: &Place) -> Result<(LogStoreRef, url::Url)> {
 
 pub(super) fn replay(place: &Place, version: u64) -> Result<DeltaTable> {
     let mut table = DeltaTable::new(log_store(place)?.0);
-    block_on(table.load_version(version))
-        .map_err(|error| library_failure(format_args!("the Delta log of {place}"), &error))?;
+    block_on(table.load_version(version)).map_err(|error| {
+        let error = library_failure(format_args!("the Delta log of {place}"), &error);
+        if error.kind == ErrorKind::Refused { error.hint(DAMAGED_LOG_HINT) } else { error }
+    })?;
     Ok(table)
 }
 
-pub(super) fn load(place: &Place, version: u64) -> Result<Table> {
+/// Also gives the error to report if the list of files fails its checksum.
+pub(super) fn load(place: &Place, version: u64) -> Result<(Table, Option<Error>)> {
     fn convert<T: serde::de::DeserializeOwned>(action: impl Serialize) -> Result<T> {
         serde_json::to_value(action).and_then(serde_json::from_value).map_err(Error::internal)
     }
@@ -121,13 +146,43 @@ pub(super) fn load(place: &Place, version: u64) -> Result<Table> {
         files.sort_by(|a, b| (a.add.modification_time, &a.add.path).cmp(&(b.add.modification_time, &b.add.path)));
         Ok(Contents { schema: schema::from_delta(&metadata.schema_string)?, state, files, properties })
     };
-    let contents = contents().map_err(|error: Error| error.within(place))?;
-    Ok(Table {
-        place: place.clone(),
-        version,
-        contents,
-        protocol: convert(snapshot.protocol())?,
-        metadata,
-        is_own_commit: false,
-    })
+    let mut contents = contents().map_err(|error: Error| error.within(place))?;
+
+    let found = Checksums::of(version, &contents, &metadata.configuration);
+    let stored = Checksums::stored_in(&metadata.configuration).filter(|stored| stored.version == version);
+    if stored.is_none_or(|stored| stored.statistics != found.statistics) {
+        recompute_statistics(&mut contents)?;
+    }
+    let damage = stored.is_some_and(|stored| stored.files != found.files).then(|| {
+        let cause = "its list of data files and columns fails its checksum";
+        Error::refused(format!("the Delta log of {place} is damaged at or before version {version}: {cause}")).hint(
+            "nothing was written; restore `_delta_log` from a backup, or return to a version from before the damage \
+             with the `rollback` command",
+        )
+    });
+    let protocol = convert(snapshot.protocol())?;
+    Ok((Table { place: place.clone(), version, contents, protocol, metadata, is_own_commit: false }, damage))
+}
+
+/// Runs skip files by their statistics. Where no checksum vouches for the log's, they are taken from the files' footers.
+fn recompute_statistics(contents: &mut Contents) -> Result<()> {
+    let scratch = Scratch::new(&Budget::new(FOOTERS_MEMORY));
+    let indexed = contents.indexed_columns();
+    let from_footer = |entry: &FileEntry| -> Result<Option<FileStatistics>> {
+        let file = match DataFile::open(entry, &contents.schema, &scratch) {
+            // Without statistics it is not skipped, so whatever needs the file reports its damage.
+            Err(error) if error.kind == ErrorKind::Refused => return Ok(None),
+            file => file?,
+        };
+        let Some(schema) = file.stored_schema() else { return Ok(None) };
+        let mut statistics = FileStatistics::from_footer(file.parquet.footer(), &schema)?;
+        statistics.tight_bounds = entry.is_masked().then_some(false);
+        indexed.iter().for_each(|columns| statistics.keep_only(columns));
+        Ok(Some(statistics))
+    };
+    in_parallel(contents.files.iter_mut().filter(|file| file.is_own()), |file| {
+        file.believe(from_footer(file)?);
+        Ok(())
+    })?;
+    Ok(())
 }

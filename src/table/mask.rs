@@ -5,7 +5,7 @@ use delta_kernel::actions::deletion_vector_writer::{KernelDeletionVector, Stream
 use deltalake::kernel::{DeletionVectorDescriptor, StorageType};
 use roaring::RoaringTreemap;
 
-use super::{FileEntry, FileStatistics, log};
+use super::{FileEntry, FileStatistics, Output, log};
 use crate::model::{Error, Result};
 use crate::storage::{block_on, library_failure};
 
@@ -29,7 +29,7 @@ pub(super) fn read_mask(file: &FileEntry) -> Result<RoaringTreemap> {
 }
 
 /// The same data file with `rows` masked, in a new deletion vector beside it.
-pub fn write_mask(file: &FileEntry, rows: &RoaringTreemap, total_rows: u64) -> Result<FileEntry> {
+pub fn write_mask(file: &FileEntry, rows: &RoaringTreemap, total_rows: u64, output: &Output) -> Result<FileEntry> {
     let mut vector = KernelDeletionVector::new();
     vector.add_deleted_row_indexes(rows);
     let mut bytes = Vec::new();
@@ -45,7 +45,7 @@ pub fn write_mask(file: &FileEntry, rows: &RoaringTreemap, total_rows: u64) -> R
         cardinality: written.cardinality,
     };
     let path = path_of(&mask).ok_or_else(|| Error::internal("a new deletion vector has no path"))?;
-    file.folder.join(&path).put_new(bytes.into())?;
+    output.put(&path, bytes.into())?;
 
     let known = file.statistics().cloned().unwrap_or_default();
     let statistics = FileStatistics { num_records: total_rows, tight_bounds: Some(false), ..known };

@@ -1,37 +1,46 @@
 //! A snapshot's Delta table: its state, its files and its commits.
 //!
-//! A [`Table`] is one version. Its [`Contents`] are a plain value: a command derives new contents from them, in as
-//! many steps as it likes, and [`commit`] records the difference in one conditional write.
+//! A [`Table`] is one version. Its [`Contents`] are a plain value: a command derives new contents from them in a
+//! [`Transaction`], in as many steps as it likes, and the commit records the difference in one conditional write.
 
+mod checksums;
 mod commit;
 mod data_file;
 mod features;
 mod file_entry;
+mod folder;
 mod journal;
 mod ledger;
 mod log;
 mod mask;
+mod output;
+mod properties;
 mod schema;
 mod state;
 mod statistics;
+mod transaction;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::datatypes::{Schema, SchemaRef};
 
-pub use commit::commit;
 pub use data_file::DataFile;
-pub use features::check_properties;
 pub use file_entry::FileEntry;
-pub use journal::Journal;
-pub use ledger::{Applied, Counts};
+#[cfg(feature = "cluster")]
+pub use folder::JOB_ENDING;
+pub use folder::{STATE_FOLDER, is_journal, is_parquet, stored_files};
+pub use journal::{JOURNAL_BLOCK_BYTES, Journal};
+pub use ledger::{Applied, Counts, InputVersion};
 pub use log::{LOG_FOLDER, latest_version, peek, references_since, versions};
 pub use mask::write_mask;
+pub use output::{NewFile, Output};
+pub use properties::check_properties;
 pub use schema::{Layout, SourceTypes};
-pub use state::{JOB_ENDING, STATE_FOLDER, State};
+pub use state::{Delivery, SourceDelivery, State};
 pub use statistics::FileStatistics;
+pub use transaction::{Operation, Transaction};
 
-use crate::model::{Error, Result, Snapshot};
+use crate::model::{Error, Result};
 use crate::storage::{Place, with_reconnects};
 
 /// Everything that a version of a table holds.
@@ -50,22 +59,12 @@ impl Contents {
         Self { schema: Schema::empty().into(), state: State::default(), files: Vec::new(), properties: BTreeMap::new() }
     }
 
-    /// Sets the properties that a snapshot's config asks for. Those that other engines have set stay.
-    pub fn set_properties(&mut self, snapshot: &Snapshot) {
-        let key = features::DELETION_VECTORS_PROPERTY;
-        if snapshot.deletion_vectors || self.properties.contains_key(key) {
-            self.properties.insert(key.to_owned(), snapshot.deletion_vectors.to_string());
-        }
-        self.properties.extend(snapshot.table_properties.clone());
-    }
-
-    pub fn is_same_as(&self, other: &Self) -> Result<bool> {
+    pub fn is_same_as(&self, other: &Self) -> bool {
         let files = |contents: &Self| contents.files.iter().flat_map(FileEntry::paths).collect::<BTreeSet<_>>();
-        let is_same_state = self.state.to_properties()? == other.state.to_properties()?;
-        Ok(is_same_state
+        self.state == other.state
             && self.schema == other.schema
             && self.properties == other.properties
-            && files(self) == files(other))
+            && files(self) == files(other)
     }
 
     pub fn layout(&self) -> Result<Layout> {
@@ -93,17 +92,22 @@ impl Table {
 
     /// The latest version of a table that has to exist.
     pub fn require(place: &Place) -> Result<Self> {
-        Self::open(place)?.ok_or_else(|| {
-            Error::refused(format!("there is no table at {place}")).hint("`lakesnap snapshot` creates it")
-        })
+        Self::open(place)?.ok_or_else(|| Self::missing(place))
+    }
+
+    pub fn missing(place: &Place) -> Error {
+        Error::refused(format!("there is no table at {place}")).hint("`lakesnap snapshot` creates it")
     }
 
     pub fn open_at(place: &Place, version: u64) -> Result<Self> {
-        with_reconnects(|| log::load(place, version))
+        match Self::open_unchecked(place, version)? {
+            (table, None) => Ok(table),
+            (_, Some(damage)) => Err(damage),
+        }
     }
 
-    /// Refuses a table whose Delta features a commit of ours would break.
-    pub fn check_writable(&self) -> Result<()> {
-        features::check_writable(&self.protocol, &self.metadata).map_err(|error| error.within(&self.place))
+    /// Opens a version whose list of files may fail its checksum, and gives that failure beside it.
+    pub fn open_unchecked(place: &Place, version: u64) -> Result<(Self, Option<Error>)> {
+        with_reconnects(|| log::load(place, version))
     }
 }

@@ -82,7 +82,7 @@ impl Layout {
 }
 
 /// The columns that each source of a SQL snapshot has had, by the source's name, each as a Delta schema.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SourceTypes(BTreeMap<String, String>);
 
 impl SourceTypes {

@@ -4,22 +4,18 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::checksums::{self, Checksums};
 use super::{Applied, Journal, SourceTypes};
 use crate::model::{Error, Micros, Result, Rules};
 use crate::storage::Place;
 
-/// Holds the journals. Delta readers and their vacuums pass over folders that start with `_`.
-pub const STATE_FOLDER: &str = "_lakesnap";
-
-/// Ends the name of a file there that describes a job to the executors of a cluster, for as long as it runs.
-pub const JOB_ENDING: &str = ".job";
-
-const PREFIX: &str = "lakesnap.";
+pub(super) const PREFIX: &str = "lakesnap.";
 const FORMAT_KEY: &str = "lakesnap.format";
-const FORMAT: u32 = 1;
+/// What commits write. A table of an earlier format is read as it is, and upgraded by its next commit.
+const FORMAT: u32 = 2;
 
 /// Each field is one property, as JSON.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct State {
     pub rules: Rules,
@@ -35,6 +31,12 @@ pub struct State {
     pub outline: String,
     /// The strategy, `updated_at` or the zone has changed since the first extract.
     pub has_mixed_times: bool,
+    /// Another engine has rewritten data files with times cut to milliseconds.
+    pub has_cut_times: bool,
+    /// The config turned deletion vectors on, and so may turn them off.
+    pub deletion_vectors: bool,
+    /// Unknown in a table of format 1.
+    pub delivery: Option<Delivery>,
     /// The table's columns that the last extract lacked.
     pub absent_columns: Vec<String>,
     #[serde(skip_serializing_if = "SourceTypes::is_empty")]
@@ -47,6 +49,12 @@ pub struct State {
     pub imported_to: Option<Micros>,
     /// The version that the latest `erase` made. No rollback goes behind it.
     pub erased_in: Option<u64>,
+    /// `repair` gave up entries of the ledger, or other records that a rebuild relies on, up to this time.
+    pub repaired_to: Option<Micros>,
+    /// When the newest applied file was written.
+    pub written: Option<Micros>,
+    /// `repair` gave up the record of applied files. Those written up to this time count as applied.
+    pub applied_files_lost_to: Option<Micros>,
     /// The bytes of data files that commits have removed since the last vacuum.
     pub dead_bytes: u64,
     /// One line for each applied extract.
@@ -56,6 +64,33 @@ pub struct State {
     /// Events of a change log whose time no version shows.
     pub hidden_events: Journal,
     pub erased_keys: Journal,
+    /// Properties that a later release has added, which are passed on as they are.
+    #[serde(flatten)]
+    pub unknown: serde_json::Map<String, serde_json::Value>,
+}
+
+/// How the last applied extract arrived. A half-uploaded one is recognised by how it differs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Delivery {
+    /// One for each source that the snapshot reads.
+    pub sources: Vec<SourceDelivery>,
+    pub keys: u64,
+    /// How many keys each of the last few extracts lacked, oldest first.
+    pub lacked: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SourceDelivery {
+    pub files: usize,
+    /// Every file was 0 bytes long.
+    pub is_empty: bool,
+    pub has_success_file: bool,
+    /// The files' names stated a total, as `-of-00010` does, that was not there.
+    pub lacks_stated_parts: bool,
+    /// Every text file ended with a line end.
+    pub has_final_line_ends: bool,
 }
 
 impl State {
@@ -72,7 +107,12 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn journals(&mut self) -> [&mut Journal; 4] {
+    pub fn replace_ledger(&mut self, entries: &[Applied]) -> Result<()> {
+        self.ledger = Journal::default();
+        entries.iter().try_for_each(|applied| self.record(applied))
+    }
+
+    pub fn journals(&mut self) -> [&mut Journal; 4] {
         [&mut self.ledger, &mut self.applied_files, &mut self.hidden_events, &mut self.erased_keys]
     }
 
@@ -94,20 +134,32 @@ impl State {
             return Err(Error::refused("this Delta table was not made by lakesnap")
                 .hint("nothing was written; choose another location, or take its history over into one with `lakesnap import`"));
         };
-        if format.parse() != Ok(FORMAT) {
-            return Err(Error::refused(format!(
-                "the table has `{FORMAT_KEY}` {format}, and this release reads {FORMAT}"
-            ))
-            .hint("upgrade lakesnap"));
+        let Some(format) = format.parse().ok().filter(|format| (1..=FORMAT).contains(format)) else {
+            let cause = format!("the table has `{FORMAT_KEY}` {format}, and this release reads 1 to {FORMAT}");
+            return Err(Error::refused(cause).hint("upgrade lakesnap"));
+        };
+        let damaged = |cause: &dyn std::fmt::Display| {
+            Error::refused(format!("the table's `{PREFIX}*` properties are damaged: {cause}")).hint(
+                "nothing was written; restore `_delta_log` from a backup, or undo the change that was made to them",
+            )
+        };
+        if format > 1 && Checksums::stored_in(all).is_none_or(|stored| stored.state != checksums::of_state(all)) {
+            return Err(damaged(&"they fail their checksum"));
         }
-        let damaged = |error| Error::refused(format!("the table's `{PREFIX}*` properties are damaged: {error}"));
-        let (mut fields, mut others) = (serde_json::Map::new(), BTreeMap::new());
-        for (key, value) in all {
+        let mut fields = serde_json::Map::new();
+        let mut others = BTreeMap::new();
+        for (key, value) in all.iter().filter(|(key, _)| ![FORMAT_KEY, checksums::PROPERTY].contains(&key.as_str())) {
             match key.strip_prefix(PREFIX) {
-                Some(name) => _ = fields.insert(name.to_owned(), serde_json::from_str(value).map_err(damaged)?),
+                Some(name) => _ = fields.insert(name.to_owned(), serde_json::from_str(value).map_err(|e| damaged(&e))?),
                 None => _ = others.insert(key.clone(), value.clone()),
             }
         }
-        Ok((serde_json::from_value(fields.into()).map_err(damaged)?, others))
+        let mut state: Self = serde_json::from_value(fields.into()).map_err(|error| damaged(&error))?;
+        if format == 1 {
+            state.journals().into_iter().for_each(Journal::mark_as_format_1);
+            // Format 1 set the property in every commit, so it is the config's.
+            state.deletion_vectors = super::features::is_on(all, super::properties::DELETION_VECTORS);
+        }
+        Ok((state, others))
     }
 }

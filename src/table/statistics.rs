@@ -60,6 +60,12 @@ impl FileStatistics {
         Ok(statistics)
     }
 
+    pub fn keep_only(&mut self, columns: &Schema) {
+        for by_column in [&mut self.min_values, &mut self.max_values, &mut self.null_count] {
+            by_column.retain(|name, _| columns.index_of(name).is_ok());
+        }
+    }
+
     pub fn nulls(&self, column: &str) -> Option<u64> {
         self.null_count.get(column)?.as_u64()
     }

@@ -89,7 +89,8 @@ fn a_key_can_be_renamed_but_not_respelt() {
     // The files from before the rebuild hold the key under its old name.
     sandbox.ok("erase t 1.25");
     let files = sandbox.list("warehouse/t").into_iter().filter(|name| name.ends_with(".parquet"));
-    assert_eq!(files.count(), 1);
+    assert!(files.map(|name| sandbox.get(&name)).all(|bytes| memchr::memmem::find(&bytes, b"cid").is_none()));
+    assert!(!sandbox.ok("vacuum --retain 0s --verbose").stderr.contains(".parquet"));
 }
 
 #[test]
@@ -122,7 +123,7 @@ fn a_rebuild_refuses_an_extract_that_has_lost_a_file_or_is_no_longer_read() {
     let sandbox = Sandbox::new();
     sandbox.snapshot("t", "d/{as_of}/", CHECK);
     sandbox.put("d/2026-01-01/a.csv", "id,v,u\n1,a,2026-01-01\n").put("d/2026-01-01/b.csv", "id,v,u\n2,a,2026-01-01\n");
-    sandbox.put("d/2026-01-02/a.csv", "id,v,u\n1,a,2026-01-01\n").ok("snapshot");
+    sandbox.put("d/2026-01-02/a.csv", "id,v,u\n1,a,2026-01-01\n").ok("snapshot --allow-incomplete");
     sandbox.delete("d/2026-01-01/b.csv");
     assert_eq!(sandbox.ok("snapshot").stderr, "");
     sandbox.run("backfill --rebuild").exits(1).reports("would lose history");

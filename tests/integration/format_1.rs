@@ -61,3 +61,48 @@ fn an_earlier_builds_table_takes_another_extract() {
     assert_eq!(sandbox.table("items").lines(COLUMNS), [&HISTORY[..6], &changes].concat());
     sandbox.ok("verify items --deep");
 }
+
+#[test]
+fn the_next_commit_upgrades_the_table_and_earlier_versions_stay_within_reach() {
+    let sandbox = fixture();
+    let format = || sandbox.table("items").properties["lakesnap.format"].clone();
+    sandbox.ok("snapshot --dry-run");
+    assert_eq!(format(), "1");
+    sandbox.write("in/2026-01-04.jsonl", sandbox.read("in/2026-01-02.jsonl").replace("pin", "peg")).ok("snapshot");
+    assert_eq!(format(), "2");
+    let extended = sandbox.table("items").lines(COLUMNS);
+
+    sandbox.ok("rollback items --to-version 4");
+    assert_eq!(sandbox.table("items").lines(COLUMNS), HISTORY);
+    assert_eq!(format(), "2");
+
+    // Trino's vacuum deletes this folder. Key 5 must stay erased without it.
+    std::fs::remove_dir_all(sandbox.path("warehouse/items/_lakesnap")).unwrap();
+    for command in ["snapshot", "backfill --rebuild", "vacuum --retain 0s", "verify --deep"] {
+        sandbox.ok(command);
+        assert_eq!(sandbox.table("items").lines(COLUMNS), extended, "{command}");
+    }
+    assert_eq!(sandbox.ok("log items --json").json().as_array().unwrap().len(), 4);
+}
+
+#[test]
+fn a_table_whose_journals_were_vacuumed_away_is_repaired() {
+    let sandbox = fixture();
+    std::fs::remove_dir_all(sandbox.path("warehouse/items/_lakesnap")).unwrap();
+    sandbox.write("in/2026-01-04.jsonl", sandbox.read("in/2026-01-03.jsonl"));
+    sandbox.ok(sandbox.run("snapshot").exits(1).advice()).prints("erase them again");
+    assert_eq!(sandbox.table("items").lines(COLUMNS), HISTORY);
+    sandbox.ok("erase items 5");
+    sandbox.ok("snapshot").prints("0 new, 0 changed, 0 deleted");
+}
+
+#[test]
+fn damage_to_an_earlier_builds_file_is_found_by_reading() {
+    let sandbox = fixture();
+    for name in sandbox.list("warehouse/items").iter().filter(|name| name.ends_with(".parquet")) {
+        let mut bytes = sandbox.get(name);
+        bytes[30] ^= 1;
+        sandbox.put(name, bytes);
+    }
+    sandbox.run("show items").exits(1).reports("fails its checksum");
+}

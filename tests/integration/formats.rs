@@ -211,7 +211,7 @@ fn a_refused_file_commits_nothing() {
         ("a.parquet", b"", "cut off"),
     ] {
         let path = format!("raw/2026-01-02/{name}");
-        sandbox.put(&path, content).run("snapshot").exits(1).reports(cause);
+        sandbox.put(&path, content).run("snapshot --allow-incomplete").exits(1).reports(cause);
         assert_eq!(sandbox.commits("t"), 1);
         sandbox.delete(&path);
     }

@@ -33,19 +33,6 @@ fn sql_reads_a_text_source_in_the_types_that_it_had_before() {
 }
 
 #[test]
-fn a_rebuild_refuses_an_extract_that_has_been_cut_short() {
-    let sandbox = daily("unique_key: id, strategy: check, check_cols: all");
-    for (number, rows) in [(1, "id,v\n1,a\n"), (2, "id,v\n1,b\n2,only\n"), (3, "id,v\n1,c\n")] {
-        day(&sandbox, number, rows).exits(0);
-    }
-    sandbox.put("d/2026-01-02.csv", "id,v\n1,b\n");
-    sandbox.run("backfill --rebuild").exits(1).reports("had 2 rows when it was applied, and now has 1");
-    assert_eq!(sandbox.table("t").lines("v"), ["a", "b", "c", "only"]);
-    sandbox.ok("backfill --rebuild --allow-deletes");
-    assert_eq!(sandbox.table("t").lines("v"), ["a", "b", "c"]);
-}
-
-#[test]
 fn a_series_that_matches_nothing_is_not_up_to_date() {
     let sandbox = daily(CHECK);
     sandbox.put("d/01-02-2026.csv", "id\n1\n").run("snapshot").exits(1).reports("there is no extract at");
@@ -185,4 +172,103 @@ fn a_build_without_the_cluster_says_how_to_get_it() {
     for command in ["cluster scheduler", "cluster executor", "snapshot --cluster df://127.0.0.1:9"] {
         Sandbox::sample().run(command).exits(2).reports("--features cluster");
     }
+}
+
+const LOG: &str =
+    "unique_key: id, strategy: check, check_cols: all, extract: changes, updated_at: u, deleted_when: op = 'D'";
+
+#[test]
+fn a_log_file_that_repeats_an_expired_one_is_new_and_a_moved_one_is_not() {
+    let sandbox = Sandbox::new();
+    sandbox.snapshot("t", "d/", LOG);
+    let files = [
+        ("01/rows", "id,u,op\n7,2026-01-01,I\n"),
+        ("02/deletes", "id,op\n7,D\n"),
+        ("03/rows", "id,u,op\n7,2026-01-03,I\n"),
+    ];
+    for (name, text) in files {
+        sandbox.put(&format!("d/2026-01-{name}.csv"), text).ok(&format!("snapshot --as-of 2026-01-{}", &name[..2]));
+    }
+    sandbox.put("d/archive/2026/2026-01-02/deletes.csv", files[1].1).delete("d/2026-01-02/deletes.csv");
+    sandbox.ok("snapshot").prints("up to date");
+    sandbox.put("d/2026-02-09/deletes.csv", files[1].1).delete("d/archive/2026/2026-01-02/deletes.csv");
+    sandbox.ok("snapshot --as-of 2026-02-09").prints("1 deleted");
+}
+
+#[test]
+fn a_log_that_was_touched_is_read_once_more() {
+    let sandbox = Sandbox::new();
+    sandbox.snapshot("t", "d/", LOG).put("d/1.csv", "id,u,op\n7,2026-01-01,I\n").ok("snapshot");
+    sandbox.age("d/1.csv", 60);
+    for _ in 0..2 {
+        sandbox.ok("snapshot").prints("up to date");
+        assert_eq!(sandbox.commits("t"), 2, "one commit records the file's new version");
+    }
+    assert_eq!(sandbox.ok("log t --json").json().as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_delete_without_a_time_ends_at_its_files_date() {
+    let sandbox = Sandbox::new();
+    sandbox.snapshot("t", "d/{as_of}.csv", LOG).put("d/2026-01-01.csv", "id,u,op\n1,2026-01-01,I\n2,2026-01-01,I\n");
+    sandbox
+        .put("d/2026-01-02.csv", "id,u,op\n1,,D\n")
+        .put("d/2026-01-03.csv", "id,u,op\n2,2026-01-03 10:00:00,U\n2,,D\n");
+    for command in ["snapshot", "backfill --rebuild"] {
+        sandbox.ok(command);
+        let ends = ["1,2026-01-02 00:00:00", "2,2026-01-03 10:00:00", "2,2026-01-03 10:00:00.000001"];
+        assert_eq!(sandbox.table("t").lines("id,dbt_valid_to"), ends);
+    }
+}
+
+#[test]
+fn a_dry_run_refuses_what_the_run_would() {
+    let sandbox = daily(&format!("{CHECK}, dbt_valid_to_current: '2026-01-02'"));
+    day(&sandbox, 1, "id,v\n1,a\n").exits(0);
+    sandbox.put("d/2026-01-03.csv", "id,v\n1,b\n");
+    for command in ["snapshot --dry-run", "snapshot"] {
+        sandbox.run(command).exits(1).reports("is at or past `dbt_valid_to_current`");
+    }
+}
+
+#[test]
+fn the_two_zeros_are_not_listed_as_a_change() {
+    let sandbox = daily(CHECK);
+    day(&sandbox, 1, "id,x,v\n1,0.0,a\n2,1e-9,a\n").exits(0);
+    day(&sandbox, 2, "id,x,v\n1,-0.0,b\n2,1e-9,a\n").exits(0);
+    for command in ["history t 1 --json", "diff t --from 2026-01-01 --json"] {
+        assert_eq!(sandbox.ok(command).json()[1]["changed_columns"], serde_json::json!(["v"]));
+    }
+}
+
+#[test]
+fn an_import_keeps_the_mark_of_open_versions_in_any_zone() {
+    for zone in ["Europe/Paris", "America/New_York"] {
+        let sandbox = Sandbox::new();
+        let config = format!("{CHECK}, dbt_valid_to_current: '9999-12-31'");
+        let snapshot = format!("{{name: t, relation: a.csv, external: {{timezone: {zone}}}, config: {{{config}}}}}");
+        sandbox.write("snapshots.yml", format!("snapshots: [{snapshot}]\n"));
+        let header = "id,dbt_scd_id,dbt_updated_at,dbt_valid_from,dbt_valid_to";
+        sandbox.put("old.csv", format!("{header}\n1,a,2026-01-01 12:00:00,2026-01-01 12:00:00,9999-12-31 00:00:00\n"));
+        sandbox.ok("import t --from old.csv").prints("(1 live)");
+        assert_eq!(sandbox.table("t").lines("dbt_valid_to"), ["9999-12-31 00:00:00"]);
+    }
+}
+
+#[test]
+fn an_erasure_leaves_no_dead_bytes_and_counts_only_the_files_of_its_keys() {
+    let sandbox = daily(CHECK);
+    day(&sandbox, 1, "id,v\n1,a\n2,a\n").exits(0);
+    day(&sandbox, 2, "id,w\n1,a\n2,a\n").exits(0);
+    sandbox.ok("rollback t --to 2026-01-01");
+    sandbox.ok("erase t 99 --dry-run").prints("0 versions and the 0 files");
+    sandbox.ok("erase t 1");
+    assert_eq!(sandbox.table("t").properties["lakesnap.dead_bytes"], "0");
+}
+
+#[test]
+fn sql_that_is_not_supported_says_so_briefly() {
+    let sql = "select * from (select 1 a) x asof join (select 1 a) y match_condition (x.a >= y.a)";
+    let run = Sandbox::sample().run(&format!("query '{sql}'")).exits(2).reports("not supported");
+    assert!(run.stderr.len() < 200, "{run}");
 }

@@ -1,5 +1,6 @@
 //! A throwaway project to run the binary in, with its extracts and tables on disk or on S3.
 
+mod proxy;
 mod s3;
 mod table;
 
@@ -11,6 +12,7 @@ use futures::TryStreamExt;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt};
+pub use proxy::proxy;
 pub use s3::SERVER as S3;
 pub use table::Table;
 use tempfile::TempDir;
@@ -108,6 +110,13 @@ impl Sandbox {
         RUNTIME.block_on(self.store.delete(&self.key(relative))).unwrap();
     }
 
+    /// Sets the modification time of a file on disk to this many seconds ago.
+    pub fn age(&self, relative: &str, seconds: u64) -> &Self {
+        let modified = std::time::SystemTime::now() - std::time::Duration::from_secs(seconds);
+        std::fs::File::open(self.path(relative)).unwrap().set_modified(modified).unwrap();
+        self
+    }
+
     /// The files below a folder of the lake, in order, relative to the lake.
     pub fn list(&self, folder: &str) -> Vec<String> {
         let objects: Vec<_> = RUNTIME.block_on(self.store.list(Some(&self.key(folder))).try_collect()).unwrap();
@@ -202,6 +211,13 @@ impl Run {
     pub fn reports(self, text: &str) -> Self {
         assert!(self.stderr.contains(text), "no `{text}` on stderr of {self}");
         self
+    }
+
+    /// The arguments of the first lakesnap command that stderr recommends.
+    #[track_caller]
+    pub fn advice(&self) -> &str {
+        let command = self.stderr.split_once("`lakesnap ").and_then(|(_, rest)| rest.split('`').next());
+        command.unwrap_or_else(|| panic!("no command is recommended by {self}"))
     }
 
     #[track_caller]

@@ -17,9 +17,9 @@ use self::order::{Order, Preparation};
 pub use self::tasks::work;
 use super::findings::Findings;
 use super::survey::Survey;
-use super::{Job, Outcome, Output, refusal};
+use super::{Job, KeyNote, Outcome, refusal};
 use crate::model::{Error, Event, Micros, Result};
-use crate::table::FileEntry;
+use crate::table::{FileEntry, Output};
 
 /// What a carrier needs to know of a job.
 pub struct Dispatch {
@@ -49,7 +49,8 @@ pub fn run(job: &Job, output: Option<&Output>, workspace: &Output, carry: Carrie
     }
     refusal::check_keys(job, &results.findings)?;
     let files = if output.is_some() { results.files? } else { job.files.to_vec() };
-    Ok(results.findings.into_outcome(files))
+    let hidden_events = KeyNote::keep_all(&results.findings.hidden_events, job.scratch)?;
+    Ok(results.findings.into_outcome(files, vec![hidden_events]))
 }
 
 struct Results {

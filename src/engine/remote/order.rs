@@ -14,12 +14,12 @@ use serde::{Deserialize, Serialize};
 use super::mail::parse;
 use crate::engine::survey::{Survey, partition_count};
 use crate::engine::write::file_rows;
-use crate::engine::{Job, KeyNotes, Output, Plan, Step};
+use crate::engine::{ErasedKeys, HiddenEvents, Job, Plan, Step};
 use crate::extract::Portable;
 use crate::model::{Error, Location, Micros, Observer, Result, Rules};
 use crate::scd::Policy;
 use crate::storage::{Place, Scratch, Stores};
-use crate::table::{DataFile, FileEntry, JOB_ENDING, Layout, STATE_FOLDER};
+use crate::table::{DataFile, FileEntry, JOB_ENDING, Journal, Layout, Output, STATE_FOLDER};
 
 /// What matching one partition may take on an executor.
 const MATCH_BYTES: usize = 256 << 20;
@@ -41,9 +41,13 @@ pub struct Order {
     stored_valid_to_current: Option<Micros>,
     has_mixed_times: bool,
     rewrites_all: bool,
+    rewrites_masked: bool,
     uses_deletion_vectors: bool,
-    erased_keys: KeyNotes,
-    hidden_events: KeyNotes,
+    erased_keys: ErasedKeys,
+    hidden_events_journal: Journal,
+    /// Only match tasks read them.
+    #[serde(skip)]
+    hidden_events: HiddenEvents,
     steps: Arc<Vec<OrderedStep>>,
     files: Vec<Add>,
     /// About how many the table will hold.
@@ -66,6 +70,7 @@ struct OrderedStep {
     label: String,
     as_of: Micros,
     written: Micros,
+    dates: Vec<Micros>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -102,7 +107,14 @@ impl<'a> Preparation<'a> {
         let steps = job.steps.iter().map(|step| {
             let extract = step.extract.to_portable(is_shared, || workspace.track(&FileEntry::new_name()))?;
             let Step { as_of, written, .. } = *step;
-            Ok(OrderedStep { extract, schema: encode(step.extract.schema()), label: step.label.into(), as_of, written })
+            Ok(OrderedStep {
+                extract,
+                schema: encode(step.extract.schema()),
+                label: step.label.into(),
+                as_of,
+                written,
+                dates: step.dates.to_vec(),
+            })
         });
         Ok(Self { job, survey, table, steps: steps.collect::<Result<Vec<_>>>()?.into() })
     }
@@ -145,9 +157,11 @@ impl<'a> Preparation<'a> {
             stored_valid_to_current: job.stored_layout.valid_to_current,
             has_mixed_times: job.has_mixed_times,
             rewrites_all: job.rewrites_all,
+            rewrites_masked: job.rewrites_masked,
             uses_deletion_vectors: job.uses_deletion_vectors,
             erased_keys: job.erased_keys.clone(),
-            hidden_events: job.hidden_events.clone(),
+            hidden_events_journal: job.hidden_events.journal.clone(),
+            hidden_events: HiddenEvents::default(),
             steps: self.steps.clone(),
             files: job.files.iter().map(|file| file.add.clone()).collect(),
             keys: survey.keys,
@@ -184,14 +198,20 @@ fn decode(schema: &[u8]) -> Result<SchemaRef> {
 impl Order {
     /// Gives its URL.
     pub fn save(&self, workspace: &Output) -> Result<String> {
-        let place = workspace.track(&format!("{STATE_FOLDER}/{}{JOB_ENDING}", uuid::Uuid::new_v4()));
-        place.put_new(serde_json::to_vec(self).map_err(Error::internal)?.into())?;
-        Ok(place.to_string())
+        let path = format!("{STATE_FOLDER}/{}{JOB_ENDING}", uuid::Uuid::new_v4());
+        workspace.put(&path, serde_json::to_vec(self).map_err(Error::internal)?.into())?;
+        Ok(workspace.folder().join(&path).to_string())
     }
 
     pub fn load(url: &str, stores: &Stores) -> Result<Self> {
         let found = stores.place(&Location::new(url))?.read()?;
         parse(&found.ok_or_else(|| Error::storage(format!("there is no {url}")))?)
+    }
+
+    pub fn read_hidden_events(&mut self, stores: &Stores, scratch: &Scratch) -> Result<()> {
+        let table = stores.place(&Location::new(&self.table))?;
+        self.hidden_events = HiddenEvents::read(&self.hidden_events_journal, &table, scratch)?;
+        Ok(())
     }
 
     pub fn task_counts(&self) -> [usize; 3] {
@@ -214,24 +234,30 @@ impl Order {
             first += extract.parts().len();
             extracts.push(extract);
         }
-        let steps = self.steps.iter().zip(&extracts).map(|(OrderedStep { label, as_of, written, .. }, extract)| Step {
-            extract,
-            label,
-            as_of: *as_of,
-            written: *written,
-        });
+        let steps =
+            self.steps.iter().zip(&extracts).map(|(OrderedStep { label, as_of, written, dates, .. }, extract)| Step {
+                extract,
+                label,
+                as_of: *as_of,
+                written: *written,
+                dates,
+            });
         let observer: Observer = Arc::new(drop);
+        let mut plan = Plan::new(&layout, &self.rules, self.zone, self.now)?;
+        plan.cuts_times = self.policy.has_cut_times;
         let job = Job {
             rules: &self.rules,
             policy: self.policy,
-            plan: &Plan::new(&layout, &self.rules, self.zone, self.now)?,
+            plan: &plan,
             has_mixed_times: self.has_mixed_times,
             steps: &steps.collect_vec(),
             files: &self.files.iter().map(|add| FileEntry::new(&table, add.clone())).collect_vec(),
             stored_layout: &Layout { valid_to_current: self.stored_valid_to_current, ..layout },
             rewrites_all: self.rewrites_all,
             uses_deletion_vectors: self.uses_deletion_vectors,
-            max_deletes: None,
+            rewrites_masked: self.rewrites_masked,
+            // The driver does, once it has every task's findings.
+            check_effect: &|_| Ok(()),
             erased_keys: &self.erased_keys,
             hidden_events: &self.hidden_events,
             scratch,

@@ -10,14 +10,15 @@ use itertools::Itertools;
 use super::mail::{Letters, Mailbox, Message, Report, Stage, Topic, parse};
 use super::order::Order;
 use crate::columnar::in_parallel;
+use crate::engine::Job;
 use crate::engine::changes::Changes;
 use crate::engine::matching::{self, Partition};
 use crate::engine::scan::{self, ExtractNotes, StoredNotes, Wanted};
 use crate::engine::shuffle::Buckets;
 use crate::engine::write::{self, HeadStart, Stored};
-use crate::engine::{Job, Output};
 use crate::model::{Error, Result};
 use crate::storage::{Place, Stores};
+use crate::table::Output;
 
 /// A write task moves its changes to scratch space this much at a time.
 const CHANGE_BYTES: usize = 8 << 20;
@@ -28,7 +29,13 @@ pub type Send<'a> = &'a (dyn Fn(Message) -> Result<()> + Sync);
 pub fn work(order: &str, stage: Stage, mut mail: Mailbox, stores: &Stores, send: Send) -> Result<()> {
     mail.seal()?;
     let Some(first) = mail.tasks().first() else { return Ok(()) };
-    let order = match Order::load(order, stores) {
+    let loaded = Order::load(order, stores).and_then(|mut order| {
+        if stage == Stage::Match {
+            order.read_hidden_events(stores, mail.scratch())?;
+        }
+        Ok(order)
+    });
+    let order = match loaded {
         Ok(order) => order,
         Err(error) => {
             let error = error
@@ -156,7 +163,8 @@ impl Task<'_> {
                 let of_step = notes.take_while_ref(|(part, _)| *part < end).map(|(_, json)| parse::<Vec<u64>>(json));
                 scopes.push(of_step.flatten_ok().collect::<Result<HashSet<_>>>()?);
             }
-            let (changes, findings) = matching::partition(job, &Partition::of(job, &lists, &scopes), self.owners.len());
+            let (changes, findings) =
+                matching::partition(job, &Partition::of(job, &lists, &scopes), self.owners.len())?;
             report.findings = findings;
             if report.findings.has_faults() || report.findings.needs_history(self.order.end_of_history).is_some() {
                 return self.tell_all(Stage::Write, Topic::Halt);

@@ -44,7 +44,6 @@ impl<'a> KeyFilter<'a> {
 
     /// The span's versions of all other keys.
     pub fn others(&self, file: &DataFile, span: &Span) -> Result<Batches<'static>> {
-        file.check(span)?;
         let erased = self.rows(file, span)?;
         let mut rows = file.unmasked(span).unwrap_or_else(|| (0..span.rows.len() as u32).collect());
         rows.retain(|row| erased.binary_search(row).is_err());

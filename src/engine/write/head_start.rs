@@ -8,14 +8,13 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::channel;
 
-use super::Output;
 use super::splice::Splice;
 use super::upkeep::is_worth_a_head_start;
 use crate::engine::Job;
 use crate::engine::plan::inputs;
 use crate::engine::survey::Survey;
 use crate::model::{Error, HardDeletes, Result};
-use crate::table::DataFile;
+use crate::table::{DataFile, Output};
 
 /// Each copy keeps a file open.
 const MOST_FILES: usize = 64;
@@ -53,8 +52,9 @@ impl HeadStart {
             let scanned = scan(&queue);
             is_over.store(true, Relaxed);
             drop(queue);
-            let copied = copier.join().unwrap_or_else(|_| Err(Error::internal("a copy panicked")));
-            Ok((scanned?, copied?))
+            let copied = copier.join().map_err(|_| Error::internal("a copy panicked"))?;
+            // A copy that failed may not be needed. If it is, it is made again, and fails then.
+            Ok((scanned?, copied.unwrap_or_default()))
         })
     }
 

@@ -7,7 +7,6 @@
 mod erase;
 mod head_start;
 mod ids;
-mod output;
 mod sink;
 mod splice;
 mod stored;
@@ -20,8 +19,7 @@ use itertools::Itertools;
 
 pub use erase::KeyFilter;
 pub use head_start::{HeadStart, OnChange};
-pub use output::Output;
-pub use sink::Sinks;
+pub use sink::{Sinks, past_current, write_versions};
 pub use upkeep::{Stored, file_rows};
 pub use versions::every_row;
 
@@ -32,7 +30,7 @@ use super::suspects::Suspects;
 use super::{EXPANSION, Job, Step};
 use crate::columnar::in_parallel;
 use crate::model::{Error, Event, HardDeletes, Result};
-use crate::table::FileEntry;
+use crate::table::{FileEntry, Output};
 
 enum Task<'a> {
     /// An extract's part, and its number in the job.

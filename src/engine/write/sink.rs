@@ -6,12 +6,12 @@ use arrow::datatypes::TimestampMicrosecondType;
 use parking_lot::Mutex;
 use parquet::basic::{Compression, ZstdLevel};
 
-use super::output::{NewFile, Output};
-use crate::columnar::{Encoder, Fingerprints, RowGroup, compact, in_parallel};
+use super::upkeep::file_rows;
+use crate::columnar::{Batches, Encoder, Fingerprints, RowGroup, compact, in_parallel};
 use crate::engine::Plan;
 use crate::model::{Error, Micros, Result, time};
 use crate::storage::Budget;
-use crate::table::{FileEntry, Layout};
+use crate::table::{FileEntry, Layout, NewFile, Output};
 
 pub const FILE_BYTES: usize = 256 << 20;
 const GROUP_ROWS: usize = 1 << 17;
@@ -26,6 +26,20 @@ pub fn encoder(layout: &Layout, column: usize) -> Encoder {
         _ => Compression::SNAPPY,
     };
     Encoder::new(&layout.schema.fields()[column], codec)
+}
+
+/// Writes whole versions, about `rows` of them, that each task reads in the table's columns.
+pub fn write_versions<'a, T: Send>(
+    plan: &Plan,
+    output: &Output,
+    rows: usize,
+    budget: &Budget,
+    tasks: Vec<T>,
+    read: impl Fn(T) -> Result<Batches<'a>> + Sync,
+) -> Result<Vec<FileEntry>> {
+    let sinks = Sinks::new(plan, output, file_rows(rows), budget);
+    in_parallel(tasks, |task| read(task)?.try_for_each(|batch| sinks.push(&batch?)))?;
+    sinks.finish()
 }
 
 pub struct Sinks<'a> {
@@ -83,7 +97,7 @@ pub fn stored_end(layout: &Layout, start: Micros, end: Option<Micros>) -> Result
 }
 
 #[cold]
-fn past_current(found: Micros, current: Micros) -> Error {
+pub fn past_current(found: Micros, current: Micros) -> Error {
     Error::refused(format!(
         "the time {} is at or past `dbt_valid_to_current` ({})",
         time::text(found),

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, TimestampMicrosecondArray};
 
-use super::output::{NewFile, Output};
 use super::sink::{Sinks, encoder, stored_end};
 use super::stored::closes;
 use super::upkeep::Stored;
@@ -14,7 +13,7 @@ use crate::engine::changes::Changes;
 use crate::engine::plan::inputs;
 use crate::engine::{Job, scan};
 use crate::model::{Error, Micros, Result};
-use crate::table::{DataFile, FileEntry};
+use crate::table::{DataFile, FileEntry, NewFile, Output};
 
 /// A new file that takes the place of one or more with the same columns.
 pub struct Splice {
@@ -40,7 +39,11 @@ impl Splice {
     }
 
     fn begin(&mut self, file: &DataFile, span: &Span) -> Result<Begun> {
-        file.begin_copy(span, self.leaf, &mut self.new.writer)
+        let mut begun = Begun::default();
+        for chunk in file.checked_chunks(span, 0).take(self.leaf) {
+            self.new.writer.extend(&mut begun, &chunk?)?;
+        }
+        Ok(begun)
     }
 
     pub fn sync(&mut self, output: &Output) -> Result<()> {
@@ -51,7 +54,7 @@ impl Splice {
         for stored @ Stored { file, .. } in files {
             for (index, span) in file.spans.iter().enumerate() {
                 let begun = self.begun.pop_front().map_or_else(|| self.begin(file, span), Ok)?;
-                let mut chunks = file.checked_rest(span, &begun)?;
+                let mut chunks = file.checked_chunks(span, begun.leaves()).collect::<Result<Vec<_>>>()?;
                 let closes = closes(job, stored, index, changes, sinks)?;
                 if !closes.is_empty() {
                     chunks.splice(..1, encode_ends(job, file, span, &closes)?);

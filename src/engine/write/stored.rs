@@ -58,10 +58,7 @@ pub fn mask(job: &Job, stored: &Stored, changes: &Changes, sinks: &Sinks) -> Res
     if masked.len() == file.rows() {
         return Ok(None);
     }
-    let output = sinks.output();
-    let entry = write_mask(&file.entry, &masked, file.rows())?;
-    entry.paths().skip(1).for_each(|path| _ = output.track(&path));
-    Ok(Some(entry))
+    write_mask(&file.entry, &masked, file.rows(), sinks.output()).map(Some)
 }
 
 /// Sends all the versions of one span to new files.
@@ -82,8 +79,6 @@ fn copy(
     if rows.is_empty() {
         return Ok(());
     }
-    // Damage must not pass into a new file under a new checksum.
-    file.check(span)?;
     let layout = &job.plan.layout;
     let mut offsets = rows.iter().copied();
     for batch in file.read(span, &layout.all_columns(), Some(rows))? {

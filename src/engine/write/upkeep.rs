@@ -81,10 +81,12 @@ pub struct Upkeep<'a> {
 
 impl<'a> Upkeep<'a> {
     pub fn plan(job: &Job<'a>, scanned: &'a [Stored], file_rows: usize) -> Self {
-        let rewritten = match job.rewrites_all {
+        let mut rewritten: HashSet<_> = match job.rewrites_all {
             true => job.files.iter().map(|file| file.add.path.as_str()).collect(),
             false => due_for_rewrite(job, scanned, file_rows as u64),
         };
+        let masked = job.files.iter().filter(|file| job.rewrites_masked && file.is_masked());
+        rewritten.extend(masked.map(|file| file.add.path.as_str()));
         Self { rewritten, joined: due_for_joining(job, file_rows as u64) }
     }
 

@@ -1,6 +1,7 @@
 //! Which of the files at a location are an extract's data, and whether they are all there.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::LazyLock;
 
 use itertools::Itertools;
 use serde_json::Value;
@@ -9,6 +10,8 @@ use super::{Completeness, Listed, Skip, pattern};
 use crate::extract::formats::dms;
 use crate::model::{Error, FileFormat, Micros, Result, Source, counted};
 use crate::storage::{Object, Place};
+
+pub const SUCCESS_FILE: &str = "_SUCCESS";
 
 /// What writers and desktops leave beside data, besides names that start with `_` or `.`.
 const NOT_DATA_ENDINGS: [&str; 9] =
@@ -45,22 +48,27 @@ pub struct Candidate {
     /// The file that the location names outright, which is data whatever it is called.
     pub named: Vec<Object>,
     pub below: Vec<Object>,
+    /// Its folder holds one that the location does not match.
+    pub has_success_file: bool,
 }
 
 impl Candidate {
     pub fn new(label: String, folder: Place) -> Self {
         let (dates, not_columns, named, below) = Default::default();
-        Self { label, as_of: None, dates, folder, not_columns, named, below }
+        Self { label, as_of: None, dates, folder, not_columns, named, below, has_success_file: false }
     }
 
     /// `None` for an extract of a series whose files are all skipped.
-    pub fn judge(self, source: &Source, skip: &Skip) -> Result<Option<Listed>> {
+    pub fn judge(self, source: &Source, root: &Place, skip: &Skip) -> Result<Option<Listed>> {
         let options = &source.options;
         let mut listed = Listed {
             label: self.label.clone(),
             as_of: self.as_of,
             files: Vec::new(),
             completeness: Completeness::Complete,
+            has_success_file: self.has_success_file || self.has(SUCCESS_FILE),
+            missing_parts: None,
+            root: root.clone(),
             folder: self.folder.clone(),
             not_columns: self.not_columns.clone(),
             delta: None,
@@ -86,12 +94,13 @@ impl Candidate {
             UNFINISHED_ENDINGS.iter().any(|end| name.ends_with(end) && !location.ends_with(end))
         };
         let (unfinished, whole): (Vec<_>, Vec<_>) = self.below.iter().filter(is_data).partition(is_unfinished);
+        listed.missing_parts = missing_parts(whole.iter().map(|file| self.name_of(file)));
         listed.files = self.named.iter().chain(whole).cloned().collect();
 
         let mut awaited = None;
         if let Some(name) = &marker {
             awaited = self.beside(name)?.is_none().then(|| format!("its `ready_marker`, `{name}`, is not there"));
-        } else if self.has("_temporary/") && !self.has("_SUCCESS") {
+        } else if self.has("_temporary/") && !self.has(SUCCESS_FILE) {
             awaited = Some("it has a `_temporary` folder and no `_SUCCESS`".to_owned());
         }
         let mut missing = Vec::new();
@@ -102,7 +111,7 @@ impl Candidate {
             }
         }
 
-        let is_declared_done = marker.is_some() || manifest.is_some() || self.has("_SUCCESS");
+        let is_declared_done = marker.is_some() || manifest.is_some() || self.has(SUCCESS_FILE);
         if let Some(file) = unfinished.iter().find(|file| !skip.has_name(&file.place) && !is_declared_done) {
             listed.awaits_only_files = awaited.is_none();
             awaited.get_or_insert_with(|| format!("`{}` is still being written", self.name_of(file)));
@@ -187,6 +196,25 @@ impl Candidate {
         files.retain(|file| kept.contains(self.name_of(file)));
         Ok(missing)
     }
+}
+
+/// Says so if names such as `part-00003-of-00010` state more parts than their folder has.
+fn missing_parts<'a>(names: impl Iterator<Item = &'a str>) -> Option<String> {
+    static NUMBERED: LazyLock<regex::Regex> = LazyLock::new(|| {
+        regex::Regex::new(r"(?:^|[^0-9])([0-9]{1,6})[-_]of[-_]([0-9]{1,6})(?:[^0-9]|$)").expect("the pattern is valid")
+    });
+    let mut found: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
+    for path in names.filter(|path| path.contains("of")) {
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let numbers = NUMBERED.captures(name).map(|numbers| numbers.extract().1.map(str::parse::<u32>));
+        if let Some([Ok(part), Ok(total)]) = numbers
+            && part <= total
+        {
+            found.entry((folder, total)).or_default().insert(part);
+        }
+    }
+    let ((_, total), parts) = found.into_iter().find(|((_, total), parts)| parts.len() < *total as usize)?;
+    Some(format!("its names state {total} parts, and it has {}", parts.len()))
 }
 
 /// Each entry's path or URL, and its size if it is given.

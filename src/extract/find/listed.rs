@@ -18,6 +18,12 @@ pub struct Listed {
     /// In log order. Of a Delta table, only its latest commit.
     pub files: Vec<Object>,
     pub completeness: Completeness,
+    /// Its folder holds the `_SUCCESS` that Spark and Hadoop write last.
+    pub has_success_file: bool,
+    /// Says so if the files' names state a total that is not there.
+    pub missing_parts: Option<String>,
+    /// The part of the location before any pattern.
+    pub(super) root: Place,
     pub(super) folder: Place,
     /// The keys of `key=value` folders that date the extract.
     pub(super) not_columns: BTreeSet<String>,
@@ -61,6 +67,8 @@ impl Listed {
         Self {
             label: self.label.clone(),
             completeness: self.completeness.clone(),
+            missing_parts: self.missing_parts.clone(),
+            root: self.root.clone(),
             folder: self.folder.clone(),
             not_columns: self.not_columns.clone(),
             delta: self.delta.filter(|_| !files.is_empty()),
@@ -102,6 +110,12 @@ impl Listed {
     /// A file's path within the extract.
     pub fn name_of<'a>(&self, file: &'a Object) -> &'a str {
         file.place.relative_to(&self.folder)
+    }
+
+    /// The names of the folders between the fixed part of the source's location and a file.
+    pub fn folders_of<'a>(&self, file: &'a Object) -> impl Iterator<Item = &'a str> {
+        let path = Some(file.place.relative_to(&self.root)).filter(|_| file.place.is_within(&self.root));
+        path.and_then(|path| path.rsplit_once('/')).into_iter().flat_map(|(folders, _)| folders.split('/'))
     }
 
     /// Gives the whole path of the file that an error starts with, or else names the extract.

@@ -5,7 +5,7 @@ mod listed;
 mod near_misses;
 mod pattern;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -32,9 +32,9 @@ pub fn discover_with_near_misses(source: &Source, stores: &Stores) -> Result<(Ve
     let skip = Skip::new(&source.options.skip);
     let (candidates, near_misses) = match pattern {
         Some(pattern) => matching(source, &root, &Pattern::new(pattern)?, &skip)?,
-        None => (vec![file_or_folder(root)?], Vec::new()),
+        None => (vec![file_or_folder(root.clone())?], Vec::new()),
     };
-    let listed: Vec<_> = candidates.into_par_iter().map(|candidate| candidate.judge(source, &skip)).collect();
+    let listed: Vec<_> = candidates.into_par_iter().map(|candidate| candidate.judge(source, &root, &skip)).collect();
     Ok((listed.into_iter().flatten_ok().collect::<Result<_>>()?, near_misses))
 }
 
@@ -101,6 +101,11 @@ fn matching(source: &Source, root: &Place, pattern: &Pattern, skip: &Skip) -> Re
         let dated = found.matched.split('/').filter(|segment| segment.contains('=') && pattern.spells(segment));
         candidate.not_columns.extend(dated.filter_map(|segment| Some(segment.split_once('=')?.0.to_owned())));
         candidate.below.extend(file.cloned());
+    }
+    let successes = files.iter().filter(|file| file.place.name() == completeness::SUCCESS_FILE);
+    let finished: HashSet<_> = successes.map(|file| file.place.parent().to_string()).collect();
+    for candidate in extracts.values_mut() {
+        candidate.has_success_file = finished.contains(&candidate.folder.to_string());
     }
     let kept = |c: &Candidate| !(c.as_of.is_some_and(|as_of| skip.has_time(as_of) || skip.has_text(&c.label)));
     Ok((extracts.into_values().filter(kept).collect(), near_misses::among(&others, &matched)))

@@ -47,16 +47,40 @@ pub fn read(listed: &Listed, intake: &Intake) -> Result<Vec<Part>> {
         LazyLock::new(|| ThreadPoolBuilder::new().num_threads(16).build().ok());
     let at_once = (intake.reading.scratch.budget().for_tasks() / 8 / input::HEAD_BYTES as usize).clamp(2, 256);
     let mut parts = Vec::new();
+    let mut overhead = 0;
+    let mut done = 0;
     for files in listed.files.chunks(at_once) {
         let fetch = || files.par_iter().map(|file| Fetched::new(listed.name_of(file), file, intake)).collect();
         let is_slow = files.len() > 1 && !listed.folder().is_local();
         let fetched: Vec<_> = if is_slow && let Some(pool) = &*FETCHERS { pool.install(fetch) } else { fetch() };
         let read = files.par_iter().zip(fetched).map(|(file, fetched)| read_file(file, fetched?, listed, intake));
         for file in read.collect::<Vec<_>>() {
-            parts.extend(file.map_err(|error| listed.placed(error))?);
+            let file = file.map_err(|error| listed.placed(error))?;
+            overhead += file.first().map_or(0, Part::file_overhead);
+            parts.extend(file);
         }
+        done += files.len();
+        check_file_count(listed, overhead / done, intake)?;
     }
     Ok(parts)
+}
+
+/// Every file's footer and columns stay in memory, at about `each` bytes a file.
+fn check_file_count(listed: &Listed, each: usize, intake: &Intake) -> Result<()> {
+    const LEAST_LIMIT: usize = 64 << 20;
+    let budget = intake.reading.scratch.budget();
+    let count = listed.files.len();
+    if each * count <= budget.for_work().max(LEAST_LIMIT) {
+        return Ok(());
+    }
+    Err(Error::refused(format!(
+        "{} has {count} files to read in one run, which is more than the memory limit holds",
+        listed.label
+    ))
+    .hint(format_args!(
+        "nothing was written; raise `--memory-limit` to {}MB, or write fewer and larger files",
+        budget.limit_for_task(each * count).div_ceil(1_000_000)
+    )))
 }
 
 /// A file after the one request that shows what it holds.

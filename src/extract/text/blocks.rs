@@ -5,15 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use crate::extract::Unterminated;
 use crate::extract::formats::damaged;
 use crate::extract::intake::Intake;
 use crate::extract::part::Part;
 use crate::model::{Error, Result};
-
-/// The longest that one record may be.
-const MAX_RECORD_BYTES: usize = 64 << 20;
 
 /// Whole records, in UTF-8.
 pub struct Block {
@@ -28,10 +27,14 @@ pub struct Blocks<'a> {
     /// The encoding that the text was converted from.
     converted: Option<&'static Encoding>,
     block_bytes: usize,
+    longest_record: usize,
     /// What has been read and not yet handed out.
     next: Block,
     line_end: u8,
     ended: bool,
+    unterminated: &'a Mutex<Vec<Unterminated>>,
+    /// In delimited text, the name of the column that a line ends with.
+    pub last_column: Option<String>,
 }
 
 impl<'a> Blocks<'a> {
@@ -41,7 +44,7 @@ impl<'a> Blocks<'a> {
         bytes: impl Read + Send + 'a,
         size: u64,
         encoding: Option<&str>,
-        intake: &Intake,
+        intake: &'a Intake,
     ) -> Result<Self> {
         let named = |label: &str| {
             let spellings = [label.to_owned(), label.replace("-sig", ""), label.replace(['-', '_'], "")];
@@ -56,7 +59,18 @@ impl<'a> Blocks<'a> {
             Box::new(decoder.encoding(converted).utf8_passthru(true).strip_bom(true).bom_override(true).build(bytes));
         let block_bytes = intake.block_bytes();
         let next = Block { text: Vec::with_capacity(block_bytes.min(size as usize) + 1), line: 1 };
-        let mut blocks = Self { name, reader, converted, block_bytes, next, line_end: b'\n', ended: false };
+        let mut blocks = Self {
+            name,
+            reader,
+            converted,
+            block_bytes,
+            longest_record: intake.reading.scratch.budget().longest_record(),
+            next,
+            line_end: b'\n',
+            ended: false,
+            unterminated: &intake.unterminated,
+            last_column: None,
+        };
         blocks.read_to(block_bytes)?;
         if !blocks.next.text.contains(&b'\n') && blocks.next.text.contains(&b'\r') {
             blocks.line_end = b'\r';
@@ -75,14 +89,15 @@ impl<'a> Blocks<'a> {
 
     /// Doubles what has been read, because it holds no whole record.
     pub fn read_more(&mut self) -> Result<()> {
-        if self.next.text.len() >= MAX_RECORD_BYTES {
-            let (name, line, limit) = (self.name, self.next.line, MAX_RECORD_BYTES >> 20);
-            return Err(Error::refused(format!(
-                "{name} line {line}: a record is longer than the limit of {limit} MiB"
-            ))
-            .hint("look for a quote that is never closed; if JSON records are inside an object, set `records_path`"));
+        if self.next.text.len() >= self.longest_record {
+            let place = format!("{} line {}", self.name, self.next.line);
+            let limit = self.longest_record >> 20;
+            return Err(Error::refused(format!("{place}: a record is longer than the limit of {limit} MiB")).hint(
+                "look for a quote that is never closed; if JSON records are inside an object, set `records_path`; the \
+                 limit is a sixtieth of `--memory-limit`, from 4 to 64 MiB",
+            ));
         }
-        self.read_to((2 * self.next.text.len()).clamp(self.block_bytes, MAX_RECORD_BYTES))
+        self.read_to((2 * self.next.text.len()).clamp(self.block_bytes, self.longest_record))
     }
 
     /// The text that comes next, and whether it is all that is left.
@@ -144,6 +159,10 @@ impl<'a> Blocks<'a> {
                 length => break length,
             }
         };
+        if let Some(last) = self.next.text.last().filter(|last| self.ended && !b"\r\n".contains(last)) {
+            let last_column = self.last_column.take().filter(|_| *last != b'"');
+            self.unterminated.lock().push(Unterminated { file: self.name.to_owned(), last_column });
+        }
         let mut rest = Vec::with_capacity(if self.ended { 0 } else { self.block_bytes });
         rest.extend_from_slice(&self.next.text[length..]);
         self.next.text.truncate(length);

@@ -48,6 +48,7 @@ pub fn definition(snapshot: &Snapshot) -> String {
             ready_marker: None,
             manifest: None,
             skip: Vec::new(),
+            settle: None,
             ..source.options.clone()
         };
         (options, source.columns.iter().filter(|c| c.data_type.is_some() || !c.aliases.is_empty()).collect_vec())

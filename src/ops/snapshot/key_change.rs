@@ -34,20 +34,27 @@ fn is_respelt(old: &Field, new: &DataType) -> bool {
 }
 
 /// A warning for each column whose stored values may be respelt.
-pub fn respellings(snapshot: &str, old: &Schema, new: &Schema) -> impl Iterator<Item = String> {
+pub fn respellings(snapshot: &str, old: &Schema, new: &Schema, can_rebuild: bool) -> impl Iterator<Item = String> {
+    let advice = if can_rebuild { "; `lakesnap backfill --rebuild` reads them all as they were written" } else { "" };
     let is_affected =
         move |old: &&Field| new.field_with_name(old.name()).is_ok_and(|new| is_respelt(old, new.data_type()));
     old.fields().iter().map(AsRef::<Field>::as_ref).filter(is_affected).map(move |old| {
         format!(
             "snapshot `{snapshot}`: the stored values of `{}` become text, and one that the extracts spell otherwise \
-             counts as changed; `lakesnap backfill --rebuild` reads them all as they were written",
+             counts as changed{advice}",
             old.name()
         )
     })
 }
 
 /// Another key, or another type for it, must not make one key of two, or two of one.
-pub fn check_history(stored: &Contents, plan: &Plan, stored_layout: &Layout, scratch: &Scratch) -> Result<()> {
+pub fn check_history(
+    stored: &Contents,
+    plan: &Plan,
+    stored_layout: &Layout,
+    can_rebuild: bool,
+    scratch: &Scratch,
+) -> Result<()> {
     let inputs = plan.key.iter().flat_map(|part| part.inputs.fields());
     let mut pairs = inputs.filter_map(|new| Some((stored.schema.field_with_name(new.name()).ok()?, new.data_type())));
     if let Some((old, _)) = pairs.find(|(old, new)| is_respelt(old, new)) {
@@ -55,7 +62,10 @@ pub fn check_history(stored: &Contents, plan: &Plan, stored_layout: &Layout, scr
         return Err(Error::refused(format!(
             "the key column `{name}` is stored as {kind}, and as text it may not match the extracts"
         ))
-        .hint("nothing was written; `lakesnap backfill --rebuild` reads every extract again as it was written"));
+        .hint(match can_rebuild {
+            true => "nothing was written; `lakesnap backfill --rebuild` reads every extract again as it was written",
+            false => "nothing was written; keep its type, or start a new table under another `alias`",
+        }));
     }
     // A digest survives the widening of a plain key column, but not of a value within an expression.
     let mut computed = plan.key.iter().filter(|part| !part.is_column()).flat_map(|part| part.inputs.fields());

@@ -3,11 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::io::BufRead;
 
-use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
+use itertools::Itertools;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_64_with_seed};
 
 use crate::columnar::in_parallel;
 use crate::extract::Listed;
-use crate::model::{Error, Result, counted};
+use crate::model::{Error, Micros, Result, counted};
 use crate::storage::{Object, Place};
 use crate::table::State;
 
@@ -17,88 +18,137 @@ struct Record {
     path: u64,
     /// Of the path, size and ETag, so that an untouched file need not be read.
     version: u64,
-    /// Of the file's name, Hive folders and bytes, so that a log which was copied or moved is still known.
+    /// Of the file's name, Hive folders, numbered folders and bytes, so that a log which was copied or moved is still known.
     content: u64,
 }
 
-impl Record {
-    fn unread(file: &Object) -> Self {
-        let path = file.place.to_string();
-        let version = xxh3_64(format!("{path}\n{}\n{}", file.size(), file.version.etag).as_bytes());
-        Self { path: xxh3_64(path.as_bytes()), version, content: 0 }
-    }
+fn path_hash(file: &Object) -> u64 {
+    xxh3_64(file.place.to_string().as_bytes())
+}
 
-    fn read(file: &Object) -> Result<Self> {
-        let (mut hasher, mut stream) = (Xxh3Default::new(), file.stream());
-        let path = file.place.to_string();
-        let columns = path.split('/').filter(|segment| segment.contains('='));
-        columns.chain([file.place.name()]).for_each(|segment| hasher.update(segment.as_bytes()));
-        loop {
-            let block = stream
-                .fill_buf()
-                .map_err(|error| Error::wrapped_in(&error).unwrap_or_else(|| Error::storage(error)))?;
-            if block.is_empty() {
-                return Ok(Self { content: hasher.digest(), ..Self::unread(file) });
-            }
-            hasher.update(block);
-            let length = block.len();
-            stream.consume(length);
-        }
+/// A file that is in the log now.
+struct Present {
+    record: Record,
+    /// The `content` that it would have had before it was moved into further numbered folders, such as `archive/2026/`.
+    former_contents: Vec<u64>,
+}
+
+impl Present {
+    fn has_content(&self, content: u64) -> bool {
+        self.record.content == content || self.former_contents.contains(&content)
     }
 }
 
-/// The latest record of each path.
+/// A new file can repeat an expired one's name and bytes, and then only the date or number in its folder tells them apart.
+fn contents_of(log: &Listed, file: &Object) -> Result<Vec<u64>> {
+    let mut hasher = Xxh3Default::new();
+    let path = file.place.to_string();
+    let columns = path.split('/').filter(|segment| segment.contains('='));
+    columns.chain([file.place.name()]).for_each(|segment| hasher.update(segment.as_bytes()));
+    let mut stream = file.stream();
+    loop {
+        let block =
+            stream.fill_buf().map_err(|error| Error::wrapped_in(&error).unwrap_or_else(|| Error::storage(error)))?;
+        if block.is_empty() {
+            break;
+        }
+        hasher.update(block);
+        let length = block.len();
+        stream.consume(length);
+    }
+    let is_numbered = |folder: &&str| folder.contains(|letter: char| letter.is_ascii_digit()) && !folder.contains('=');
+    let mut contents = vec![hasher.digest()];
+    for folder in log.folders_of(file).filter(is_numbered).collect_vec().into_iter().rev() {
+        contents.push(xxh3_64_with_seed(folder.as_bytes(), contents[contents.len() - 1]));
+    }
+    Ok(contents)
+}
+
 #[derive(Default)]
-pub struct AppliedFiles(HashMap<u64, Record>);
+pub struct AppliedFiles {
+    /// The latest record of each path.
+    records: HashMap<u64, Record>,
+    /// The records of the files that were written up to this time have been lost.
+    lost_to: Option<Micros>,
+}
 
 impl AppliedFiles {
     pub fn read(state: Option<&State>, table: &Place) -> Result<Self> {
         let bytes = state.map(|state| state.applied_files.read(table)).transpose()?.unwrap_or_default();
-        let records = bytes.as_chunks::<8>().0.as_chunks::<3>().0.iter().map(|numbers| numbers.map(u64::from_le_bytes));
-        Ok(Self(records.map(|[path, version, content]| (path, Record { path, version, content })).collect()))
+        let numbers = bytes.as_chunks::<8>().0.as_chunks::<3>().0.iter().map(|numbers| numbers.map(u64::from_le_bytes));
+        let records = numbers.map(|[path, version, content]| (path, Record { path, version, content })).collect();
+        Ok(Self { records, lost_to: state.and_then(|state| state.applied_files_lost_to) })
     }
 
-    /// The record of each file, which is read only if it is new or has been touched.
-    fn identify(&self, files: &[Object]) -> Result<Vec<Record>> {
-        in_parallel(files, |file| {
-            let unread = Record::unread(file);
-            self.0
-                .get(&unread.path)
-                .filter(|known| known.version == unread.version)
-                .map_or_else(|| Record::read(file), |known| Ok(*known))
+    /// A file is read only if it is new or has been touched.
+    fn identify(&self, log: &Listed) -> Result<Vec<Present>> {
+        in_parallel(&log.files, |file| {
+            let path = path_hash(file);
+            let version = xxh3_64(format!("{}\n{}\n{}", file.place, file.size(), file.version.etag).as_bytes());
+            if let Some(known) = self.records.get(&path).filter(|known| known.version == version) {
+                return Ok(Present { record: *known, former_contents: Vec::new() });
+            }
+            let mut former_contents = contents_of(log, file)?;
+            let content = former_contents.pop().unwrap_or_default();
+            Ok(Present { record: Record { path, version, content }, former_contents })
         })
     }
 
     /// The files that are yet to be applied, and what to add to the journal once they are.
     pub fn unapplied(&self, log: &Listed) -> Result<(Listed, Vec<u8>)> {
-        let records = self.identify(&log.files)?;
-        let present: HashSet<_> = records.iter().map(|record| record.path).collect();
-        let moved: HashSet<_> =
-            self.0.values().filter(|known| !present.contains(&known.path)).map(|known| known.content).collect();
-        let (mut fresh, mut changed, mut journal) = (HashSet::new(), Vec::new(), Vec::new());
-        for (file, record) in log.files.iter().zip(records) {
-            match self.0.get(&record.path) {
-                Some(known) if known.version == record.version => continue,
-                Some(known) if known.content != record.content => changed.push(file.place.to_string()),
-                None if !moved.contains(&record.content) => _ = fresh.insert(record.path),
-                _ => {}
+        let found = self.identify(log)?;
+        let paths: HashSet<_> = found.iter().map(|present| present.record.path).collect();
+        let gone = self.records.values().filter(|known| !paths.contains(&known.path));
+        let moved: HashSet<_> = gone.map(|known| known.content).collect();
+        let mut fresh = HashSet::new();
+        let mut changed = Vec::new();
+        let mut journal = Vec::new();
+        for (file, present) in log.files.iter().zip(found) {
+            let mut record = present.record;
+            let was =
+                present.former_contents.iter().chain([&present.record.content]).find(|content| moved.contains(content));
+            match (self.records.get(&record.path), was) {
+                (Some(known), _) if known.version == record.version => continue,
+                (Some(known), _) if !present.has_content(known.content) => changed.push(file.place.to_string()),
+                // Its writer has yet to fill it.
+                (None, _) if file.size() == 0 => continue,
+                (Some(Record { content, .. }), _) | (None, Some(content)) => record.content = *content,
+                (None, None) if Some(file.version.modified) <= self.lost_to => {}
+                (None, None) => _ = fresh.insert(record.path),
             }
             journal.extend([record.path, record.version, record.content].map(u64::to_le_bytes).as_flattened());
         }
         if !changed.is_empty() {
-            return Err(Error::refused(format!("{} of the change log changed after being applied", counted(changed.len(), "file")))
-                .details(changed.into_iter().take(5))
-                .hint("nothing was written; put the old content back and write new events to new files, or run `lakesnap backfill --rebuild`"));
+            return Err(Error::refused(format!(
+                "{} of the change log changed after being applied",
+                counted(changed.len(), "file")
+            ))
+            .details(changed.into_iter().take(5))
+            .hint(
+                "nothing was written; put the old content back, or list the file under `skip`; new events belong in \
+                     new files",
+            ));
         }
-        Ok((log.retain_files(|file| fresh.contains(&Record::unread(file).path)), journal))
+        Ok((log.retain_files(|file| fresh.contains(&path_hash(file))), journal))
     }
 
-    /// How many applied files are not among `files`, under their own path or another.
-    pub fn count_missing_from(&self, files: &[Object]) -> Result<usize> {
-        let (paths, mut contents): (HashSet<_>, HashSet<_>) =
-            self.identify(files)?.iter().map(|r| (r.path, r.content)).unzip();
-        let (here, elsewhere): (Vec<&Record>, Vec<_>) = self.0.values().partition(|known| paths.contains(&known.path));
-        contents.extend(here.iter().map(|known| known.content));
-        Ok(elsewhere.iter().filter(|known| !contents.contains(&known.content)).count())
+    /// Describes the applied files that `logs` do not hold as they were, under their own path or another.
+    pub fn differences(&self, logs: &[Listed]) -> Result<Vec<String>> {
+        let mut changed = Vec::new();
+        let mut paths = HashSet::new();
+        let mut contents = HashSet::new();
+        for log in logs {
+            for (file, present) in log.files.iter().zip(self.identify(log)?) {
+                if self.records.get(&present.record.path).is_some_and(|known| !present.has_content(known.content)) {
+                    changed.push(format!("{} has changed", file.place));
+                }
+                paths.insert(present.record.path);
+                contents.extend(present.former_contents.into_iter().chain([present.record.content]));
+            }
+        }
+        let is_gone = |known: &&Record| !paths.contains(&known.path) && !contents.contains(&known.content);
+        let gone = self.records.values().filter(is_gone).count();
+        changed.extend((gone > 0).then(|| format!("the log has lost {}", counted(gone, "applied file"))));
+        Ok(changed)
     }
 }

@@ -4,25 +4,29 @@
 //! extracts go into one job of the engine, and so into one commit. A rebuild commits once, at the end.
 
 mod columns;
+mod cut_times;
 mod definition;
 mod draft;
+mod incomplete;
 mod key_change;
+mod limits;
 mod log_files;
 mod pending;
-mod replay;
+mod rebuild;
+mod renames;
 
 use std::time::Instant;
 
 use serde::Serialize;
 
-use self::draft::{Draft, Opened};
-use self::pending::Pending;
+use self::draft::{Draft, Opened, Verdict};
+use self::pending::{Pending, Queue};
+use self::rebuild::{Guard, Inputs};
 use super::relations::Pick;
 use super::{Context, cluster, retry};
-use crate::engine::Output;
-use crate::model::{Endpoint, Error, ErrorKind, Event, Micros, Result, Snapshot, counted};
+use crate::model::{Endpoint, Error, ErrorKind, Event, ExtractKind, Micros, Result, Snapshot, counted};
 use crate::storage::Place;
-use crate::table::{self, Applied, Contents, Table};
+use crate::table::{self, Applied, Contents, Operation, Table, Transaction};
 
 /// A backfill commits after this many extracts, or after this many rows once it has the fewer.
 const GROUP_EXTRACTS: std::ops::Range<usize> = 8..64;
@@ -38,8 +42,12 @@ pub struct Options {
     pub as_of: Option<Micros>,
     /// Counts what would change, and commits nothing.
     pub dry_run: bool,
-    /// Accepts more deletes than `max_deletes` does.
+    /// Accepts more deletes than `max_deletes` does, and a rebuild that loses history.
     pub allow_deletes: bool,
+    /// Accepts more changes than `max_changes` does.
+    pub allow_changes: bool,
+    /// Accepts an extract that looks half uploaded.
+    pub allow_incomplete: bool,
     /// Fails if no extract is new.
     pub require_new: bool,
     /// Applies many extracts in each commit.
@@ -85,8 +93,7 @@ pub fn run(
 ) -> Result<Summary> {
     let mut apply = || {
         options.cluster.iter().try_for_each(|_| cluster::require_feature())?;
-        table::check_properties(&snapshot.table_properties)
-            .map_err(|error| Error { kind: ErrorKind::Config, ..error })?;
+        table::check_properties(&snapshot.table_properties)?;
         let place = ctx.stores.place(&snapshot.table)?;
         let mut run = Run { snapshot, options, ctx, gate, on_applied, place: &place, summary: Summary::default() };
         retry::on_conflict(&place, |version| run.attempt(version))?;
@@ -120,60 +127,142 @@ impl Run<'_> {
             None => open().map(|table| (table.as_ref().map(|table| table.contents.state.clone()), table))?,
         };
         let queue = pending::find(snapshot, options, ctx, place, state.as_ref())?;
-        (self.summary.version, self.summary.waiting) = (*version, queue.waiting);
-        if queue.extracts.is_empty() {
+        self.summary.version = *version;
+        self.summary.waiting.clone_from(&queue.waiting);
+        let is_idle = queue.extracts.is_empty() && (queue.file_records.is_empty() || options.dry_run);
+        if is_idle && !(options.rebuild && state.is_some()) {
             return Ok(());
         }
         if table.is_none() {
             table = open()?;
         }
-        match &table {
-            Some(table) => table.check_writable()?,
-            None => check_vacant(place)?,
+        let guard = state.as_ref().filter(|_| options.rebuild).map(|state| self.guard(state, &queue)).transpose()?;
+        let mut transaction = match table {
+            Some(table) => Transaction::update(table, ctx.now)?,
+            None => Transaction::create(place, ctx.now)?,
+        };
+        if queue.extracts.is_empty() {
+            // Without their new records, files that were only touched would be read again by every run.
+            transaction.contents.state.applied_files.append(&queue.file_records);
+            transaction.contents.state.applied_files_lost_to = None;
+            *version = Some(transaction.commit(Operation::Snapshot)?.version);
+            self.summary.version = *version;
+            return Ok(());
         }
-        let draft = Draft::new(snapshot, options, ctx, place, table)?;
-        if options.dry_run {
-            self.rehearse(draft, &queue.extracts)
-        } else {
-            self.apply(draft, &queue.extracts, version)
+        // Executors cannot reach a temporary folder, so a dry run's files go to the table's, and are deleted again.
+        let temporary = (options.dry_run && options.cluster.is_none()).then(|| ctx.temporary_folder()).transpose()?;
+        if let Some((_, folder)) = &temporary {
+            transaction = transaction.writing_to(folder);
+        }
+        let mut draft = Draft::new(snapshot, options, ctx, transaction, guard.as_ref())?;
+        draft.join_aliased_columns()?;
+        match &guard {
+            Some(guard) => self.rebuild(draft, guard, &queue.extracts, version),
+            None if options.dry_run => self.rehearse(&mut draft, &queue.extracts, false),
+            None => self.apply(&mut draft, &queue.extracts, Vec::new(), version),
         }
     }
 
-    fn apply(&mut self, mut draft: Draft, mut queue: &[Pending], version: &mut Option<u64>) -> Result<()> {
-        let mut most = if self.options.backfill { GROUP_EXTRACTS.end } else { 1 };
-        while !queue.is_empty() {
-            let (output, mut reports) = (Output::new(self.place, self.ctx.now), Vec::new());
-            while !queue.is_empty() && (reports.is_empty() || self.options.rebuild) {
-                reports.extend(self.take_group(&mut draft, &mut queue, &mut most, Some(&output))?);
-                output.prune(draft.files());
+    fn guard(&self, state: &table::State, queue: &Queue) -> Result<Guard> {
+        let inputs = Inputs::check(self.snapshot, state, self.place, self.ctx)?;
+        let is_log = self.snapshot.rules.extract == ExtractKind::Changes;
+        let guard = Guard::new(inputs, state, &queue.extracts, is_log, queue.is_cut);
+        if queue.extracts.is_empty() {
+            return Err(Error::refused("a rebuild would lose history: there is no extract to replay")
+                .details(guard.differing_inputs())
+                .hint("nothing was written; put the extracts back"));
+        }
+        Ok(guard)
+    }
+
+    /// Replays the stored history's extracts, compares the result with it if any input differs, and then goes on.
+    fn rebuild(&mut self, mut draft: Draft, guard: &Guard, queue: &[Pending], version: &mut Option<u64>) -> Result<()> {
+        let (mut replayed, newer) = queue.split_at(guard.replayed);
+        let mut reports = Vec::new();
+        let done = match self.options.dry_run {
+            true => self.rehearse(&mut draft, replayed, guard.needs_comparison() || !newer.is_empty()),
+            false => self.take_for_commit(&mut draft, &mut replayed, &mut self.group_size(), &mut reports),
+        };
+        done.map_err(
+            |error| if error.kind == ErrorKind::Refused { error.details(guard.differing_inputs()) } else { error },
+        )?;
+        if let Some(stored) = draft.base().filter(|_| guard.needs_comparison()) {
+            match guard.compare(self.snapshot, stored, draft.contents(), self.ctx) {
+                Err(error) if error.kind == ErrorKind::Refused && self.options.allow_deletes => {
+                    self.ctx.warn(format!(
+                        "snapshot `{}`: `--allow-deletes` accepts that {}",
+                        self.snapshot.name, error.message
+                    ));
+                }
+                compared => compared?,
+            }
+        }
+        match self.options.dry_run {
+            true => self.rehearse(&mut draft, newer, false),
+            false => self.apply(&mut draft, newer, reports, version),
+        }
+    }
+
+    /// The most extracts that one job takes.
+    fn group_size(&self) -> usize {
+        if self.options.backfill { GROUP_EXTRACTS.end } else { 1 }
+    }
+
+    /// `reports` are of the extracts that the draft already holds.
+    fn apply(
+        &mut self,
+        draft: &mut Draft,
+        mut queue: &[Pending],
+        mut reports: Vec<Report>,
+        version: &mut Option<u64>,
+    ) -> Result<()> {
+        let mut most = self.group_size();
+        loop {
+            self.take_for_commit(draft, &mut queue, &mut most, &mut reports)?;
+            if reports.is_empty() {
+                return Ok(());
             }
             let started = Instant::now();
-            let table = output.hand_over(|| draft.commit())?;
-            (*version, self.summary.version, self.summary.hint) =
-                (Some(table.version), Some(table.version), vacuum_hint(&table.contents));
+            let table = draft.commit()?;
+            *version = Some(table.version);
+            self.summary.version = *version;
+            self.summary.hint = vacuum_hint(&table.contents);
             let share = started.elapsed().as_secs_f64() / reports.len() as f64;
-            reports.into_iter().for_each(|report| self.report(Report { seconds: report.seconds + share, ..report }));
+            for report in reports.drain(..) {
+                self.report(Report { seconds: report.seconds + share, ..report });
+            }
+        }
+    }
+
+    /// Takes one group of extracts, or in a rebuild all of them.
+    fn take_for_commit(
+        &mut self,
+        draft: &mut Draft,
+        queue: &mut &[Pending],
+        most: &mut usize,
+        reports: &mut Vec<Report>,
+    ) -> Result<()> {
+        while !queue.is_empty() && (reports.is_empty() || self.options.rebuild) {
+            reports.extend(self.take_group(draft, queue, most, true)?);
         }
         Ok(())
     }
 
-    /// Later extracts depend on earlier ones, so all but the last are written after all, to a temporary folder.
-    /// Executors cannot reach that, so theirs go to the table's folder, and are deleted again.
-    fn rehearse(&mut self, mut draft: Draft, mut queue: &[Pending]) -> Result<()> {
-        let (_guard, folder) = self.ctx.temporary_folder()?;
-        let output = Output::new(if self.options.cluster.is_some() { self.place } else { &folder }, self.ctx.now);
-        let (mut most, mut refusals) = (if self.options.backfill { GROUP_EXTRACTS.end } else { 1 }, Vec::new());
+    /// Later extracts depend on earlier ones, so all but the last are written after all.
+    fn rehearse(&mut self, draft: &mut Draft, mut queue: &[Pending], writes_last: bool) -> Result<()> {
+        let mut most = self.group_size();
+        let mut refusals = Vec::new();
         while !queue.is_empty() {
-            let needed = (queue.len() > 1).then_some(&output);
-            match self.take_group(&mut draft, &mut queue, &mut most, needed) {
+            let writes = writes_last || queue.len() > 1;
+            match self.take_group(draft, &mut queue, &mut most, writes) {
                 Ok(reports) => reports.into_iter().for_each(|report| self.report(report)),
                 Err(error) if self.options.backfill && error.kind == ErrorKind::Refused => {
                     refusals.push(error);
-                    (queue, most) = (&queue[1..], GROUP_EXTRACTS.start);
+                    queue = &queue[1..];
+                    most = GROUP_EXTRACTS.start;
                 }
                 Err(error) => return Err(error),
             }
-            output.prune(draft.files());
         }
         if refusals.len() < 2 {
             return refusals.pop().map_or(Ok(()), Err);
@@ -183,22 +272,30 @@ impl Run<'_> {
     }
 
     /// Applies the first few of the queue in one job. If that is refused it halves `most`, until the culprit stands alone.
+    /// An extract that has to wait ends the queue.
     fn take_group(
-        &self,
+        &mut self,
         draft: &mut Draft,
         queue: &mut &[Pending],
         most: &mut usize,
-        output: Option<&Output>,
+        writes: bool,
     ) -> Result<Vec<Report>> {
         let started = Instant::now();
+        let first = &queue[0];
+        if let Some(reason) = draft.doubt_listing(first, None).filter(|_| first.problem.is_none()) {
+            draft.check_deletes(first, &reason)?;
+            return self.hold(queue, &reason);
+        }
         let mut group = self.open_group(draft, &queue[..queue.len().min(*most)])?;
         let applied = loop {
-            match draft.apply(&group, output) {
-                Err(error) if error.kind == ErrorKind::Refused && group.len() > 1 => {
+            match draft.apply(&group, writes) {
+                Ok(Verdict::Applied(applied)) => break applied,
+                Ok(Verdict::Incomplete(reason)) if group.len() == 1 => return self.hold(queue, &reason),
+                Err(error) if error.kind != ErrorKind::Refused || group.len() == 1 => return Err(error),
+                _ => {
                     *most = group.len() / 2;
                     group.truncate(*most);
                 }
-                applied => break applied?,
             }
         };
         *queue = &queue[group.len()..];
@@ -206,18 +303,32 @@ impl Run<'_> {
         Ok(applied.into_iter().map(|applied| Report { applied, seconds }).collect())
     }
 
+    /// Makes the queue's first extract wait, or refuses it, since it looks half uploaded.
+    fn hold(&mut self, queue: &mut &[Pending], reason: &str) -> Result<Vec<Report>> {
+        let cause = incomplete::hold(&queue[0], reason, self.ctx.now)?;
+        let name = &self.snapshot.name;
+        self.ctx.warn(format!("snapshot `{name}` waits: {cause}; if it is whole, run once with `--allow-incomplete`"));
+        self.summary.waiting = Some(cause);
+        *queue = &[];
+        Ok(Vec::new())
+    }
+
     fn open_group<'p>(&self, draft: &Draft, candidates: &'p [Pending]) -> Result<Vec<Opened<'p>>> {
-        let (mut group, mut rows) = (Vec::<Opened>::new(), 0);
+        let mut group: Vec<Opened> = Vec::new();
+        let mut rows = 0;
         for pending in candidates {
-            if group.len() >= GROUP_EXTRACTS.start && rows >= GROUP_ROWS
-                || group.last().is_some_and(|last| last.stands_alone)
-            {
+            let is_full = group.len() >= GROUP_EXTRACTS.start && rows >= GROUP_ROWS;
+            let is_barred = |last: &Opened| last.stands_alone || draft.doubt_listing(pending, Some(last)).is_some();
+            if is_full || group.last().is_some_and(is_barred) {
                 break;
             }
             (self.ctx.observer)(Event::Note(format!("reading {}", pending.label)));
             let checked = pending.problem.clone().map_or_else(|| (self.gate)(&pending.pick), Err);
+            let fits = |opened: &Opened| {
+                group.first().is_none_or(|first| first.layout.schema == opened.layout.schema && !opened.must_lead())
+            };
             match checked.and_then(|()| draft.open(pending, group.last())) {
-                Ok(opened) if group.first().is_none_or(|first| first.layout.schema == opened.layout.schema) => {
+                Ok(opened) if fits(&opened) => {
                     rows += opened.extract.rows();
                     group.push(opened);
                 }
@@ -232,16 +343,6 @@ impl Run<'_> {
     fn report(&mut self, report: Report) {
         (self.on_applied)(&report);
         self.summary.extracts.push(report);
-    }
-}
-
-/// `vacuum` would take any Parquet file in a table's folder for a dead one.
-pub(super) fn check_vacant(place: &Place) -> Result<()> {
-    let is_ours = |name: &str| name.starts_with(['_', '.']) || table::FileEntry::is_own_name(name);
-    match place.list()?.iter().map(|file| file.place.relative_to(place)).find(|name| !is_ours(name)) {
-        Some(name) => Err(Error::refused(format!("{place} is not a lakesnap table, and is not empty: it holds `{name}`"))
-            .hint("nothing was written; give the table a folder of its own, or take over dbt's history with `lakesnap import`")),
-        None => Ok(()),
     }
 }
 

@@ -1,16 +1,18 @@
 //! Which extracts a snapshot has yet to apply. Only listings and the table's state are read.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 
 use super::definition::{definition, digest, leaves};
-use super::{Options, log_files, replay};
+use super::{Options, log_files, rebuild};
 use crate::extract::{self, Completeness, Listed};
 use crate::model::{Error, ExtractKind, Location, Micros, Result, Snapshot, Source, counted, time};
 use crate::ops::Context;
 use crate::ops::relations::Pick;
 use crate::scd::CLOCK_TOLERANCE;
 use crate::storage::Place;
-use crate::table::{Applied, State, latest_version};
+use crate::table::{InputVersion, State, latest_version};
 
 pub struct Pending {
     pub as_of: Micros,
@@ -20,6 +22,14 @@ pub struct Pending {
     pub files: usize,
     /// When the newest file was written.
     pub written: Micros,
+    /// The same, counting the undated sources of a series too.
+    pub last_written: Micros,
+    /// No later extract has come.
+    pub is_newest: bool,
+    /// What it is made of, for the ledger. A change log's files have their own journal.
+    pub inputs: Vec<InputVersion>,
+    /// For a change log that is a series, the date of each file, by its name.
+    pub dates: HashMap<String, Micros>,
     /// What each source reads.
     pub pick: Pick,
     /// For a change log, what to add to the record of applied files.
@@ -28,10 +38,26 @@ pub struct Pending {
     pub problem: Option<Error>,
 }
 
+impl Pending {
+    pub fn is_dated(&self) -> bool {
+        self.pick.extracts.iter().any(|(_, listed)| listed.as_of.is_some())
+    }
+}
+
 #[derive(Default)]
 pub struct Queue {
     pub extracts: Vec<Pending>,
     pub waiting: Option<String>,
+    /// Some files of a change log were left out, as out of range or not ready.
+    pub is_cut: bool,
+    /// The records of a change log's files that were only touched or moved, where no file is new.
+    pub file_records: Vec<u8>,
+}
+
+/// Another snapshot's table, as an input.
+pub fn table_version(table: &Location, ctx: &Context) -> Result<InputVersion> {
+    let version = latest_version(&ctx.stores.place(table)?)?;
+    Ok(InputVersion { label: table.to_string(), identity: digest(&(table.to_string(), version)) })
 }
 
 pub fn find(
@@ -74,6 +100,10 @@ pub fn find(
         _ => finder.single(&listings, &tables)?,
     };
     queue.waiting = vacant.or(queue.waiting);
+    for table in tables.iter().filter(|_| !queue.extracts.is_empty()).collect_vec() {
+        let input = table_version(table, ctx)?;
+        queue.extracts.iter_mut().for_each(|pending| pending.inputs.push(input.clone()));
+    }
     for pending in queue.extracts.iter_mut().filter(|pending| pending.as_of > ctx.now.saturating_add(CLOCK_TOLERANCE)) {
         let (label, as_of) = (&pending.label, time::text(pending.as_of));
         pending.problem = Some(
@@ -118,6 +148,13 @@ impl Finder<'_> {
             outline: digest(&telling().map(Listed::outline).collect_vec()),
             files: telling().map(|listed| listed.files.len()).sum(),
             written: telling().filter_map(Listed::modified).max().unwrap_or(self.ctx.now),
+            last_written: chosen.iter().filter_map(|(_, listed)| listed.modified()).max().unwrap_or(self.ctx.now),
+            is_newest: true,
+            inputs: chosen
+                .iter()
+                .map(|(_, listed)| InputVersion { label: listed.label.clone(), identity: listed.identity() })
+                .collect(),
+            dates: HashMap::new(),
             pick: Pick {
                 as_of: Some(as_of),
                 extracts: chosen.iter().map(|(source, listed)| ((*source).clone(), listed.clone())).collect(),
@@ -125,6 +162,21 @@ impl Finder<'_> {
             file_records: Vec::new(),
             problem,
         }
+    }
+
+    /// The time after which a source's files are too new for its `settle`, and that option in words.
+    fn settling(&self, source: &Source) -> Option<(Micros, String)> {
+        let settle = source.options.settle?;
+        let cutoff = self.ctx.now.saturating_sub(settle.as_micros().try_into().unwrap_or(Micros::MAX));
+        Some((cutoff, format!("was written less than {} ago (`settle`)", humantime::format_duration(settle))))
+    }
+
+    /// Why an extract has to wait for `settle`, if it does.
+    fn unsettled(&self, pending: &Pending) -> Option<String> {
+        pending.pick.extracts.iter().find_map(|(source, listed)| {
+            let (cutoff, words) = self.settling(source)?;
+            (listed.modified()? > cutoff).then(|| format!("{} {words}", listed.label))
+        })
     }
 
     fn is_applied(&self, pending: &Pending) -> bool {
@@ -149,7 +201,10 @@ impl Finder<'_> {
             ))
             .hint("nothing was written; pass a later `--as-of`, or undo the later extracts with `lakesnap rollback`"));
         }
-        Ok(Queue { extracts: vec![pending], waiting: None })
+        Ok(match self.unsettled(&pending) {
+            None => Queue { extracts: vec![pending], ..Queue::default() },
+            waiting => Queue { waiting, ..Queue::default() },
+        })
     }
 
     /// With several series, each date of any of them is an extract, once all of them have reached it.
@@ -164,7 +219,7 @@ impl Finder<'_> {
             .partition(|date| *date <= reached);
         let ahead = ahead.first().map(|date| time::text(*date));
         let waiting = ahead.map(|date| format!("the extracts of {date} wait for every series to reach that date"));
-        let mut queue = Queue { extracts: Vec::new(), waiting };
+        let mut queue = Queue { waiting, ..Queue::default() };
         let state = self.state.filter(|_| !self.options.rebuild);
         let (last, imported) = (state.and_then(|state| state.as_of), state.and_then(|state| state.imported_to));
         let mut older = Vec::new();
@@ -172,12 +227,16 @@ impl Finder<'_> {
             let chosen = at(listings, date);
             let is_waiting = date == reached
                 && chosen.iter().any(|(_, listed)| matches!(listed.completeness, Completeness::Waiting(_)));
-            let pending = self.pending(date, chosen);
+            let pending = Pending { is_newest: date >= reached, ..self.pending(date, chosen) };
             if Some(date) < last {
                 older.push(pending);
             } else if is_waiting {
                 queue.waiting = pending.problem.map(|problem| problem.message);
             } else if Some(date) > last || !self.is_applied(&pending) {
+                if let Some(cause) = self.unsettled(&pending) {
+                    queue.waiting = Some(cause);
+                    break;
+                }
                 queue.extracts.push(pending);
             }
         }
@@ -188,40 +247,11 @@ impl Finder<'_> {
         {
             older.push(queue.extracts.remove(0));
         }
-        match self.state {
-            Some(state) if self.options.rebuild => self.check_nothing_is_lost(state, listings)?,
-            Some(state) if !older.is_empty() => {
-                let warnings = replay::missed(&self.snapshot.name, state, &state.applied(self.table)?, &older);
-                warnings.into_iter().for_each(|warning| self.ctx.warn(warning));
-            }
-            _ => {}
+        if let Some(state) = state.filter(|_| !older.is_empty()) {
+            let warning = rebuild::missed(self.snapshot, state, self.table, &older, self.ctx)?;
+            warning.into_iter().for_each(|warning| self.ctx.warn(warning));
         }
         Ok(queue)
-    }
-
-    /// What the config skips is left out on purpose, provided that it is still there.
-    fn check_nothing_is_lost(&self, state: &State, listings: &[Listing]) -> Result<()> {
-        let unskipped = listings.iter().map(|(source, listed)| Ok((*source, self.unskipped(source, listed)?)));
-        let listings = unskipped.collect::<Result<Vec<_>>>()?;
-        let is_whole = |applied: &Applied| {
-            let chosen = at(&listings, applied.as_of);
-            let is_there = chosen.iter().any(|(_, listed)| {
-                listed.as_of == Some(applied.as_of) && !matches!(listed.completeness, Completeness::Waiting(_))
-            });
-            is_there
-                && self.is_in_range(applied.as_of)
-                && !replay::has_shrunk(applied, &self.pending(applied.as_of, chosen))
-        };
-        replay::refuse_loss(&state.applied(self.table)?, |applied| !applied.is_log && is_whole(applied), None)
-    }
-
-    fn unskipped(&self, source: &Source, listed: &[Listed]) -> Result<Vec<Listed>> {
-        if source.options.skip.is_empty() {
-            return Ok(listed.to_vec());
-        }
-        let mut source = source.clone();
-        source.options.skip.clear();
-        extract::discover(&source, &self.ctx.stores)
     }
 
     fn is_in_range(&self, date: Micros) -> bool {
@@ -233,39 +263,39 @@ impl Finder<'_> {
             return Err(Error::config("`extract: changes` needs exactly one source, whose files are the log"));
         };
         let mut queue = Queue::default();
-        let in_range = |date| self.is_in_range(date);
-        let mut listed =
-            listed.into_iter().filter(|listed| listed.as_of.is_none_or(in_range)).map(Listed::into_log).collect_vec();
+        let all_files: usize = listed.iter().map(|listed| listed.files.len()).sum();
+        let in_range = listed.into_iter().filter(|listed| listed.as_of.is_none_or(|date| self.is_in_range(date)));
+        let mut listed = in_range.map(Listed::into_log).collect_vec();
         if let Some(Listed { completeness: Completeness::Waiting(why), as_of: Some(_), .. }) = listed.last() {
             queue.waiting = Some(why.message.clone());
             listed.pop();
         }
-        let Some(whole) = Listed::join(listed.clone())? else { return Ok(queue) };
+        let Some(mut whole) = Listed::join(listed.clone())? else { return Ok(Queue { is_cut: true, ..queue }) };
         let as_of = whole.as_of.or(self.options.as_of).unwrap_or(self.ctx.now);
-
-        let applied = log_files::AppliedFiles::read(self.state, self.table)?;
-        let (fresh, file_records) = match self.state.filter(|_| self.options.rebuild) {
-            Some(state) => {
-                let present = self.unskipped(source, &listed)?.into_iter();
-                let present = present
-                    .filter(|listed| listed.as_of.is_none_or(in_range))
-                    .flat_map(|listed| listed.files)
-                    .collect_vec();
-                let gone = applied.count_missing_from(&present)?;
-                let gone = (gone > 0).then(|| format!("{} of the log", counted(gone, "file")));
-                replay::refuse_loss(&state.applied(self.table)?, |applied| applied.is_log, gone)?;
-                log_files::AppliedFiles::default().unapplied(&whole)?
-            }
-            None => applied.unapplied(&whole)?,
-        };
-        if !fresh.files.is_empty() || self.state.is_none_or(|state| state.definition != definition(self.snapshot)) {
-            let as_of = self
-                .state
-                .and_then(|state| state.as_of)
-                .filter(|_| !self.options.rebuild)
-                .map_or(as_of, |last| last.max(as_of));
-            queue.extracts.push(Pending { file_records, ..self.pending(as_of, vec![(source, fresh)]) });
+        // The files after one that has to wait also do, which keeps the log in order.
+        if let Some((cutoff, words)) = self.settling(source)
+            && let Some(first) = whole.files.iter().position(|file| file.version.modified > cutoff)
+        {
+            queue.waiting = Some(format!("{} {words}", whole.files[first].place));
+            whole.files.truncate(first);
         }
+        queue.is_cut = whole.files.len() < all_files;
+
+        let state = self.state.filter(|_| !self.options.rebuild);
+        let (fresh, file_records) = log_files::AppliedFiles::read(state, self.table)?.unapplied(&whole)?;
+        let is_redefined = self.state.is_none_or(|state| state.definition != definition(self.snapshot));
+        if fresh.files.is_empty() && (!is_redefined || state.is_none() && queue.waiting.is_some()) {
+            return Ok(Queue { file_records, ..queue });
+        }
+        let dated = listed.iter().flat_map(|listed| listed.files.iter().zip(listed.as_of.into_iter().cycle()));
+        let dates = dated.map(|(file, date)| (whole.name_of(file).to_owned(), date)).collect();
+        let as_of = state.and_then(|state| state.as_of).map_or(as_of, |last| last.max(as_of));
+        queue.extracts.push(Pending {
+            file_records,
+            dates,
+            inputs: Vec::new(),
+            ..self.pending(as_of, vec![(source, fresh)])
+        });
         Ok(queue)
     }
 }

@@ -94,8 +94,8 @@ fn a_missing_data_file_is_refused() {
 #[test]
 fn a_table_that_lakesnap_cannot_honour_is_refused() {
     let changes = [
-        (r#""lakesnap.format":"1""#, r#""lakesnap.format":"2""#, "upgrade lakesnap"),
-        (r#""lakesnap.format":"1""#, r#""owner":"other""#, "not made by lakesnap"),
+        (r#""lakesnap.format":"2""#, r#""lakesnap.format":"3""#, "upgrade lakesnap"),
+        (r#""lakesnap.format":"2""#, r#""owner":"other""#, "not made by lakesnap"),
         (r#""configuration":{"#, r#""configuration":{"delta.appendOnly":"true","#, "`delta.appendOnly`"),
         (
             r#""configuration":{"#,

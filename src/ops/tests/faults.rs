@@ -35,7 +35,7 @@ impl Command {
                 .map(drop),
             Rollback => rollback::run(&place, rollback::Target::Version(0), false, ctx).map(drop),
             Erase => world.erase(ctx, 0).map(drop),
-            Vacuum => vacuum::run(&place, 0, false, ctx).map(drop),
+            Vacuum => vacuum::run(&place, Some(0), false, ctx).map(drop),
             Import => import::run(&world.snapshot, &Location::new(format!("{BUCKET}dbt")), false, ctx).map(drop),
         }
     }
@@ -117,6 +117,11 @@ fn fail_every_call(command: Command, applied: usize) {
 
 #[test]
 fn a_first_snapshot_survives_every_fault() {
+    fail_every_call(Snapshot, 0);
+}
+
+#[test]
+fn a_first_backfill_survives_every_fault() {
     fail_every_call(Backfill, 0);
 }
 

@@ -11,7 +11,7 @@ use object_store::ObjectStoreExt;
 use super::model::{self, Row};
 use super::seeds;
 use super::world::{World, day, random_row, random_rules, random_series};
-use crate::model::{Event, Location, MaxDeletes, Result, time};
+use crate::model::{Event, KeyLimit, Location, Result, time};
 use crate::ops::snapshot::{Options, Summary};
 use crate::storage::block_on;
 use crate::table::FileEntry;
@@ -49,7 +49,7 @@ fn ordered_extracts_agree_with_the_model() {
         series.iter_mut().for_each(|rows| rows.sort());
         let mut world = World::with_series(rules.clone(), &series, rng);
         (world.memory_limit, world.snapshot.deletion_vectors) = (MEMORY_LIMITS[seed as usize % 2], rng.u8(..3) == 0);
-        world.snapshot.max_deletes = MaxDeletes::Count(u64::MAX);
+        world.snapshot.max_deletes = KeyLimit::Count(u64::MAX);
         let mut expected = Vec::new();
         for (number, rows) in series.iter().enumerate() {
             model::apply(&mut expected, &rules, rows, day(number));
@@ -114,7 +114,7 @@ fn files_that_are_copied_ahead_agree_with_the_model_or_are_deleted() {
         series.insert(1, series[0].iter().map(|row| if is_past(row) { back(row) } else { row.clone() }).collect());
         let (mut world, folder) = (World::with_series(rules.clone(), &series, rng), tempfile::tempdir().unwrap());
         world.snapshot.table = Location::new(folder.path().to_string_lossy());
-        world.snapshot.max_deletes = MaxDeletes::Count(u64::MAX);
+        world.snapshot.max_deletes = KeyLimit::Count(u64::MAX);
         let place = world.place(&world.context());
         let data_files = move || -> HashSet<String> {
             let names = place.children().unwrap().1.into_iter().map(|file| file.place.name().to_owned());

@@ -13,7 +13,7 @@ use parquet::file::properties::WriterProperties;
 
 use super::model::{Row, Version};
 use crate::model::time::DAY;
-use crate::model::{HardDeletes, Input, Location, MaxDeletes, Micros, Result, Rules, Snapshot, Source, Strategy, time};
+use crate::model::{HardDeletes, Input, KeyLimit, Location, Micros, Result, Rules, Snapshot, Source, Strategy, time};
 use crate::ops::snapshot::{self, Options, Summary};
 use crate::ops::{Context, erase, verify};
 use crate::storage::{Place, block_on};
@@ -92,7 +92,8 @@ impl World {
             table: Location::new(format!("{BUCKET}table")),
             input: Input::Source(Box::new(source)),
             rules,
-            max_deletes: MaxDeletes::default(),
+            max_deletes: KeyLimit::DEFAULT_DELETES,
+            max_changes: None,
             on_schema_change: Default::default(),
             deletion_vectors: false,
             table_properties: Default::default(),
@@ -169,6 +170,8 @@ impl World {
     }
 
     pub fn run_in(&self, ctx: &Context, options: &Options) -> Result<Summary> {
+        // Made-up extracts are whole, though their files and keys come and go at random.
+        let options = &Options { allow_incomplete: true, ..options.clone() };
         snapshot::run(&self.snapshot, options, ctx, &|_| Ok(()), &mut |_| {})
     }
 

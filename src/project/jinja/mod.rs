@@ -4,6 +4,7 @@
 //! templates of one node, and records the `ref`, `source` and `config` calls that they make.
 
 mod blocks;
+mod bounds;
 mod functions;
 mod scope;
 mod values;
@@ -40,6 +41,7 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
         environment.add_filter(filter, |value: Value| value);
     }
     environment.add_function("__growable__", values::Growable::wrap);
+    environment.add_function("__bounded__", bounds::bounded);
     environment.add_function("log", |_: Rest<ValueOrKwargs>| "");
     environment.add_function("print", |_: Rest<ValueOrKwargs>| "");
     environment.add_global("execute", true);

@@ -10,6 +10,7 @@ use minijinja::{ErrorKind, Value, context};
 use parking_lot::Mutex;
 use regex::Regex;
 
+use super::bounds::bounded;
 use super::values::{Handle, from_yaml};
 use super::{ENVIRONMENT, Jinja, functions, has_jinja};
 use crate::model::{Error, Result};
@@ -69,7 +70,7 @@ impl Scope {
     }
 
     fn render_text(self: &Arc<Self>, text: &str, at: &At) -> Result<String> {
-        let text = with_growable_lists(text);
+        let text = with_checked_assignments(text);
         let rendered = ENVIRONMENT.render_str(&text, self.frame(&self.jinja.project, context! {}));
         rendered.map_err(|error| self.located(&error, &text, at))
     }
@@ -115,15 +116,17 @@ impl Scope {
         let (package, rest) =
             self.jinja.find_macro(package, name).ok_or_else(|| Error::config(format!("there is no macro `{name}`")))?;
         let text = format!("{{% macro __macro__{}{{% endmacro %}}{CALL}", rest.text);
-        let text = with_growable_lists(&text);
+        let text = with_checked_assignments(&text);
+        let too_large = |error| Error::config(format!("in a call of `{name}`, {}", describe(&error)));
+        bounded(Value::from(arguments), None).map_err(too_large)?;
         self.deeper(|| {
             let error = match ENVIRONMENT.render_str(&text, self.frame(package, locals(&rest.text, arguments))) {
-                Ok(rendered) => return Ok(Value::from(rendered)),
+                Ok(rendered) => return bounded(Value::from(rendered), None).map_err(too_large),
                 Err(error) => error,
             };
             let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
             match causes.find_map(|cause| cause.downcast_ref::<Returned>()) {
-                Some(Returned(value)) => Ok(value.clone()),
+                Some(Returned(value)) => bounded(value.clone(), None).map_err(too_large),
                 None if error.range().is_some_and(|range| range.start + CALL.len() >= text.len()) => {
                     Err(Error::config(format!("the call of `{name}` does not fit it: {}", describe(&error))))
                 }
@@ -196,12 +199,27 @@ fn describe(error: &minijinja::Error) -> String {
     error.detail().map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
 }
 
-/// Makes the list in `{% set names = [...] %}` one that `names.append(...)` can change.
-fn with_growable_lists(text: &str) -> Cow<'_, str> {
-    static SET_LIST: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(\{%-?\s*set\s+\w+\s*=\s*)(\[(?:[^%]|%[^}])*?\])(\s*-?%\})").expect("the pattern is valid")
+/// Checks the size of what each `set` stores, and makes the list in `{% set names = [...] %}` one that
+/// `names.append(...)` can change.
+fn with_checked_assignments(text: &str) -> Cow<'_, str> {
+    static SET: LazyLock<Regex> = LazyLock::new(|| {
+        let expression = r#"(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^%'"]|%[^}'"])*?"#;
+        let raw = r"\{%[-+]?\s*raw\s*[-+]?%\}.*?\{%[-+]?\s*endraw";
+        Regex::new(&format!(r"(?s){raw}|(\{{%[-+]?\s*set\s+(\w+)(\.\w+)?\s*=\s*)({expression})(\s*[-+]?%\}})"))
+            .expect("the pattern is valid")
     });
-    if text.contains("set") { SET_LIST.replace_all(text, "${1}__growable__($2)$3") } else { text.into() }
+    if !text.contains("set") {
+        return text.into();
+    }
+    SET.replace_all(text, |found: &regex::Captures| {
+        let Some(value) = found.get(4).map(|value| value.as_str()) else { return found[0].to_owned() };
+        let checked = match found.get(3) {
+            Some(_) => format!("__bounded__(({value}), {})", &found[2]),
+            None if value.starts_with('[') && value.ends_with(']') => format!("__growable__(__bounded__(({value})))"),
+            None => format!("__bounded__(({value}))"),
+        };
+        format!("{}{checked}{}", &found[1], &found[5])
+    })
 }
 
 impl fmt::Debug for Frame {

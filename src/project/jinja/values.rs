@@ -88,7 +88,14 @@ impl Object for Growable {
             "extend" => from_args::<(Value,)>(args)?.0.try_iter()?.collect(),
             _ => return Err(ErrorKind::UnknownMethod.into()),
         };
+        let holder = Value::from_dyn_object(self.clone());
+        let added = super::bounds::bounded(Value::from(added), Some(holder.clone()))?;
+        let added: Vec<_> = added.try_iter()?.collect();
         self.0.lock().extend(added);
+        // A list that is extended with itself doubles.
+        if method == "extend" {
+            super::bounds::bounded(holder, None)?;
+        }
         Ok(Value::from(()))
     }
 }

@@ -123,6 +123,7 @@ pub fn read_as(
             }
         }
     }
+    blocks.last_column = header.last().map(|column| column.name.clone());
     let pad = options.ragged_rows == RaggedRows::Pad || noun == SHEET_ROW;
     let rows =
         Rows { origin: Arc::new(origin), noun, dialect: &dialect, header, names, has_header, pad, is_dms, intake };

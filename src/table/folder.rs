@@ -1,0 +1,75 @@
+//! What a table's folder holds beside its Delta log, and what a folder without a log may hold.
+
+use super::FileEntry;
+use crate::model::{Error, Result};
+use crate::storage::{Object, Place};
+
+/// Holds lakesnap's own files. It lies in the log's folder, the only one that every engine's vacuum spares.
+pub const STATE_FOLDER: &str = "_delta_log/_lakesnap";
+/// Where format 1 kept them.
+pub(super) const FORMAT_1_STATE_FOLDER: &str = "_lakesnap";
+
+pub(super) const JOURNAL_ENDING: &str = ".journal";
+/// A file that describes a job to the executors of a cluster, for as long as it runs.
+pub const JOB_ENDING: &str = ".job";
+/// A file that says that a first run is, or was, writing data files which no commit names yet.
+const MARKER_ENDING: &str = ".first-run";
+
+pub(super) fn new_marker() -> String {
+    format!("{STATE_FOLDER}/{}{MARKER_ENDING}", uuid::Uuid::new_v4())
+}
+
+fn markers(table: &Place) -> Result<Vec<Object>> {
+    let (_, mut files) = table.join(STATE_FOLDER).children()?;
+    files.retain(|file| file.place.name().ends_with(MARKER_ENDING));
+    Ok(files)
+}
+
+/// `vacuum` removes those that this fails to.
+pub(super) fn remove_markers(table: &Place) {
+    _ = markers(table).and_then(|markers| markers.iter().try_for_each(|marker| marker.place.delete()));
+}
+
+/// Whether a folder with no commit holds data files that no first run accounts for.
+pub(super) fn has_orphans(table: &Place) -> Result<bool> {
+    let (_, files) = table.children()?;
+    let Some(orphan) = files.iter().find(|file| FileEntry::is_own_name(file.place.name())) else { return Ok(false) };
+    // A first run that gives up deletes its data files before its marker, hence the second look.
+    Ok(markers(table)?.is_empty() && orphan.place.head()?.is_some())
+}
+
+/// `vacuum` would take any Parquet file in a table's folder for a dead one.
+pub(super) fn check_vacant(place: &Place) -> Result<()> {
+    let is_ours = |name: &str| name.starts_with(['_', '.']) || FileEntry::is_own_name(name);
+    let files = place.list()?;
+    let Some(name) = files.iter().map(|file| file.place.relative_to(place)).find(|name| !is_ours(name)) else {
+        return Ok(());
+    };
+    Err(Error::refused(format!("{place} is not a lakesnap table, and is not empty: it holds `{name}`")).hint(
+        "nothing was written; give the table a folder of its own, or take over dbt's history with `lakesnap import`",
+    ))
+}
+
+pub fn is_journal(file: &Object) -> bool {
+    file.place.name().ends_with(JOURNAL_ENDING)
+}
+
+pub fn is_parquet(file: &Object) -> bool {
+    file.place.name().ends_with(".parquet")
+}
+
+/// The data files, deletion vectors and state files of a table, live or dead. Other files are not ours to delete.
+pub fn stored_files(table: &Place) -> Result<Vec<Object>> {
+    let (_, mut files) = table.children()?;
+    files.retain(|file| {
+        let name = file.place.name();
+        let is_deletion_vector = name.starts_with("deletion_vector_") && name.ends_with(".bin");
+        !name.starts_with(['_', '.']) && (is_parquet(file) || is_deletion_vector)
+    });
+    let endings = [JOURNAL_ENDING, JOB_ENDING, MARKER_ENDING];
+    for folder in [STATE_FOLDER, FORMAT_1_STATE_FOLDER] {
+        let (_, state) = table.join(folder).children()?;
+        files.extend(state.into_iter().filter(|file| endings.iter().any(|ending| file.place.name().ends_with(ending))));
+    }
+    Ok(files)
+}

@@ -1,0 +1,115 @@
+//! The Delta table properties that lakesnap honours. A config that sets any other `delta.*` property is refused.
+
+use std::collections::BTreeMap;
+
+use arrow::datatypes::Schema;
+use delta_kernel::table_properties::{DataSkippingNumIndexedCols, TableProperties};
+
+use super::{Contents, FileEntry, features};
+use crate::model::{Error, Micros, Result, Snapshot, same_name};
+
+pub(super) const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
+const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
+
+/// Each takes any valid value. The log is never cleaned, which keeps every commit for as long as the last two ask.
+const HONOURED: [&str; 6] = [
+    "delta.checkpointInterval",
+    "delta.dataSkippingNumIndexedCols",
+    "delta.dataSkippingStatsColumns",
+    "delta.deletedFileRetentionDuration",
+    "delta.enableExpiredLogCleanup",
+    "delta.logRetentionDuration",
+];
+
+/// Refuses `table_properties` that lakesnap would store and then ignore.
+pub fn check_properties(properties: &BTreeMap<String, String>) -> Result<()> {
+    let refusal = |cause: String, fix: &str| Err(Error::config(cause).hint(format_args!("nothing was written; {fix}")));
+    for (key, value) in properties {
+        let lowercase = key.to_lowercase();
+        if !lowercase.starts_with("delta.") && !lowercase.starts_with(super::state::PREFIX) {
+            continue;
+        }
+        if key.eq_ignore_ascii_case(DELETION_VECTORS) {
+            return refusal(format!("`table_properties` cannot set `{key}`"), "set `deletion_vectors` instead");
+        }
+        match HONOURED.iter().find(|name| name.eq_ignore_ascii_case(key)) {
+            Some(name) if name != key => {
+                return refusal(format!("`{key}` is not a table property"), &format!("spell it `{name}`"));
+            }
+            Some(_) if !TableProperties::from([(key, value)]).unknown_properties.is_empty() => {
+                let fix = "write a count as `100`, and a duration as `interval 30 days`";
+                return refusal(format!("`{value}` is not a value of the table property `{key}`"), fix);
+            }
+            Some(_) => {}
+            None if is_off(&lowercase, &value.to_lowercase()) => {}
+            None => {
+                let cause = format!("lakesnap cannot honour the table property `{key}`");
+                return refusal(cause, "take it out of `table_properties`");
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether a property only says that a feature is not used.
+fn is_off(key: &str, value: &str) -> bool {
+    match key {
+        "delta.columnmapping.mode" => value == "none",
+        "delta.checkpointpolicy" => value == "classic",
+        _ if key.starts_with("delta.checkpoint.") || key.starts_with("delta.feature.") => false,
+        _ => key.starts_with("delta.") && !key.starts_with("delta.constraints.") && value == "false",
+    }
+}
+
+/// Sets the properties that a snapshot's config asks for. Those that other engines have set stay.
+pub(super) fn configure(contents: &mut Contents, snapshot: &Snapshot) -> Result<()> {
+    check_properties(&snapshot.table_properties)?;
+    contents.properties.extend(snapshot.table_properties.clone());
+    if snapshot.deletion_vectors || contents.state.deletion_vectors {
+        contents.properties.insert(DELETION_VECTORS.to_owned(), snapshot.deletion_vectors.to_string());
+    }
+    contents.state.deletion_vectors = snapshot.deletion_vectors;
+    Ok(())
+}
+
+/// Trino and Daft ignore deletion vectors unless the property is on, and would show the masked rows.
+pub(super) fn cover_masked_files(contents: &mut Contents) {
+    if contents.files.iter().any(FileEntry::is_masked) && !contents.allows_deletion_vectors() {
+        contents.properties.insert(DELETION_VECTORS.to_owned(), true.to_string());
+        // This makes the next snapshot turn it off properly, if its config says so.
+        contents.state.deletion_vectors = true;
+    }
+}
+
+impl Contents {
+    pub fn allows_deletion_vectors(&self) -> bool {
+        features::is_on(&self.properties, DELETION_VECTORS)
+    }
+
+    /// How long `vacuum` must keep replaced files by default, if the table says.
+    pub fn file_retention(&self) -> Option<Micros> {
+        let retention = TableProperties::from(&self.properties).deleted_file_retention_duration?;
+        Some(retention.as_micros().try_into().unwrap_or(Micros::MAX))
+    }
+
+    pub(super) fn checkpoint_interval(&self) -> u64 {
+        TableProperties::from(&self.properties).checkpoint_interval.map_or(DEFAULT_CHECKPOINT_INTERVAL, Into::into)
+    }
+
+    /// The columns that may have statistics in the log, or `None` for all. Runs need those of the two times.
+    pub(super) fn indexed_columns(&self) -> Option<Schema> {
+        let properties = TableProperties::from(&self.properties);
+        let fields = self.schema.fields();
+        let mut names = match (properties.data_skipping_stats_columns, properties.data_skipping_num_indexed_cols) {
+            (Some(columns), _) => columns.iter().filter_map(|column| column.first().cloned()).collect(),
+            (None, Some(DataSkippingNumIndexedCols::NumColumns(count))) => {
+                fields.iter().take(count as usize).map(|field| field.name().clone()).collect::<Vec<_>>()
+            }
+            (None, _) => return None,
+        };
+        let meta = &self.state.rules.meta;
+        names.extend([meta.valid_from.clone(), meta.valid_to.clone()]);
+        let indexed = fields.iter().filter(|field| names.iter().any(|name| same_name(name, field.name())));
+        Some(Schema::new(indexed.cloned().collect::<Vec<_>>()))
+    }
+}

@@ -1,0 +1,142 @@
+//! The only way to change a table: new contents, the files written for them, and the checks that every commit passes.
+
+use parking_lot::Mutex;
+
+use super::{Contents, FileEntry, Output, Table, commit, features, folder, properties};
+use crate::columnar::in_parallel;
+use crate::model::{Error, Micros, Result, Snapshot};
+use crate::storage::{Object, Place};
+
+/// The command that a commit records in the Delta log.
+#[derive(Clone, Copy, Debug)]
+pub enum Operation {
+    Snapshot,
+    Backfill,
+    Import,
+    Rollback,
+    Erase,
+    Vacuum,
+    Repair,
+}
+
+/// A table's next version in the making. Dropping it deletes the files that it has not committed.
+pub struct Transaction {
+    /// What the table will hold. A new table has no columns at first.
+    pub contents: Contents,
+    place: Place,
+    /// The version that the next commit builds on.
+    base: Option<Table>,
+    output: Output,
+    /// Whether the folder has to be marked as a new table's before any file is written.
+    needs_marker: Mutex<bool>,
+    /// Deleted once the commit has landed.
+    doomed: Vec<Object>,
+    is_dry_run: bool,
+    now: Micros,
+}
+
+impl Transaction {
+    /// Starts a new table in a folder that holds nothing else.
+    pub fn create(place: &Place, now: Micros) -> Result<Self> {
+        folder::check_vacant(place)?;
+        Ok(Self::new(place.clone(), None, now))
+    }
+
+    /// Starts a change to a table, unless it has Delta features that a commit of ours would break.
+    pub fn update(table: Table, now: Micros) -> Result<Self> {
+        features::check_writable(&table.protocol, &table.metadata).map_err(|error| error.within(&table.place))?;
+        Ok(Self::new(table.place.clone(), Some(table), now))
+    }
+
+    fn new(place: Place, base: Option<Table>, now: Micros) -> Self {
+        Self {
+            contents: base.as_ref().map_or_else(Contents::empty, |base| base.contents.clone()),
+            output: Output::new(&place, now),
+            needs_marker: Mutex::new(base.is_none()),
+            doomed: Vec::new(),
+            is_dry_run: false,
+            place,
+            base,
+            now,
+        }
+    }
+
+    /// The same transaction for a dry run: it writes its files to `folder`, and cannot commit.
+    pub fn writing_to(self, folder: &Place) -> Self {
+        Self { output: Output::new(folder, self.now), needs_marker: Mutex::new(false), is_dry_run: true, ..self }
+    }
+
+    pub fn place(&self) -> &Place {
+        &self.place
+    }
+
+    pub fn base(&self) -> Option<&Table> {
+        self.base.as_ref()
+    }
+
+    /// The number that the next commit will have.
+    pub fn version(&self) -> u64 {
+        self.base.as_ref().map_or(0, |base| base.version + 1)
+    }
+
+    /// Where to write new files.
+    pub fn output(&self) -> Result<&Output> {
+        let mut needs_marker = self.needs_marker.lock();
+        if *needs_marker {
+            self.output.put(&folder::new_marker(), Default::default())?;
+            *needs_marker = false;
+        }
+        Ok(&self.output)
+    }
+
+    /// Deletes the data files written so far that the contents do not name.
+    pub fn prune(&self) {
+        self.output.prune(&self.contents.files);
+    }
+
+    /// Sets the table properties that a snapshot's config asks for.
+    pub fn configure(&mut self, snapshot: &Snapshot) -> Result<()> {
+        properties::configure(&mut self.contents, snapshot)
+    }
+
+    /// Deletes files after the commit. They must have been listed before it, and the contents must not name them.
+    pub fn delete_afterwards(&mut self, files: impl IntoIterator<Item = Object>) {
+        self.doomed.extend(files);
+    }
+
+    /// Makes the contents the table's next version, on which this transaction then builds.
+    ///
+    /// After a conflict the commit has certainly not landed. After any other error it may have.
+    pub fn commit(&mut self, operation: Operation) -> Result<&Table> {
+        if self.is_dry_run {
+            return Err(Error::internal("a dry run tried to commit"));
+        }
+        if !self.base.as_ref().is_some_and(|base| base.is_own_commit) {
+            commit::check_conditional_writes(&self.place)?;
+        }
+        let mut contents = self.contents.clone();
+        properties::cover_masked_files(&mut contents);
+        contents.state.dead_bytes = self.dead_bytes();
+        for journal in contents.state.journals() {
+            journal.save(self.output()?)?;
+        }
+        let prepared = commit::prepare(&self.place, self.base.as_ref(), contents, operation, self.now)?;
+        let table = self.output.hand_over(|| prepared.write())?;
+        if self.base.is_none() {
+            folder::remove_markers(&self.place);
+        }
+        self.contents = table.contents.clone();
+        let table = self.base.insert(table);
+        in_parallel(std::mem::take(&mut self.doomed), |file| file.place.delete())?;
+        Ok(table)
+    }
+
+    /// The bytes of the data files that are left over once the commit has landed.
+    fn dead_bytes(&self) -> u64 {
+        let kept: std::collections::HashSet<_> = self.contents.files.iter().map(|file| &file.add.path).collect();
+        let before = self.base.iter().flat_map(|base| &base.contents.files);
+        let removed: u64 = before.filter(|file| !kept.contains(&file.add.path)).map(FileEntry::size).sum();
+        let deleted = self.doomed.iter().filter(|file| folder::is_parquet(file)).map(Object::size).sum();
+        (self.contents.state.dead_bytes + removed).saturating_sub(deleted)
+    }
+}

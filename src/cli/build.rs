@@ -30,7 +30,8 @@ enum Built {
 
 impl Build {
     pub fn run(self, session: &Session) -> Result<Status> {
-        let (project, options) = (session.project()?, self.applying.options());
+        let project = session.project()?;
+        let options = self.applying.options();
         let selected = self.selecting.pick(session, project, &[Kind::Snapshot, Kind::Test])?;
         let guards = Guards::new(project, &selected.nodes, self.selecting.warn_error);
         let tester = Tester::new(project, Pick { as_of: options.as_of, ..Pick::default() });

@@ -26,7 +26,8 @@ pub enum SourceCommand {
 
 impl SourceCommand {
     pub fn run(self, session: &Session) -> Result<Status> {
-        let (Self::Freshness { output, selecting }, project) = (self, session.project()?);
+        let Self::Freshness { output, selecting } = self;
+        let project = session.project()?;
         let mut selected = selecting.pick(session, project, &[Kind::Source])?;
         selected.nodes.retain(|node| project.freshness(node).is_some() || project.fault(node).is_some());
         let results = selected.run(

@@ -20,7 +20,8 @@ impl Init {
     pub fn run(self, session: &Session) -> Result<Status> {
         let Session { global, console, context, .. } = session;
         let draft = ops::init::run(&self.location, &self.unique_key, &global.config, context)?;
-        let (rows, columns) = (counted(draft.rows, "row"), counted(draft.columns.len(), "column"));
+        let rows = counted(draft.rows, "row");
+        let columns = counted(draft.columns.len(), "column");
         let changes = draft.updated_at.as_ref().map_or("comparing values".to_owned(), |column| format!("`{column}`"));
         console.say(format!("read {rows} of {columns} in {}", draft.extract));
         console.say(format!(

@@ -133,13 +133,15 @@ impl<'a> Selected<'a> {
 
 /// Prints a test's or a freshness check's verdict. `--quiet` keeps those that failed.
 pub fn show_check<T>(session: &Session, finished: &Finished<T>, detail: Option<String>) {
-    let (verdict, detail) = (finished.outcome.verdict, detail.map(|text| format!(", {text}")).unwrap_or_default());
+    let verdict = finished.outcome.verdict;
+    let detail = detail.map(|text| format!(", {text}")).unwrap_or_default();
     let line = format!("{}: {}{detail}", finished.node.name, json!(verdict).as_str().unwrap_or_default());
     if verdict.is_failure() && !session.global.json { session.console.line(line) } else { session.console.say(line) }
 }
 
 fn described<T: Serialize>(finished: &Finished<T>) -> Json {
-    let (node, outcome) = (finished.node, &finished.outcome);
+    let node = finished.node;
+    let outcome = &finished.outcome;
     let mut entry = json!({
         "name": node.name,
         "unique_id": node.id,

@@ -128,13 +128,15 @@ pub fn apply(
     ctx: &Context,
     gate: &dyn Fn(&Pick) -> Result<()>,
 ) -> Result<Outcome<Account>> {
-    let (console, name, mut reports) = (&session.console, &node.name, Vec::new());
+    let console = &session.console;
+    let name = &node.name;
+    let mut reports = Vec::new();
     let snapshot = session.project()?.snapshot(name)?;
     let result = ops::snapshot::run(&snapshot, options, ctx, gate, &mut |report: &Report| {
         let Applied { as_of, counts, version, schema_changes, .. } = &report.applied;
         let commit = if options.dry_run { "dry run".to_owned() } else { format!("commit {version}") };
-        let (as_of, took) =
-            (time::text(as_of - as_of % time::SECOND), seconds(Duration::from_secs_f64(report.seconds)));
+        let as_of = time::text(as_of - as_of % time::SECOND);
+        let took = seconds(Duration::from_secs_f64(report.seconds));
         console.say(format!("{name}  {as_of}  {}  {commit}  {took}", in_words(counts)));
         schema_changes.iter().for_each(|change| console.say(format!("  {change}")));
         reports.push(report.clone());

@@ -45,7 +45,8 @@ fn on_each_table(
     names: &[String],
     work: impl Fn(&str, &Place) -> Result<(Json, Option<Error>)>,
 ) -> Result<Status> {
-    let (mut results, mut status) = (Vec::new(), Status::Success);
+    let mut results = Vec::new();
+    let mut status = Status::Success;
     for (name, table) in session.tables(names)? {
         let done = session.context.stores.place(&table).and_then(|place| {
             if names.is_empty() && crate::table::latest_version(&place)?.is_none() {
@@ -80,8 +81,10 @@ impl Verify {
         on_each_table(session, &self.names, |name, place| {
             let found = ops::verify::run(place, self.deep, &session.context)?;
             if found.problems.is_empty() {
-                let (versions, keys) = (counted(found.versions, "version"), counted(found.keys, "key"));
-                let (live, files) = (found.live, counted(found.files, "file"));
+                let versions = counted(found.versions, "version");
+                let keys = counted(found.keys, "key");
+                let live = found.live;
+                let files = counted(found.files, "file");
                 session.console.say(format!("{name}: sound, with {versions} of {keys} ({live} live) in {files}"));
             }
             let error = (!found.problems.is_empty()).then(|| {
@@ -140,8 +143,10 @@ pub struct Rollback {
 
 impl Rollback {
     pub fn run(self, session: &Session) -> Result<Status> {
-        let (Session { console, context, .. }, dry_run) = (session, self.rehearsal.dry_run);
-        let (name, place) = (&self.target.name, context.stores.place(&session.table(&self.target.name)?)?);
+        let Session { console, context, .. } = session;
+        let dry_run = self.rehearsal.dry_run;
+        let name = &self.target.name;
+        let place = context.stores.place(&session.table(&self.target.name)?)?;
         let target = self.to_version.map(rollback::Target::Version).or(self.to.map(rollback::Target::Time));
         let done = rollback::run(&place, target.expect("clap requires one of the two"), dry_run, context)?;
         if done.version.is_none() && done.undone.is_empty() && !dry_run {
@@ -177,13 +182,16 @@ pub struct Erase {
 
 impl Erase {
     pub fn run(self, session: &Session) -> Result<Status> {
-        let (Session { console, context, .. }, dry_run) = (session, self.rehearsal.dry_run);
-        let (name, place) = (&self.target.name, context.stores.place(&session.table(&self.target.name)?)?);
+        let Session { console, context, .. } = session;
+        let dry_run = self.rehearsal.dry_run;
+        let name = &self.target.name;
+        let place = context.stores.place(&session.table(&self.target.name)?)?;
         let done = ops::erase::run(&place, &self.keys, dry_run, context)?;
         if done.versions == 0 {
             console.warn("the table has no version of any of these keys");
         }
-        let (versions, files) = (counted(done.versions, "version"), counted(done.files.len(), "file"));
+        let versions = counted(done.versions, "version");
+        let files = counted(done.files.len(), "file");
         let verb = self.rehearsal.verb("erased", "erase");
         console.say(format!("{name}: {verb} {versions} and the {files} that held any{}", commit(done.version)));
         console.say("copies may remain in:");
@@ -208,12 +216,15 @@ pub struct Vacuum {
 impl Vacuum {
     pub fn run(self, session: &Session) -> Result<Status> {
         let micros = |retain: Duration| Micros::try_from(retain.as_micros()).unwrap_or(Micros::MAX);
-        let (retain, dry_run) = (self.retain.map(micros), self.rehearsal.dry_run);
+        let retain = self.retain.map(micros);
+        let dry_run = self.rehearsal.dry_run;
         on_each_table(session, &self.names, |name, place| {
             let done = ops::vacuum::run(place, retain, dry_run, &session.context)?;
             done.files.iter().for_each(|file| session.console.note(&place.join(file).to_string()));
-            let (verb, files) = (self.rehearsal.verb("deleted", "delete"), counted(done.files.len(), "file"));
-            let (size, oldest) = (ByteSize(done.bytes).display().si(), done.oldest_version);
+            let verb = self.rehearsal.verb("deleted", "delete");
+            let files = counted(done.files.len(), "file");
+            let size = ByteSize(done.bytes).display().si();
+            let oldest = done.oldest_version;
             session.console.say(format!("{name}: {verb} {files} ({size}), keeping table versions from {oldest} on"));
             let mut account = json!(done);
             account["dry_run"] = json!(dry_run);
@@ -235,7 +246,8 @@ pub struct Import {
 
 impl Import {
     pub fn run(self, session: &Session) -> Result<Status> {
-        let (Session { console, context, .. }, dry_run) = (session, self.rehearsal.dry_run);
+        let Session { console, context, .. } = session;
+        let dry_run = self.rehearsal.dry_run;
         let snapshot = session.project()?.snapshot(&self.name)?;
         let mut from = Location::new(&self.from);
         // The warehouse's options suit only its own kind of store.
@@ -244,7 +256,8 @@ impl Import {
             from.storage_options = snapshot.table.storage_options.clone();
         }
         let done = ops::import::run(&snapshot, &from, dry_run, context)?;
-        let (versions, keys) = (counted(done.versions, "version"), counted(done.keys, "key"));
+        let versions = counted(done.versions, "version");
+        let keys = counted(done.keys, "key");
         let verb = self.rehearsal.verb("imported", "import");
         console.say(format!("{}: {verb} {versions} of {keys} ({} live){}", self.name, done.live, commit(done.version)));
         done.latest.iter().for_each(|latest| console.say(format!("extracts after {} come next", time::text(*latest))));

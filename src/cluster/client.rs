@@ -96,7 +96,8 @@ async fn attempt(scheduler: &Endpoint, plan: Vec<u8>, observer: &Observer) -> Re
         Err(status) => return Err(failed(status.message())),
     };
 
-    let (mut stages_done, mut last_heard) = (0, Instant::now());
+    let mut stages_done = 0;
+    let mut last_heard = Instant::now();
     let locations = loop {
         let reply = client.get_job_status(GetJobStatusParams { job_id: job_id.clone() }).await;
         match reply.map_err(|error| unreachable(scheduler, &error))?.into_inner().status.and_then(|job| job.status) {
@@ -124,7 +125,8 @@ async fn attempt(scheduler: &Endpoint, plan: Vec<u8>, observer: &Observer) -> Re
 async fn fetch(location: PartitionLocation) -> Result<Vec<Message>, Box<dyn std::error::Error + Send + Sync>> {
     let layout = location.layout();
     let (executor, partition) = location.executor_meta.zip(location.partition_id).ok_or("the scheduler names none")?;
-    let (port, bytes) = (executor.port as u16, MESSAGE_BYTES as usize);
+    let port = executor.port as u16;
+    let bytes = MESSAGE_BYTES as usize;
     let mut client = BallistaClient::try_new(&executor.host, port, bytes, false, None, 1, 0, 0, 0).await?;
     let batches = client.fetch_partition(&executor.id, &partition.into(), location.file_id, layout, false).await?;
     Ok(batches.try_collect::<Vec<_>>().await?.iter().flat_map(operator::messages).collect())

@@ -144,9 +144,11 @@ impl ExecutionPlan for StageExec {
         if release != ours {
             return Err(DataFusionError::Execution(format!("{OTHER_RELEASE} {ours}, and the job is from {release}")));
         }
-        let (mut input, stage) = (self.input.execute(partition, context)?, Stage::numbered(stage));
+        let mut input = self.input.execute(partition, context)?;
+        let stage = Stage::numbered(stage);
         let mut output = RecordBatchReceiverStream::builder(SCHEMA.clone(), 2);
-        let (sender, runtime) = (output.tx(), tokio::runtime::Handle::current());
+        let sender = output.tx();
+        let runtime = tokio::runtime::Handle::current();
         output.spawn_blocking(move || {
             let waiting = Mutex::new((Vec::new(), 0));
             let flush = |(messages, _): (Vec<_>, usize)| {

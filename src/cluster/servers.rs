@@ -68,7 +68,8 @@ pub struct Executor {
 /// Works until the process is told to stop.
 pub fn serve_executor(
     executor: Executor,
-    (stores, budget): (Stores, Budget),
+    stores: Stores,
+    budget: Budget,
     on_listening: impl FnOnce(SocketAddr),
 ) -> Result<()> {
     // Ballista takes a port's number, not a listener.

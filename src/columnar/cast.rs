@@ -152,7 +152,8 @@ fn items(
     to: &DataType,
     spelling: &Spelling,
 ) -> Result<(OffsetBuffer<i32>, ArrayRef), usize> {
-    let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+    let start = offsets[0] as usize;
+    let end = offsets[offsets.len() - 1] as usize;
     let owner = |item: usize| offsets.partition_point(|offset| *offset as usize <= start + item) - 1;
     let values = cast(&values.slice(start, end - start), to, spelling).map_err(owner)?;
     Ok((OffsetBuffer::from_lengths(offsets.lengths()), values))
@@ -171,7 +172,8 @@ fn text(array: &ArrayRef) -> Cast {
         DataType::FixedSizeBinary(_) => by_arrow(&by_arrow(array, &DataType::Binary)?, &DataType::Utf8),
         DataType::Binary | DataType::LargeBinary | DataType::BinaryView => by_arrow(array, &DataType::Utf8View),
         nested if nested.is_nested() => {
-            let (field, options) = (Arc::new(Field::new("", nested.clone(), true)), EncoderOptions::default());
+            let field = Arc::new(Field::new("", nested.clone(), true));
+            let options = EncoderOptions::default();
             let options = options.with_explicit_nulls(true);
             let mut encoder = make_encoder(&field, array, &options).or(Err(0usize))?;
             each(&mut |row| {

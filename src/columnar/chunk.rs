@@ -100,7 +100,8 @@ impl Encoder {
         file.inner_mut().reserve(closed.iter().map(|chunk| chunk.close().bytes_written as usize + 1024).sum());
         let mut group = file.next_row_group()?;
         closed.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
-        let (group, bytes) = (group.close()?, Bytes::from(file.into_inner()?));
+        let group = group.close()?;
+        let bytes = Bytes::from(file.into_inner()?);
         let chunk = |metadata: &ColumnChunkMetaData| {
             let (start, length) = metadata.byte_range();
             Chunk::new(bytes.slice(start as usize..(start + length) as usize), metadata.clone())

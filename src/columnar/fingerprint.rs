@@ -54,7 +54,8 @@ fn add_views<T: ByteViewType>(sums: &mut [u64], array: &GenericByteViewArray<T>,
     let hashes = array.views().iter().map(|&view| match view as u32 as usize {
         0..=12 => mix_wide(view, salt),
         length => {
-            let (buffer, start) = ((view >> 64) as u32 as usize, (view >> 96) as usize);
+            let buffer = (view >> 64) as u32 as usize;
+            let start = (view >> 96) as usize;
             let bytes = buffers.get(buffer).and_then(|buffer| buffer.get(start..start + length));
             mix(xxh3_64(bytes.unwrap_or_default()) ^ salt)
         }
@@ -103,7 +104,8 @@ pub fn add(sums: &mut [u64], array: &dyn Array, salt: u64) -> Result<()> {
         DataType::Map(..) => {
             // A sum of the entries, since their order means nothing.
             let map = array.as_map();
-            let (keys, values) = (hashes_of(map.keys(), salt)?, hashes_of(map.values(), !salt)?);
+            let keys = hashes_of(map.keys(), salt)?;
+            let values = hashes_of(map.values(), !salt)?;
             let rows = map.offsets().windows(2).map(|ends| ends[0] as usize..ends[1] as usize);
             let sum = |entries: std::ops::Range<usize>| {
                 entries.fold(salt, |sum, entry| sum.wrapping_add(mix(keys[entry] ^ mix(values[entry]))))
@@ -112,7 +114,8 @@ pub fn add(sums: &mut [u64], array: &dyn Array, salt: u64) -> Result<()> {
         }
         _ => downcast_primitive_array! {
             array => add_each(sums, array, array.values().iter().map(|value| {
-                let (bytes, mut wide) = (value.to_byte_slice(), [0; 16]);
+                let bytes = value.to_byte_slice();
+                let mut wide = [0; 16];
                 let length = bytes.len().min(16);
                 wide[..length].copy_from_slice(&bytes[..length]);
                 let wide = u128::from_le_bytes(wide);

@@ -32,7 +32,8 @@ pub fn hex_digests(messages: &[&[u8]], out: &mut Vec<u8>) {
 #[inline(always)]
 fn digest_all(messages: &[&[u8]], out: &mut Vec<u8>) {
     for messages in messages.chunks(LANES) {
-        let (mut state, mut digests) = (INITIAL.map(|word| [word; LANES]), [[0; 4]; LANES]);
+        let mut state = INITIAL.map(|word| [word; LANES]);
+        let mut digests = [[0; 4]; LANES];
         for index in 0..messages.iter().map(|message| block_count(message)).max().unwrap_or(0) {
             let mut blocks = [[0; BLOCK_BYTES]; LANES];
             blocks.iter_mut().zip(messages).for_each(|(block, message)| pad(message, index, block));

@@ -66,7 +66,8 @@ impl Number {
         if text.len() > 19 || !text.last()?.is_ascii_digit() {
             return None;
         }
-        let (mut digits, mut exponent) = (0u64, 0);
+        let mut digits = 0u64;
+        let mut exponent = 0;
         for (at, &byte) in text.iter().enumerate() {
             if byte.is_ascii_digit() {
                 digits = digits * 10 + u64::from(byte - b'0');
@@ -81,9 +82,11 @@ impl Number {
 
     fn long(negative: bool, text: &[u8], spelling: &Spelling) -> Option<Self> {
         let mut halves = text.splitn(2, |byte| matches!(byte, b'e' | b'E'));
-        let (mantissa, power) = (halves.next()?, halves.next());
+        let mantissa = halves.next()?;
+        let power = halves.next();
         let mut halves = mantissa.splitn(2, |byte| *byte == spelling.decimal_separator);
-        let (whole, fraction) = (halves.next()?, halves.next().unwrap_or_default());
+        let whole = halves.next()?;
+        let fraction = halves.next().unwrap_or_default();
         let thousands = if spelling.decimal_separator == b',' { b'.' } else { b',' };
         let groups = || whole.split(|byte| *byte == thousands);
         let well_grouped = || {
@@ -94,7 +97,8 @@ impl Number {
             return None;
         }
         let power: i16 = power.map_or(Some(0), |power| str::from_utf8(power).ok()?.parse().ok())?;
-        let (mut digits, mut exponent) = (0, i32::from(power) - i32::try_from(fraction.len()).ok()?);
+        let mut digits = 0;
+        let mut exponent = i32::from(power) - i32::try_from(fraction.len()).ok()?;
         for &byte in groups().flatten().chain(fraction) {
             match byte {
                 b'0'..=b'9' if digits < POWERS_OF_TEN[37] => digits = digits * 10 + u128::from(byte - b'0'),
@@ -108,7 +112,8 @@ impl Number {
     /// The same value with no trailing zeros.
     fn reduced(mut self) -> Self {
         while self.digits != 0 && self.digits.is_multiple_of(10) {
-            (self.digits, self.exponent) = (self.digits / 10, self.exponent + 1);
+            self.digits = self.digits / 10;
+            self.exponent = self.exponent + 1;
         }
         self
     }

@@ -36,18 +36,21 @@ pub fn in_order<T: Send + 'static>(
     budget: &Budget,
     work: impl Fn(usize, Emit<'_, T>) -> Result<()> + Send + Sync + 'static,
 ) -> impl Iterator<Item = Result<T>> + Send + 'static {
-    let (workers, work) = (rayon::current_num_threads().min(parts), Arc::new(work));
+    let workers = rayon::current_num_threads().min(parts);
+    let work = Arc::new(work);
     let items_ahead = (budget.per_task() / 4 / ITEM_BYTES).clamp(1, 16);
     // `None` ends a part.
     let start = |worker: usize| -> Receiver<Result<Option<T>>> {
-        let ((sender, receiver), work) = (sync_channel(items_ahead), work.clone());
+        let (sender, receiver) = sync_channel(items_ahead);
+        let work = work.clone();
         std::thread::spawn(move || {
             let emit = |item| sender.send(Ok(Some(item))).map_err(|_| Error::internal("the reader has gone"));
             (worker..parts).step_by(workers).try_for_each(|part| sender.send(work(part, &emit).map(|()| None)).ok())
         });
         receiver
     };
-    let (receivers, mut part): (Vec<_>, _) = ((0..workers).map(start).collect(), 0);
+    let receivers: Vec<_> = (0..workers).map(start).collect();
+    let mut part = 0;
     std::iter::from_fn(move || {
         while part < parts {
             match receivers[part % workers].recv().unwrap_or_else(|_| Err(Error::internal("a reading thread panicked")))

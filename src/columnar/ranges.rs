@@ -103,7 +103,8 @@ impl Ranges {
     /// The pieces that hold `range`, with new ones for its gaps.
     fn cover(&self, range: Range<u64>) -> Vec<Arc<Piece>> {
         let mut pieces = self.0.pieces.lock();
-        let (mut at, mut covering) = (range.start, Vec::new());
+        let mut at = range.start;
+        let mut covering = Vec::new();
         while at < range.end {
             let known =
                 pieces.range(..=at).next_back().map(|(_, piece)| piece.clone()).filter(|piece| piece.range.end > at);

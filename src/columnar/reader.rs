@@ -111,7 +111,8 @@ impl ParquetFile {
 
     /// Every row, with each row group cut evenly into as few spans as hold at most this many rows and stored bytes.
     pub fn spans(&self, max_rows: usize, max_bytes: usize) -> Vec<Span> {
-        let (mut spans, mut first_row) = (Vec::new(), 0);
+        let mut spans = Vec::new();
+        let mut first_row = 0;
         for (row_group, group) in self.footer().row_groups().iter().enumerate() {
             let rows = group.num_rows().max(0) as usize;
             let count = rows.div_ceil(max_rows).max((group.compressed_size().max(0) as usize).div_ceil(max_bytes));
@@ -245,8 +246,9 @@ impl ParquetFile {
         in_file.sort_unstable();
         in_file.dedup();
         let order: Vec<usize> = columns.iter().map(|column| in_file.partition_point(|c| c < column)).collect();
-        let (ranges, mut reader, mut missing) =
-            (self.ranges.clone(), Some(reader), rows.map_or(span.rows.len(), <[u32]>::len));
+        let ranges = self.ranges.clone();
+        let mut reader = Some(reader);
+        let mut missing = rows.map_or(span.rows.len(), <[u32]>::len);
         let batches = std::iter::from_fn(move || {
             let mut current = reader.take()?;
             let miscounted = || Some(Err(damaged(ranges.object(), "a row group's pages and its row count disagree")));

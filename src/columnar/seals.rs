@@ -108,7 +108,8 @@ impl Seals {
 
     /// `None` if the block is missing, damaged, or of another definition.
     pub fn fingerprints(&self, file: &ParquetFile, row_group: usize, definition: u64) -> Result<Option<Vec<u64>>> {
-        let (seal, rows) = (&self.row_groups[row_group], file.footer().row_group(row_group).num_rows() as u64);
+        let seal = &self.row_groups[row_group];
+        let rows = file.footer().row_group(row_group).num_rows() as u64;
         let range =
             seal.block.map(|start| start..start.saturating_add(BLOCK_HEADER_BYTES as u64 + rows.saturating_mul(8)));
         let Some(range) = range.filter(|range| range.end <= file.object().size()) else { return Ok(None) };

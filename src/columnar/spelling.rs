@@ -105,7 +105,8 @@ fn each<'a, T: Default>(
     read: impl Fn(&'a [u8]) -> Option<T>,
 ) -> Result<(Vec<T>, NullBufferBuilder), usize> {
     let rows = cells.size_hint().0;
-    let (mut values, mut valid) = (Vec::with_capacity(rows), NullBufferBuilder::new(rows));
+    let mut values = Vec::with_capacity(rows);
+    let mut valid = NullBufferBuilder::new(rows);
     for cell in cells {
         let text = cell.unwrap_or_default().trim_ascii();
         valid.append(!text.is_empty());

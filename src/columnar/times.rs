@@ -103,9 +103,11 @@ impl Cursor<'_> {
 
     #[inline]
     fn number(&mut self, least: usize, most: usize) -> Option<u32> {
-        let (mut count, mut value) = (0, 0);
+        let mut count = 0;
+        let mut value = 0;
         while let Some(digit @ b'0'..=b'9') = self.0.get(count).filter(|_| count < most) {
-            (count, value) = (count + 1, value * 10 + u32::from(digit - b'0'));
+            count = count + 1;
+            value = value * 10 + u32::from(digit - b'0');
         }
         (count >= least).then(|| self.0 = &self.0[count..])?;
         Some(value)
@@ -143,11 +145,13 @@ impl Cursor<'_> {
                 None => (self.number(2, 2)?, self.number(2, 2)?),
             };
         } else if let Some(name) = self.month_name() {
-            (month, day) = (name, self.take(b" ").and_then(|_| self.number(1, 2))?);
+            month = name;
+            day = self.take(b" ").and_then(|_| self.number(1, 2))?;
             self.take(b",");
             year = self.take(b" ").and_then(|_| self.number(4, 4))?;
         } else {
-            let (first, mark) = (self.number(1, 2)?, self.take(b"-/. ")?);
+            let first = self.number(1, 2)?;
+            let mark = self.take(b"-/. ")?;
             (day, month) = match (self.month_name(), mark, order) {
                 (Some(name), ..) => (first, name),
                 (_, b'.', _) | (_, b'-' | b'/', Some(DateOrder::DayFirst)) => (first, self.number(1, 2)?),

@@ -104,7 +104,8 @@ fn storable_within(found: &DataType, levels: usize, zoneless: &DataType) -> Resu
         Struct(fields) if fields.is_empty() => Utf8View,
         Struct(fields) => {
             if let Some((a, b)) = fields.iter().tuple_combinations().find(|(a, b)| same_name(a.name(), b.name())) {
-                let (a, b) = (a.name(), b.name());
+                let a = a.name();
+                let b = b.name();
                 return Err(Error::refused(format!("Delta cannot tell its fields `{a}` and `{b}` apart")));
             }
             let types: Vec<_> = fields.iter().map(inner).try_collect()?;
@@ -154,7 +155,8 @@ pub fn widen(stored: &DataType, found: &DataType) -> Option<DataType> {
         (Float32 | Float64, Int8 | Int16) => Some(stored.clone()),
         (List(a), List(b)) => inner(a, b).map(list_of),
         (Map(a, _), Map(b, _)) => {
-            let (a, b) = (pair_of(a)?, pair_of(b)?);
+            let a = pair_of(a)?;
+            let b = pair_of(b)?;
             Some(map_of(inner(a.0, b.0)?, inner(a.1, b.1)?))
         }
         (Struct(old), Struct(new)) => {
@@ -168,7 +170,8 @@ pub fn widen(stored: &DataType, found: &DataType) -> Option<DataType> {
             Some(struct_of(fields))
         }
         _ => {
-            let (a, b) = (digits(stored)?, digits(found)?);
+            let a = digits(stored)?;
+            let b = digits(found)?;
             match (stored.is_integer(), found.is_integer()) {
                 (true, true) => Some(if a >= b { stored } else { found }.clone()),
                 (true, false) if b.1 == 0 && b.0 < a.0 => Some(stored.clone()),

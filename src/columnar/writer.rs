@@ -123,9 +123,11 @@ impl FileWriter {
 
     pub fn finish(mut self) -> Result<WrittenFile> {
         let seals = KeyValue::new(FOOTER_KEY.to_owned(), serde_json::to_string(&self.seals).map_err(Error::internal)?);
-        let (rows, writer) = (self.rows() as i64, Some(DEFAULT_CREATED_BY.to_owned()));
+        let rows = self.rows() as i64;
+        let writer = Some(DEFAULT_CREATED_BY.to_owned());
         let file = FileMetaData::new(1, rows, writer, Some(vec![seals]), self.schema.clone(), None);
-        let (footer, mut encoded) = (ParquetMetaData::new(file, std::mem::take(&mut self.row_groups)), Vec::new());
+        let footer = ParquetMetaData::new(file, std::mem::take(&mut self.row_groups));
+        let mut encoded = Vec::new();
         ParquetMetaDataWriter::new(&mut encoded, &footer).finish()?;
         self.write(&footer_checksum(&encoded))?;
         self.write(&encoded)?;

@@ -68,7 +68,8 @@ impl Audit {
         self.live += u64::from(open().any(|version| !version.is_deleted));
         let latest = versions.iter().filter_map(|version| version.start.max(version.end)).max();
         if latest > self.latest {
-            (self.latest, self.latest_key) = (latest, versions[0].key.to_vec());
+            self.latest = latest;
+            self.latest_key = versions[0].key.to_vec();
         }
     }
 
@@ -77,7 +78,8 @@ impl Audit {
         self.keys += other.keys;
         self.live += other.live;
         if other.latest > self.latest {
-            (self.latest, self.latest_key) = (other.latest, other.latest_key);
+            self.latest = other.latest;
+            self.latest_key = other.latest_key;
         }
         self.faults.iter_mut().zip(other.faults).for_each(|(faults, more)| faults.merge(more));
         self
@@ -97,8 +99,9 @@ pub fn audit(plan: &Plan, layout: &Layout, files: &[DataFile], scratch: &Scratch
         keys: None,
         ended_after: Micros::MIN,
     };
-    let scanned =
-        in_parallel(spans(files), |part| scan::stored_part(plan, layout, part, wanted, partitions)?.0.seal(scratch))?;
+    let scanned = in_parallel(spans(files), |(file, span)| {
+        scan::stored_part(plan, layout, file, span, wanted, partitions)?.0.seal(scratch)
+    })?;
 
     let audits = in_parallel(0..partitions, |partition| {
         let lists: Vec<_> = scanned.iter().map(|sealed| sealed.read(partition)).try_collect()?;
@@ -107,7 +110,8 @@ pub fn audit(plan: &Plan, layout: &Layout, files: &[DataFile], scratch: &Scratch
         let mut order =
             records.iter().zip(0..).map(|(record, index): (_, u64)| key::hash(record.key) << 32 | index).collect_vec();
         order.sort_unstable();
-        let (mut audit, mut versions) = (Audit::default(), Vec::new());
+        let mut audit = Audit::default();
+        let mut versions = Vec::new();
         for neighbours in order.chunk_by(|a, b| a >> 32 == b >> 32) {
             versions.clear();
             versions.extend(neighbours.iter().map(|pair| records[*pair as u32 as usize]));

@@ -46,14 +46,16 @@ fn doubt() -> Error {
 }
 
 fn load(job: &Job, step: &Step, output: &Output) -> Result<Outcome> {
-    let (extract, budget, rows) = (step.extract, job.scratch.budget(), step.extract.rows());
+    let extract = step.extract;
+    let budget = job.scratch.budget();
+    let rows = step.extract.rows();
     let partitions = partition_count(rows / HASHES_PER_RECORD, rows / HASHES_PER_RECORD, budget.per_task());
     let sinks = Sinks::new(job.plan, output, file_rows(rows), budget);
     job.announce(rows as u64);
     let hashes = in_parallel(extract.parts().iter().enumerate(), |(number, part)| {
         let _turn = budget.admit(part.stored_bytes() * EXPANSION);
         let mut hashes = Buckets::new(partitions, part.rows * size_of::<u64>());
-        write::every_row(job.plan, (extract, number), &sinks, |rows, keys| open(job, step, rows, keys, &mut hashes))?;
+        write::every_row(job.plan, extract, number, &sinks, |rows, keys| open(job, step, rows, keys, &mut hashes))?;
         let hashes = hashes.seal(job.scratch)?;
         // A `unique_key` that is not one mostly shows at once, before much is written in vain.
         if number == 0 {
@@ -73,7 +75,8 @@ fn open(job: &Job, step: &Step, rows: &RecordBatch, keys: &Keys, hashes: &mut Bu
     let facts = Facts::of(job, rows)?.map_err(|_| doubt())?;
     let mut changes = Vec::with_capacity(rows.num_rows());
     for row in 0..rows.num_rows() {
-        let (key, seen) = (keys.get(row), Observation::Row { updated_at: facts.updated_at(row), fingerprint: 0 });
+        let key = keys.get(row);
+        let seen = Observation::Row { updated_at: facts.updated_at(row), fingerprint: 0 };
         match job.policy.step(Head::None, seen, step.as_of) {
             (_, Edit::Open { updated_at, start }) if !facts.is_doubtful(row) && !key::is_null(key) => {
                 changes.push(Change::Version { updated_at, start, end: None });

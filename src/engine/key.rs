@@ -55,7 +55,8 @@ impl Keys {
         });
         let parts = parts.collect::<Result<Vec<_>>>()?;
 
-        let (out, mut digits) = (&mut self.bytes, itoa::Buffer::new());
+        let out = &mut self.bytes;
+        let mut digits = itoa::Buffer::new();
         out.clear();
         self.ends.clear();
         for row in 0..columns.first().map_or(0, |column| column.len()) {
@@ -161,7 +162,8 @@ mod tests {
     #[test]
     fn every_byte_of_a_key_of_any_length_counts() {
         for length in 0..20 {
-            let (key, mut copy): (Vec<u8>, _) = ((1..=length).collect(), vec![0]);
+            let key: Vec<u8> = (1..=length).collect();
+            let mut copy = vec![0];
             append(&mut copy, &key);
             assert!(copy[0] == 0 && copy[1..] == key && is_same(&key, &copy[1..]) && !is_same(&key, &copy));
             for changed in 0..key.len() {

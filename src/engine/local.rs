@@ -69,7 +69,7 @@ pub fn run(job: &Job, output: Option<&Output>) -> Result<Outcome> {
     }
     let ((Scanned { stored, suspects, .. }, matched), head_start) =
         HeadStart::during(job, &survey, output, |on_change| judge(job, &survey, on_change))?;
-    let files = write::all(job, &stored, &suspects, &matched.changes, survey.keys, (output, head_start))?;
+    let files = write::all(job, &stored, &suspects, &matched.changes, survey.keys, output, head_start)?;
     Ok(matched.findings.into_outcome(files, matched.hidden_events))
 }
 
@@ -179,12 +179,12 @@ impl<'a> Scanned<'a> {
     /// `sifted` says for each span which of its rows the match needs.
     fn add_stored(&mut self, files: &[DataFile], wanted: Wanted, sifted: Option<&[SiftedSpan]>) -> Result<()> {
         let job = self.job;
-        let scanned = in_parallel(spans(files).enumerate(), |(index, part)| {
+        let scanned = in_parallel(spans(files).enumerate(), |(index, (file, span))| {
             let sifted = sifted.map(|sifted| &sifted[index]);
             let rows = sifted.map(|sifted| sifted.needed(wanted.ended_after));
             let wanted = Wanted { keys: self.only_keys.as_ref(), rows: rows.as_deref(), ..wanted };
-            let (buckets, notes) = scan::stored_part(job.plan, job.stored_layout, part, wanted, self.partitions)?;
-            (job.observer)(Event::Advanced(part.1.rows.len() as u64));
+            let (buckets, notes) = scan::stored_part(job.plan, job.stored_layout, file, span, wanted, self.partitions)?;
+            (job.observer)(Event::Advanced(span.rows.len() as u64));
             Ok((buckets.seal(job.scratch)?, sifted.map_or(notes, |sifted| sifted.complete(notes))))
         })?;
         let mut scanned = scanned.into_iter();

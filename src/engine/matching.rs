@@ -98,7 +98,8 @@ pub fn partition(job: &Job, input: &Partition, parts: usize) -> Result<(Buckets,
         Record::read_all(bytes).for_each(|record| matcher.load(*part, &record));
     }
     for (index, observed) in input.steps.iter().enumerate() {
-        let (number, now) = (index as u32 + 1, job.steps[index].as_of);
+        let number = index as u32 + 1;
+        let now = job.steps[index].as_of;
         matcher.tally.live_before = matcher.live;
         if job.policy.is_log {
             matcher.fold_log(observed.records, index)?;
@@ -160,7 +161,8 @@ impl<'a> Matcher<'a> {
             (Head::Ended { end: known }, Some(end)) => slot.head = Head::Ended { end: end.max(known) },
             (_, Some(_)) => {}
             (Head::None | Head::Ended { .. }, None) => {
-                let (start, fingerprint) = (record.start.unwrap_or(Micros::MIN), record.fingerprint.unwrap_or(0));
+                let start = record.start.unwrap_or(Micros::MIN);
+                let fingerprint = record.fingerprint.unwrap_or(0);
                 slot.head = match record.is_deleted {
                     true => Head::Tombstone { start },
                     false => Head::Live { updated_at: record.updated_at.unwrap_or(start), start, fingerprint },
@@ -255,7 +257,8 @@ impl<'a> Matcher<'a> {
     }
 
     fn fold_log(&mut self, lists: &'a Lists, step: usize) -> Result<()> {
-        let (job, now) = (self.job, self.job.steps[step].as_of);
+        let job = self.job;
+        let now = self.job.steps[step].as_of;
         let believable =
             |record: &Record| record.updated_at.filter(|time| *time <= now.saturating_add(CLOCK_TOLERANCE));
         let first_part: usize = job.steps[..step].iter().map(|step| step.extract.parts().len()).sum();
@@ -363,7 +366,8 @@ impl<'a> Matcher<'a> {
     }
 
     fn open(&mut self, index: usize, row: Position, change: Change) {
-        (self.slots[index].row, self.slots[index].opened) = (row, self.opened.len() as u32);
+        self.slots[index].row = row;
+        self.slots[index].opened = self.opened.len() as u32;
         self.opened.push((row, change));
     }
 

@@ -93,7 +93,8 @@ impl Plan {
 
     fn check_types(&self) -> Result<()> {
         let wrong = |setting: &str, part: &Expression, wanted: &str| {
-            let (name, kind) = (&part.name, types::type_name(&part.data_type));
+            let name = &part.name;
+            let kind = types::type_name(&part.data_type);
             Err(Error::config(format!("`{setting}`: `{name}` is a {kind}, and must be {wanted}")))
         };
         if let Some(part) = self.key.iter().chain(&self.scope).find(|part| part.data_type.is_nested()) {

@@ -70,7 +70,8 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
         // Room for every number is made at once, and what is not needed is given back.
-        let (start, mut length) = (out.len(), 5);
+        let start = out.len();
+        let mut length = 5;
         out.extend_from_slice(&[0; 48]);
         let head = &mut out[start..start + 48];
         let mut flags = if self.is_deleted { DELETED } else { 0 } | if self.order.is_empty() { 0 } else { ORDER };

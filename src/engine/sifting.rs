@@ -52,7 +52,7 @@ pub fn run(
     for turn in turns {
         let mut sieve = Sieve::new(job, &turn, &on_change);
         let unspoilt = turn.spans.iter().take_while(|_| !sieve.is_spoilt());
-        let live = in_parallel(unspoilt, |span| scan::live_rows(job, stored[*span], &sieve))?;
+        let live = in_parallel(unspoilt, |span| scan::live_rows(job, stored[*span].0, stored[*span].1, &sieve))?;
         let (segments, entered, sifted): (Vec<_>, Vec<_>, Vec<_>) = live.into_iter().multiunzip();
         sieve.add_stored(turn.spans.iter().copied().zip(segments));
 

@@ -36,7 +36,8 @@ impl<'a> Survey<'a> {
         let current = in_parallel(current, |file| job.plan.open(file, job.scratch))?;
         let stored_rows = current.iter().map(|file| file.rows() as usize).sum();
         let step_rows = || job.steps.iter().map(|step| step.extract.rows());
-        let (rows, keys) = (stored_rows + step_rows().sum::<usize>(), step_rows().fold(stored_rows, usize::max));
+        let rows = stored_rows + step_rows().sum::<usize>();
+        let keys = step_rows().fold(stored_rows, usize::max);
         Ok(Self { current, history, stored_rows, rows, keys })
     }
 

@@ -62,7 +62,8 @@ pub struct Suspects {
 
 /// Reads all the columns of a part's `rows`, and of those only the ones that the `suspects` lack.
 pub fn read_rows<'a>(
-    (extract, part): (&'a Extract, usize),
+    extract: &'a Extract,
+    part: usize,
     rows: &[u32],
     suspects: Option<&'a Suspects>,
 ) -> Result<Batches<'a>> {

@@ -64,7 +64,9 @@ impl Numbers {
             return None;
         }
         let (whole, scale) = number.size();
-        (self.whole, self.scale, self.finite) = (self.whole.max(whole), self.scale.max(scale), true);
+        self.whole = self.whole.max(whole);
+        self.scale = self.scale.max(scale);
+        self.finite = true;
         if whole + scale >= 15 || number.scientific {
             self.floating |= number.scientific || (scale > 6 && number.significant_digits() >= 15);
             self.beyond_bigint |= whole > 18 && number.integer::<i64>().is_none();
@@ -274,7 +276,8 @@ impl Evidence {
                 let mut added: IndexMap<_, _> = found.iter().collect();
                 let mut all = Vec::new();
                 for field in fields {
-                    let (found, known) = (added.shift_remove(&normal_name(field.name())), field.data_type());
+                    let found = added.shift_remove(&normal_name(field.name()));
+                    let known = field.data_type();
                     all.push((field.name().as_str(), found.map_or(known.clone(), |(_, found)| found.widened(known))));
                 }
                 let added = added.into_values().filter(|(_, evidence)| !evidence.is_blank());

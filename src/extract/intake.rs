@@ -132,7 +132,8 @@ impl<'a> Intake<'a> {
                 *expected = expected.as_uuid();
             }
         }
-        let (mut parts, mut first_row) = (Vec::new(), 1);
+        let mut parts = Vec::new();
+        let mut first_row = 1;
         let mut flush = |pieces: Vec<RecordBatch>| -> Result<()> {
             let mut columns = Vec::new();
             for (index, expected) in header.iter().enumerate() {
@@ -145,18 +146,22 @@ impl<'a> Intake<'a> {
             first_row += rows as u64;
             Ok(())
         };
-        let (mut pieces, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        let mut pieces = Vec::new();
+        let mut rows = 0;
+        let mut bytes = 0;
         for batch in batches {
             let batch = batch?;
             let row_bytes = batch.get_array_memory_size() / batch.num_rows().max(1);
             for start in (0..batch.num_rows()).step_by(BATCH_ROWS) {
                 if rows >= PART_ROWS || bytes >= 2 * self.block_bytes() {
                     flush(std::mem::take(&mut pieces))?;
-                    (rows, bytes) = (0, 0);
+                    rows = 0;
+                    bytes = 0;
                 }
                 let count = BATCH_ROWS.min(batch.num_rows() - start);
                 pieces.push(batch.slice(start, count));
-                (rows, bytes) = (rows + count, bytes + count * row_bytes);
+                rows = rows + count;
+                bytes = bytes + count * row_bytes;
             }
         }
         flush(if pieces.is_empty() { vec![RecordBatch::new_empty(schema)] } else { pieces })?;

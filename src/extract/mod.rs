@@ -137,7 +137,8 @@ impl Extract {
 
     /// The file, row group and file column whose chunk decodes to exactly what [`Self::read`] gives for a part.
     pub fn verbatim(&self, part: usize, column: usize) -> Option<(&ParquetFile, usize, usize)> {
-        let (part, target) = (&self.parts[part], &self.targets[column]);
+        let part = &self.parts[part];
+        let target = &self.targets[column];
         let (file, span) = part.parquet.as_ref()?;
         let part::Values::Parquet(index, found) = &part.column(&target.key)?.values else { return None };
         let same = match (found, &target.data_type) {

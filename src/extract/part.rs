@@ -125,7 +125,8 @@ impl Part {
         targets: Vec<&'a Target>,
         rows: Option<&[u32]>,
     ) -> Result<Batches<'a>> {
-        let (mut feeds, mut in_file) = (Vec::new(), Vec::new());
+        let mut feeds = Vec::new();
+        let mut in_file = Vec::new();
         for target in &targets {
             feeds.push(match self.column(&target.key).map(|column| &column.values) {
                 None => Feed::Absent,
@@ -151,7 +152,8 @@ impl Part {
         let mut done = 0;
         Ok(Box::new(decoded.map(move |decoded| {
             let decoded = decoded?;
-            let (start, count) = (done, decoded.num_rows());
+            let start = done;
+            let count = decoded.num_rows();
             done += count;
             let row_of = |at: usize| chosen.as_ref().map_or(start + at, |rows| rows.value(start + at) as usize);
             let columns = feeds.iter().zip(&targets).map(|(feed, target)| {
@@ -172,7 +174,8 @@ impl Part {
         let mut spelling = Cow::Borrowed(&self.origin.spelling);
         if target.declared || target.date_order.is_some() {
             let spelling = spelling.to_mut();
-            (spelling.declared, spelling.date_order) = (target.declared, target.date_order);
+            spelling.declared = target.declared;
+            spelling.date_order = target.date_order;
         }
         cast::spelled(array, &target.data_type, &spelling)
             .map_err(|misfit| target.refusal(&misfit.value, &self.locate(row_of(misfit.row)), &spelling))

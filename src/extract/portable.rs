@@ -67,12 +67,14 @@ impl Extract {
         new_file: impl Fn() -> Place + Sync,
     ) -> Result<Portable> {
         let lies_in = |part: usize| {
-            let (part, (file, _)) = (&self.parts[part], self.parts[part].parquet.as_ref()?);
+            let part = &self.parts[part];
+            let (file, _) = part.parquet.as_ref()?;
             (is_shared(&file.object().place) && sources(part).is_some()).then(|| file.object().place.to_string())
         };
         let runs = (0..self.parts.len()).chunk_by(|part| lies_in(*part));
         let runs = runs.into_iter().flat_map(|(url, parts)| {
-            let (parts, is_in_place) = (parts.collect_vec(), url.is_some());
+            let parts = parts.collect_vec();
+            let is_in_place = url.is_some();
             let most = if is_in_place { parts.len() } else { STAGED_PARTS };
             parts.chunks(most).map(|parts| (is_in_place, parts.to_vec())).collect_vec()
         });
@@ -91,7 +93,8 @@ impl Extract {
 
     /// Writes each part as a row group, in the extract's own types.
     fn stage(&self, parts: &[usize], place: &Place) -> Result<File> {
-        let (mut writer, mut spans) = (FileWriter::create(place, &self.schema)?, Vec::new());
+        let mut writer = FileWriter::create(place, &self.schema)?;
+        let mut spans = Vec::new();
         let columns = (0..self.targets.len()).collect_vec();
         for (row_group, part) in parts.iter().enumerate() {
             let fields = self.schema.fields().iter();
@@ -99,7 +102,8 @@ impl Extract {
             for batch in self.read(*part, &columns, None)? {
                 encoders.iter_mut().zip(batch?.columns()).try_for_each(|(encoder, values)| encoder.push(values))?;
             }
-            let (rows, chunks) = (self.parts[*part].rows, encoders.into_iter().map(Encoder::finish).flatten_ok());
+            let rows = self.parts[*part].rows;
+            let chunks = encoders.into_iter().map(Encoder::finish).flatten_ok();
             spans.push(Span { row_group, rows: 0..rows, first_row: writer.rows() as u64 });
             writer.append(RowGroup { rows, chunks: chunks.collect::<Result<_>>()?, fingerprints: None })?;
         }
@@ -122,7 +126,8 @@ impl Portable {
         &self,
         schema: SchemaRef,
         wanted: impl Fn(usize) -> bool,
-        (stores, scratch): (&Stores, &Scratch),
+        stores: &Stores,
+        scratch: &Scratch,
     ) -> Result<Extract> {
         let mut parts = Vec::new();
         for file in &self.files {

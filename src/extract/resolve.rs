@@ -38,7 +38,8 @@ pub fn extract(mut parts: Vec<Part>, intake: &Intake) -> Result<Extract> {
     parts.iter_mut().for_each(|part| part.columns.sort_unstable_by(|a, b| a.expected.key.cmp(&b.expected.key)));
 
     let shared_order = found.iter().filter_map(|found| found.evidence.date_order()).all_equal_value().ok();
-    let (mut fields, mut targets) = (Vec::new(), Vec::new());
+    let mut fields = Vec::new();
+    let mut targets = Vec::new();
     for found in found.iter().filter(|found| found.required || !found.is_blank()) {
         let target = found.settle(&parts, shared_order)?;
         let is_new = found.expected.data_type().is_none();
@@ -145,7 +146,8 @@ impl Found {
         let date_order = self.evidence.date_order().or(either).or(shared_order).filter(|_| is_dates);
         let mut refused = None;
         for data_type in self.candidates().map_err(|error| error.within(format_args!("column `{name}`")))? {
-            let (key, declared) = (self.expected.key.clone(), self.expected.declared.is_some());
+            let key = self.expected.key.clone();
+            let declared = self.expected.declared.is_some();
             let target = Target { name: name.clone(), key, data_type, declared, date_order };
             // Dates in doubt are refused, where other values would fall back to text.
             let in_doubt = is_dates && date_order.is_none();

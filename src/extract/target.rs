@@ -35,7 +35,8 @@ impl Target {
     pub fn culprit(&self, part: &Part) -> Option<Error> {
         let column = part.column(&self.key).filter(|column| column.evidence.is_some() && !self.declared)?;
         let Values::Staged(staged) = &column.values else { return None };
-        let (cells, spelling) = (staged.load().ok()?, &part.origin.spelling);
+        let cells = staged.load().ok()?;
+        let spelling = &part.origin.spelling;
         cells.as_string::<i32>().iter().enumerate().find_map(|(row, value)| {
             let alone = || std::iter::once(value.map(str::as_bytes));
             let evidence = Evidence::of(alone(), self.data_type.is_nested(), spelling);
@@ -50,11 +51,15 @@ impl Target {
     /// Tells of a text column that would be numbers or dates but for a few values, such as `n/a` or `Total`.
     pub fn strays(&self, parts: &[Part]) -> Option<String> {
         const MOST_KINDS: usize = 3;
-        let (mut kinds, mut first, mut typed, mut others) = (Vec::new(), None, 0, 0);
+        let mut kinds = Vec::new();
+        let mut first = None;
+        let mut typed = 0;
+        let mut others = 0;
         for part in parts {
             let column = part.column(&self.key).filter(|column| column.evidence.is_some());
             let Some(Values::Staged(staged)) = column.map(|column| &column.values) else { continue };
-            let (cells, spelling) = (staged.load().ok()?, Spelling { declared: true, ..part.origin.spelling.clone() });
+            let cells = staged.load().ok()?;
+            let spelling = Spelling { declared: true, ..part.origin.spelling.clone() };
             let values =
                 cells.as_string::<i32>().iter().enumerate().filter_map(|(row, value)| Some((row, value?.trim())));
             for (row, value) in values.filter(|(_, value)| !value.is_empty()) {
@@ -72,7 +77,8 @@ impl Target {
                 }
             }
         }
-        let (name, kinds) = (&self.name, kinds.iter().map(|kind| quoted(kind)).join(", "));
+        let name = &self.name;
+        let kinds = kinds.iter().map(|kind| quoted(kind)).join(", ");
         first.filter(|_| typed > others).map(|place| {
             format!(
                 "column `{name}` is text only because of {kinds} ({place}); if that is not meant, set `null_values`, \
@@ -83,7 +89,8 @@ impl Target {
 
     /// Says why `value` cannot be read, and which option would let it be.
     pub fn refusal(&self, value: &str, place: &str, spelling: &Spelling) -> Error {
-        let (name, shown) = (&self.name, quoted(value));
+        let name = &self.name;
+        let shown = quoted(value);
         let has_two_readings = matches!(in_both_orders(value.trim().as_bytes()), [Some(a), Some(b)] if a != b);
         let (cause, fix) = if self.data_type.is_temporal() && spelling.date_order.is_none() && has_two_readings {
             let fix = r#"set `date_format` to `"%d/%m/%Y"` or `"%m/%d/%Y"` under the source's `external`"#;

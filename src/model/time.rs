@@ -20,8 +20,11 @@ pub fn write(out: &mut Vec<u8>, time: Micros) {
 #[inline]
 pub fn write_time_of_day(out: &mut Vec<u8>, time: Micros) {
     let of_day = time.rem_euclid(DAY) as u64;
-    let (seconds, fraction) = ((of_day / SECOND as u64) as u32, (of_day % SECOND as u64) as u32);
-    let ([h1, h2], [m1, m2], [s1, s2]) = (pair(seconds / 3600), pair(seconds / 60 % 60), pair(seconds % 60));
+    let seconds = (of_day / SECOND as u64) as u32;
+    let fraction = (of_day % SECOND as u64) as u32;
+    let [h1, h2] = pair(seconds / 3600);
+    let [m1, m2] = pair(seconds / 60 % 60);
+    let [s1, s2] = pair(seconds % 60);
     out.extend_from_slice(&[b' ', h1, h2, b':', m1, m2, b':', s1, s2]);
     if fraction != 0 {
         out.push(b'.');
@@ -37,8 +40,10 @@ pub fn write_date(out: &mut Vec<u8>, days: i64) {
     match i32::try_from(days).ok().and_then(NaiveDate::from_epoch_days) {
         Some(date) if (0..10_000).contains(&date.year()) => {
             let year = date.year().unsigned_abs();
-            let ([y1, y2], [y3, y4]) = (pair(year / 100), pair(year % 100));
-            let ([m1, m2], [d1, d2]) = (pair(date.month()), pair(date.day()));
+            let [y1, y2] = pair(year / 100);
+            let [y3, y4] = pair(year % 100);
+            let [m1, m2] = pair(date.month());
+            let [d1, d2] = pair(date.day());
             out.extend_from_slice(&[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2]);
         }
         Some(date) => _ = write!(out, "{date}"),

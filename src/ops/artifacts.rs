@@ -32,7 +32,8 @@ pub fn document(schema: &str, results: Vec<Json>, started: Micros, ended: Micros
 
 /// The fields that the results of both artifacts have, followed by `more`.
 pub fn result<T>(finished: &Finished<T>, more: Json) -> Json {
-    let (started_at, completed_at) = (stamp(finished.started, true), stamp(finished.ended, true));
+    let started_at = stamp(finished.started, true);
+    let completed_at = stamp(finished.ended, true);
     let mut result = json!({
         "unique_id": finished.node.id,
         "status": finished.outcome.verdict,
@@ -47,7 +48,8 @@ pub fn result<T>(finished: &Finished<T>, more: Json) -> Json {
 
 /// One entry of `run_results.json`.
 pub fn run_result<T>(project: &Project, finished: &Finished<T>) -> Json {
-    let (outcome, sql) = (&finished.outcome, project.sql(finished.node));
+    let outcome = &finished.outcome;
+    let sql = project.sql(finished.node);
     let response = outcome.rows_affected.map(|rows| json!({"_message": outcome.message, "rows_affected": rows}));
     let table = project.table_of(&finished.node.name).ok().flatten();
     let more = json!({

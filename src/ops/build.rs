@@ -25,7 +25,8 @@ impl<'a> Guards<'a> {
     pub fn new(project: &'a Project, selected: &[&'a Node], warn_error: bool) -> Self {
         let of_kind = |kind| selected.iter().copied().filter(move |node| node.kind == kind);
         let tests = of_kind(Kind::Snapshot).map(|snapshot| {
-            let (upstream, series) = (project.upstream(snapshot), project.series_read_by(snapshot));
+            let upstream = project.upstream(snapshot);
+            let series = project.series_read_by(snapshot);
             let is_upstream = |test: &&Node| {
                 project.parents(test).next().is_some()
                     && project.parents(test).all(|parent| upstream.contains(&parent.index))

@@ -28,7 +28,7 @@ pub fn serve(role: Role, bind: SocketAddr, ctx: &Context, on_listening: impl FnO
         Role::Executor { scheduler, advertise } => {
             let (_guard, folder) = ctx.temporary_folder()?;
             let executor = crate::cluster::Executor { scheduler, bind, advertise, folder };
-            crate::cluster::serve_executor(executor, (ctx.stores.clone(), ctx.budget.clone()), on_listening)?;
+            crate::cluster::serve_executor(executor, ctx.stores.clone(), ctx.budget.clone(), on_listening)?;
         }
     }
     require_feature()

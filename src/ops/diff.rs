@@ -21,7 +21,8 @@ use crate::table::Table;
 pub fn run(table: &Location, from: Micros, to: Option<Micros>, ctx: &Context) -> Result<Rows> {
     let to = to.unwrap_or(LATEST);
     let contents = Arc::new(Table::require(&ctx.stores.place(table)?)?.contents);
-    let (layout, scratch) = (contents.layout()?, ctx.scratch());
+    let layout = contents.layout()?;
+    let scratch = ctx.scratch();
     // A version that is valid at both moments is no difference, so most rows are never decoded.
     let before = Versions::scan(&contents, Filter::ValidOnlyAt(from, to), &layout.data, &scratch)?;
     let after = Versions::scan(&contents, Filter::ValidOnlyAt(to, from), &layout.data, &scratch)?;

@@ -30,7 +30,8 @@ pub struct Measured {
 }
 
 pub fn run(project: &Project, node: &Node, criteria: Freshness, ctx: &Context) -> Result<Outcome<Measured>> {
-    let (source, pick) = (project.source(node)?, Pick::default());
+    let source = project.source(node)?;
+    let pick = Pick::default();
     let loaded_at = match project.loaded_at(node)? {
         LoadedAt::Query(query) => one_time(&Opener::new(ctx, &pick).select(&query)?, "`loaded_at_query`", ctx)?,
         LoadedAt::Field(field) => latest(&source, &field, criteria.filter.as_deref(), ctx)?,
@@ -122,7 +123,9 @@ fn one_time(select: &Select, origin: &str, ctx: &Context) -> Result<Option<Micro
 
 /// The two largest units: `2d 3h`, `12h 5m`, `40s`.
 fn roughly(seconds: u64) -> String {
-    let (days, hours, minutes) = (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60);
+    let days = seconds / 86_400;
+    let hours = seconds / 3600 % 24;
+    let minutes = seconds / 60 % 60;
     match (days, hours, minutes) {
         (0, 0, 0) => format!("{seconds}s"),
         (0, 0, _) => format!("{minutes}m {}s", seconds % 60),

@@ -39,7 +39,8 @@ fn timeline(versions: &RecordBatch, key: &KeyParts, layout: &Layout) -> Result<R
     let key_differs = differences(&key.of(&previous)?, &key.of(&versions)?)?;
     let is_first = |row: usize| row == 0 || key_differs.iter().any(|differs| differs[row]);
     let times = |column: usize| versions.column(column).as_primitive::<TimestampMicrosecondType>().iter().collect_vec();
-    let (starts, ends) = (times(layout.valid_from), times(layout.valid_to));
+    let starts = times(layout.valid_from);
+    let ends = times(layout.valid_to);
     let follows_on = |row: usize| row < rows.end && !is_first(row) && starts[row] == ends[row - 1];
     let flags = layout.is_deleted.map(|column| versions.column(column).as_string_view());
     let opened_by = |row: usize| match row {
@@ -53,7 +54,8 @@ fn timeline(versions: &RecordBatch, key: &KeyParts, layout: &Layout) -> Result<R
 
     let differs = differences(previous.columns(), versions.columns())?;
     let names = |row: usize| {
-        let (differs, is_first) = (&differs, is_first(row));
+        let differs = &differs;
+        let is_first = is_first(row);
         let changed = layout.data.iter().filter(move |column| differs[**column][row] && !is_first);
         changed.map(|column| layout.schema.field(*column).name().as_str())
     };
@@ -63,7 +65,8 @@ fn timeline(versions: &RecordBatch, key: &KeyParts, layout: &Layout) -> Result<R
         ("changed_columns", name_lists(rows.clone().map(names))),
     ];
     let shown = versions.project(&[layout.data.as_slice(), &[layout.valid_from, layout.valid_to]].concat())?;
-    let (mut fields, mut columns) = (shown.schema().fields().to_vec(), shown.columns().to_vec());
+    let mut fields = shown.schema().fields().to_vec();
+    let mut columns = shown.columns().to_vec();
     for (name, values) in extras {
         fields.push(extra_field(name, &values, &layout.schema));
         columns.push(values);

@@ -32,11 +32,13 @@ pub struct Imported {
 pub fn run(snapshot: &Snapshot, from: &Location, dry_run: bool, ctx: &Context) -> Result<Imported> {
     table::check_properties(&snapshot.table_properties)?;
     let place = ctx.stores.place(&snapshot.table)?;
-    let (rules, scratch) = (&snapshot.rules, ctx.scratch());
+    let rules = &snapshot.rules;
+    let scratch = ctx.scratch();
     // The history's columns are the source's, so they take its declared types and its zone.
     let mut source = Source { location: from.clone(), ..Source::default() };
     if let Input::Source(own) = &snapshot.input {
-        (source.columns, source.options.timezone) = (own.columns.clone(), own.options.timezone);
+        source.columns = own.columns.clone();
+        source.options.timezone = own.options.timezone;
     }
     let listed = extract::discover(&source, &ctx.stores)?
         .pop()
@@ -61,7 +63,8 @@ pub fn run(snapshot: &Snapshot, from: &Location, dry_run: bool, ctx: &Context) -
             transaction = transaction.writing_to(folder);
         }
         transaction.configure(snapshot)?;
-        let (rows, columns) = (history.rows(), (0..history.schema().fields().len()).collect_vec());
+        let rows = history.rows();
+        let columns = (0..history.schema().fields().len()).collect_vec();
         let files = engine::write_versions(
             &plan,
             transaction.output()?,
@@ -83,7 +86,8 @@ pub fn run(snapshot: &Snapshot, from: &Location, dry_run: bool, ctx: &Context) -
         }
         // Extracts resume after the latest time, and no later change to such a key would count.
         if let Some(latest) = audit.latest.filter(|latest| *latest > ctx.now + CLOCK_TOLERANCE) {
-            let (latest, key) = (time::text(latest), plan.describe_key(&audit.latest_key));
+            let latest = time::text(latest);
+            let key = plan.describe_key(&audit.latest_key);
             return Err(Error::refused(format!("the history in {from} has a time in the future: {latest}, for {key}"))
                 .hint(
                     "nothing was written; give such versions the time at which dbt saw them in a copy, and import that",
@@ -112,7 +116,8 @@ pub fn run(snapshot: &Snapshot, from: &Location, dry_run: bool, ctx: &Context) -
 }
 
 fn layout_of(history: &Extract, snapshot: &Snapshot) -> Result<Layout> {
-    let (meta, fields) = (&snapshot.rules.meta, history.schema().fields());
+    let meta = &snapshot.rules.meta;
+    let fields = history.schema().fields();
     let has = |name: &str| fields.iter().any(|field| same_name(field.name(), name));
     if let Some(missing) = meta.all()[..4].iter().find(|name| !has(name)) {
         return Err(Error::refused(format!("there is no meta column `{missing}`"))

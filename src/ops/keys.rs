@@ -50,14 +50,16 @@ pub struct Keys {
 
 impl Keys {
     pub fn parse(texts: &[String], contents: &Contents) -> Result<Self> {
-        let (names, schema) = (&contents.state.rules.unique_key, &contents.schema);
+        let names = &contents.state.rules.unique_key;
+        let schema = &contents.schema;
         let parts = KeyParts::new(&contents.state.rules, schema)?;
         let zone = contents.state.timezone.unwrap_or(chrono_tz::UTC);
         let typed = |(value, part): (Option<&str>, &Expression)| {
             let text: ArrayRef = Arc::new(StringViewArray::from(vec![value]));
             let typed = cast::lossless(&text, &part.data_type, zone).ok();
             typed.filter(|typed| typed.is_valid(0) == value.is_some()).ok_or_else(|| {
-                let (value, kind) = (value.unwrap_or_default(), types::type_name(&part.data_type));
+                let value = value.unwrap_or_default();
+                let kind = types::type_name(&part.data_type);
                 Error::config(format!("`{value}` cannot be a value of `{}`, whose type is {kind}", part.name))
             })
         };
@@ -97,7 +99,8 @@ impl Keys {
 
     /// Which rows have one of the keys.
     pub fn matches(&self, batch: &RecordBatch) -> Result<BooleanBuffer> {
-        let (stored, none) = (self.parts.of(batch)?, BooleanBuffer::new_unset(batch.num_rows()));
+        let stored = self.parts.of(batch)?;
+        let none = BooleanBuffer::new_unset(batch.num_rows());
         self.keys.iter().try_fold(none, |any, (_, key)| Ok(&any | &rows_with(key, &stored)?))
     }
 
@@ -164,7 +167,8 @@ mod tests {
 
     #[test]
     fn values_may_hold_commas_and_equals_signs() {
-        let (one, two) = (["id".to_owned()], ["sku".to_owned(), "Sales Region".to_owned()]);
+        let one = ["id".to_owned()];
+        let two = ["sku".to_owned(), "Sales Region".to_owned()];
         assert_eq!(split("a=b,c", &one).unwrap(), [Some("a=b,c")]);
         assert_eq!(split("ID=NULL", &one).unwrap(), [Some("NULL")]);
         assert_eq!(split("sales region=Leeds, UK,sku=a=b", &two).unwrap(), [Some("a=b"), Some("Leeds, UK")]);

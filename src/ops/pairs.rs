@@ -61,7 +61,8 @@ impl<T: Send> Pairing<'_, T> {
         deals: u64,
         sink: &mut dyn FnMut(T) -> Result<()>,
     ) -> Result<()> {
-        let (mut held, mut bytes) = (Vec::new(), 0);
+        let mut held = Vec::new();
+        let mut bytes = 0;
         while bytes < LEAST_HELD_BYTES.max(self.scratch.budget().for_tasks() / 4) || deals == MOST_DEALS {
             let Some(batch) = before.next().transpose()? else { return self.probe(&held, after, sink) };
             bytes += batch.get_array_memory_size() + batch.num_rows() * INDEX_BYTES;
@@ -79,7 +80,8 @@ impl<T: Send> Pairing<'_, T> {
             index.extend(keys.iter().enumerate().map(|(row, key)| (key.data(), (batch as u32, row as u32))));
         }
         let flags = |batch: &RecordBatch| (0..batch.num_rows()).map(|_| AtomicBool::new(false)).collect_vec();
-        let (is_paired, sources) = (held.iter().map(flags).collect_vec(), held.iter().collect_vec());
+        let is_paired = held.iter().map(flags).collect_vec();
+        let sources = held.iter().collect_vec();
 
         let pair = |after: RecordBatch| -> Result<Vec<T>> {
             let found = encoded(self.key, &after)?.iter().map(|key| index.get(key.data())).collect_vec();
@@ -110,7 +112,8 @@ impl<T: Send> Pairing<'_, T> {
         let mut batches = batches.peekable();
         while batches.peek().is_some() {
             // Enough rows at a time that each bucket's share is worth a batch of its own.
-            let (mut group, mut bytes) = (Vec::new(), 0);
+            let mut group = Vec::new();
+            let mut bytes = 0;
             while let Some(batch) = batches.next_if(|_| bytes < (self.scratch.budget().for_tasks() / 8).min(64 << 20)) {
                 bytes += batch.as_ref().map_or(0, RecordBatch::get_array_memory_size);
                 group.push(batch?);

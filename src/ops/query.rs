@@ -27,7 +27,8 @@ pub fn run(query: &Query, as_of: Option<Micros>, ctx: &Context) -> Result<Rows> 
 fn with_distinct_names(schema: &Schema) -> Schema {
     let mut taken = HashSet::new();
     let distinct = schema.fields().iter().map(|field| {
-        let (mut name, mut copies) = (field.name().clone(), 1);
+        let mut name = field.name().clone();
+        let mut copies = 1;
         while !taken.insert(normal_name(&name)) {
             copies += 1;
             name = format!("{}_{copies}", field.name());

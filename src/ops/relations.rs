@@ -74,7 +74,8 @@ impl<'a> Opener<'a> {
         let scan: Arc<dyn Scan> = match relation {
             Relation::Model(query) => return self.select(query).map(sql::Table::View),
             Relation::Source(source) => {
-                let (listed, known) = (self.pick.listed(source, self.ctx)?, self.types.of(name)?);
+                let listed = self.pick.listed(source, self.ctx)?;
+                let known = self.types.of(name)?;
                 let extract = read(source, &listed, &known, self.ctx)?;
                 if !extract.is_parquet() {
                     self.types.learn(name, extract.schema())?;

@@ -26,7 +26,8 @@ impl Rows {
 
     /// Stops reading after `count` rows.
     pub fn first(self, count: usize) -> Self {
-        let (mut batches, mut left) = (self.batches, count);
+        let mut batches = self.batches;
+        let mut left = count;
         let limited = std::iter::from_fn(move || {
             let batch = (left > 0).then(|| batches.next())??;
             Some(batch.map(|batch| {

@@ -107,7 +107,8 @@ impl<'a> Runner<'a> {
         let (threads, share) = self.context.budget.shared_by(self.threads.min(nodes.len()));
         let context = self.context;
         let mut results: Vec<Option<Finished<T>>> = nodes.iter().map(|_| None).collect();
-        let (mut waiting, mut idle): (BTreeSet<_>, BTreeSet<_>) = ((0..nodes.len()).collect(), (1..=threads).collect());
+        let mut waiting: BTreeSet<_> = (0..nodes.len()).collect();
+        let mut idle: BTreeSet<_> = (1..=threads).collect();
         let (sender, ended) = mpsc::channel();
         std::thread::scope(|scope| {
             for done in 0..nodes.len() {
@@ -118,7 +119,9 @@ impl<'a> Runner<'a> {
                     idle.remove(&thread);
                     let mut upstream = needs[at].iter().flat_map(|need| &results[*need]);
                     let cause = upstream.find(|result| result.outcome.verdict.is_failure()).map(why_skipped);
-                    let (sender, context, work) = (sender.clone(), context.clone().with_memory_limit(share), &work);
+                    let sender = sender.clone();
+                    let context = context.clone().with_memory_limit(share);
+                    let work = &work;
                     let task = move || {
                         let work = |context: &Context| match cause {
                             Some(cause) => Ok(Outcome::bare(Verdict::Skipped, Some(cause))),
@@ -162,7 +165,9 @@ impl<'a> Runner<'a> {
         work: impl FnOnce(&Context) -> Result<Outcome<T>>,
     ) -> Finished<'a, T> {
         let warnings = Arc::new(Mutex::new(Vec::new()));
-        let (outer, name, seen) = (context.observer.clone(), node.to_string(), warnings.clone());
+        let outer = context.observer.clone();
+        let name = node.to_string();
+        let seen = warnings.clone();
         let context = context.clone().with_observer(Arc::new(move |event| match event {
             Event::Warning(message) => {
                 outer(Event::Warning(about(&name, &message)));

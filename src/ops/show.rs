@@ -11,7 +11,9 @@ use crate::table::Table;
 /// The rows that were live at `as_of`, or else those that are live now, in the columns that the source had then.
 pub fn run(table: &Location, as_of: Option<Micros>, ctx: &Context) -> Result<Rows> {
     let Table { place, contents, .. } = Table::require(&ctx.stores.place(table)?)?;
-    let (layout, contents, moment) = (contents.layout()?, Arc::new(contents), as_of.unwrap_or(LATEST));
+    let layout = contents.layout()?;
+    let contents = Arc::new(contents);
+    let moment = as_of.unwrap_or(LATEST);
     let state = &contents.state;
     if let Some((asked, last)) = as_of.zip(state.as_of).filter(|(asked, last)| asked - last > time::DAY) {
         ctx.warn(format!("the last extract is of {}, well before {}", time::text(last), time::text(asked)));

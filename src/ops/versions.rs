@@ -59,7 +59,8 @@ impl Versions {
             let may_pass = |span: &&Span| filter.may_pass(&layout, &Statistics::RowGroup(&file, span.row_group));
             parts.extend(file.spans.iter().filter(may_pass).map(|span| (file.clone(), span.clone())));
         }
-        let (schema, columns) = (Arc::new(contents.schema.project(columns)?), columns.to_vec());
+        let schema = Arc::new(contents.schema.project(columns)?);
+        let columns = columns.to_vec();
         Ok(Arc::new(Self {
             contents: contents.clone(),
             layout,
@@ -79,7 +80,8 @@ impl Versions {
             Filter::Of(keys) => keys.columns().to_vec(),
             _ => [valid_from, valid_to].into_iter().chain(is_deleted).collect(),
         };
-        let (mut rows, mut first) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut first = 0;
         for batch in file.read(span, &columns, None)? {
             let batch = batch?;
             self.filter.select(&self.layout, &batch, |row| rows.push(first + row as u32))?;
@@ -167,7 +169,8 @@ impl Filter {
             let bounds = bounds.as_ref().map(|bounds| bounds.as_primitive::<TimestampMicrosecondType>().values());
             bounds.map_or((Micros::MIN, Micros::MAX), |bounds| (bounds[0], bounds[1]))
         };
-        let ((first_start, last_start), (first_end, last_end)) = (times(layout.valid_from), times(layout.valid_to));
+        let (first_start, last_start) = times(layout.valid_from);
+        let (first_end, last_end) = times(layout.valid_to);
         let nulls = statistics.nulls(layout, layout.valid_to);
         let may_be_open =
             nulls.is_none_or(|(nulls, _)| nulls > 0) || layout.valid_to_current.is_some_and(|t| t <= last_end);
@@ -204,8 +207,10 @@ impl Statistics<'_> {
                 Arc::new(StringViewArray::from_iter_values(bounds.map(text)))
             }
             Self::RowGroup(file, row_group) => {
-                let (converter, group) = (converter(file, column)?, [file.parquet.footer().row_group(*row_group)]);
-                let (low, high) = (converter.row_group_mins(group).ok()?, converter.row_group_maxes(group).ok()?);
+                let converter = converter(file, column)?;
+                let group = [file.parquet.footer().row_group(*row_group)];
+                let low = converter.row_group_mins(group).ok()?;
+                let high = converter.row_group_maxes(group).ok()?;
                 let is_as_stored = low.data_type() == field.data_type();
                 arrow::compute::concat(&[&low, &high]).ok().filter(|_| is_as_stored)?
             }
@@ -232,7 +237,8 @@ impl Statistics<'_> {
 }
 
 fn converter(file: &DataFile, column: usize) -> Option<StatisticsConverter<'_>> {
-    let (schema, stored) = (file.parquet.schema(), file.parquet.footer().file_metadata().schema_descr());
+    let schema = file.parquet.schema();
+    let stored = file.parquet.footer().file_metadata().schema_descr();
     let name = schema.field(file.position(column).filter(|_| file.entry.is_own())?).name();
     Some(StatisticsConverter::try_new(name, schema, stored).ok()?.with_missing_null_counts_as_zero(false))
 }

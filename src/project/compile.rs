@@ -33,7 +33,8 @@ impl Project {
             let scope = Scope::new(&self.jinja, Some(node.handle.clone()));
             *scope.config.lock() = self.declared_config(node);
             let rendered = self.render(node, &scope);
-            let (mut config, mut parents) = (scope.config.lock().clone(), scope.parents.lock().clone());
+            let mut config = scope.config.lock().clone();
+            let mut parents = scope.parents.lock().clone();
             let checked = node.kind.config_keys().conform(&mut config, &self.jinja);
             if let (Err(_), Body::Sql(template)) = (&rendered, &node.body) {
                 parents.extend(self.named_in(&template.text));

@@ -46,7 +46,8 @@ pub struct DataTest {
 
 impl Project {
     pub fn test(&self, node: &Node) -> Result<DataTest> {
-        let (query, config) = (self.query(node)?, &self.compiled(node).config);
+        let query = self.query(node)?;
+        let config = &self.compiled(node).config;
         let condition = |key| config.text(key).unwrap_or("!= 0").to_owned();
         Ok(DataTest {
             query,
@@ -71,7 +72,8 @@ impl Project {
 
     fn add_test(&mut self, subject: usize, column: Option<&Yaml>, declared: &Yaml, folders: &[String]) -> Result<()> {
         let (name, mut arguments) = name_and_options(declared)?;
-        let (own_name, description) = (arguments.take("name"), arguments.take("description"));
+        let own_name = arguments.take("name");
+        let description = arguments.take("description");
         let mut config = Yaml::empty(declared.at.clone());
         let tested = &self.nodes[subject];
         let source = if let Body::Table(source) = &tested.body { vec![source, &tested.entry] } else { Vec::new() };
@@ -150,7 +152,8 @@ impl Project {
 
 /// A test is a bare name, a map from its name to its options, or its options with a `test_name` among them.
 fn name_and_options(declared: &Yaml) -> Result<(String, Yaml)> {
-    let (mut options, none) = (declared.clone(), Yaml::empty(declared.at.clone()));
+    let mut options = declared.clone();
+    let none = Yaml::empty(declared.at.clone());
     let test_name = options.take("test_name");
     match (declared.scalar(), test_name.as_ref().and_then(Yaml::scalar), declared.entries().exactly_one()) {
         (Some(name), ..) => Ok((name.trim().to_owned(), none)),

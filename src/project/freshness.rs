@@ -81,7 +81,8 @@ impl Project {
 
     pub fn loaded_at(&self, node: &Node) -> Result<LoadedAt> {
         let defaults = self.checked_defaults(node)?;
-        let (mut field, mut query) = (None, None);
+        let mut field = None;
+        let mut query = None;
         for level in [&defaults].into_iter().chain(levels(node)) {
             match (level.get("loaded_at_field"), level.get("loaded_at_query")) {
                 (Some(_), Some(both)) => {

@@ -46,7 +46,8 @@ impl Project {
 
     /// Parents before children, and otherwise in the order of their definitions. A cycle is left for compiling to report.
     pub(super) fn in_order(&self, chosen: &Nodes) -> Vec<&Node> {
-        let (mut order, mut seen) = (Vec::new(), Nodes::new());
+        let mut order = Vec::new();
+        let mut seen = Nodes::new();
         let mut stack: Vec<_> = chosen.iter().rev().map(|index| (*index, false)).collect();
         while let Some((index, are_parents_done)) = stack.pop() {
             let node = &self.nodes[index];
@@ -63,7 +64,8 @@ impl Project {
 
 /// What up to `depth` steps reach.
 fn walk(from: &Nodes, depth: usize, step: impl Fn(&Nodes) -> Nodes) -> Nodes {
-    let (mut reached, mut edge) = (Nodes::new(), from.clone());
+    let mut reached = Nodes::new();
+    let mut edge = from.clone();
     for _ in 0..depth {
         edge = &step(&edge) - &reached;
         if edge.is_empty() {

@@ -13,7 +13,8 @@ use crate::model::Result;
 
 impl Project {
     pub(super) fn add(&mut self, kind: Kind, folders: &[String], name: &str, at: At, body: Body) -> &mut Node {
-        let (index, project) = (self.nodes.len(), self.name().to_owned());
+        let index = self.nodes.len();
+        let project = self.name().to_owned();
         let handle = Handle {
             node: index,
             parts: [kind.plural().to_owned(), name.to_owned()],

@@ -25,7 +25,8 @@ pub(super) fn rules(config: &Yaml) -> Result<Rules> {
         delete_scope: expressions(config, "delete_scope")?,
         deleted_when: expressions(config, "deleted_when")?.pop(),
     };
-    let (has_time, is_log) = (rules.updated_at.is_some(), rules.extract == ExtractKind::Changes);
+    let has_time = rules.updated_at.is_some();
+    let is_log = rules.extract == ExtractKind::Changes;
     if rules.unique_key.is_empty() {
         refuse("unique_key", "`unique_key` is not set", "set it to the column or columns that identify a row")
     } else if strategy == Strategy::Timestamp && !has_time {
@@ -52,7 +53,8 @@ fn expressions(config: &Yaml, key: &str) -> Result<Vec<String>> {
 }
 
 fn check_cols(config: &Yaml, strategy: Strategy) -> Result<Option<Vec<String>>> {
-    let (columns, at) = (expressions(config, "check_cols")?, config.at_key("check_cols"));
+    let columns = expressions(config, "check_cols")?;
+    let at = config.at_key("check_cols");
     let is_list = config.get("check_cols").is_some_and(|value| matches!(value.data, Data::List(_)));
     match (strategy, columns.as_slice()) {
         (Strategy::Timestamp, []) => Ok(None),
@@ -97,7 +99,8 @@ fn valid_to_current(config: &Yaml) -> Result<Option<Micros>> {
 }
 
 fn meta_columns(config: &Yaml) -> Result<MetaColumns> {
-    let (key, mut meta) = ("snapshot_meta_column_names", MetaColumns::default());
+    let key = "snapshot_meta_column_names";
+    let mut meta = MetaColumns::default();
     let renames = config.pairs(key);
     for name in [&mut meta.scd_id, &mut meta.updated_at, &mut meta.valid_from, &mut meta.valid_to, &mut meta.is_deleted]
     {

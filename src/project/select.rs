@@ -146,7 +146,8 @@ impl Project {
 
 fn wildcard(pattern: &str) -> Result<impl Fn(&str) -> bool + use<>> {
     let glob = pattern.contains(['*', '?', '[']).then(|| globset::Glob::new(pattern)).transpose();
-    let (glob, literal) = (glob.map_err(Error::config)?.map(|glob| glob.compile_matcher()), pattern.to_owned());
+    let glob = glob.map_err(Error::config)?.map(|glob| glob.compile_matcher());
+    let literal = pattern.to_owned();
     Ok(move |text: &str| glob.as_ref().map_or(text == literal, |glob| glob.is_match(text)))
 }
 
@@ -185,7 +186,8 @@ mod tests {
         let pieces = "orders_snapshot * ? [ ] { } . / : + @ 2 tag: source: path: config. result: shop .sql";
         let values = ["orders_snapshot", "*_snapshot", "source:shop", "source:shop.orders", "config.strategy:check"];
         let term = |rng: &mut fastrand::Rng| {
-            let (up, down) = (["", "+", "1+", "@"], ["", "+", "1", "+99999999999999999999"]);
+            let up = ["", "+", "1+", "@"];
+            let down = ["", "+", "1", "+99999999999999999999"];
             let usual = [pick(rng, &up), pick(rng, &values), pick(rng, &down)].concat();
             let text = if rng.bool() { usual } else { jumble(rng, pieces, 5) };
             let text = if rng.bool() { garble(rng, &text) } else { text };
@@ -195,7 +197,8 @@ mod tests {
         let mut overlaps = 0;
         for seed in seeds(1000) {
             let rng = &mut fastrand::Rng::with_seed(seed);
-            let (a, b) = (term(rng), term(rng));
+            let a = term(rng);
+            let b = term(rng);
             let case = format!("seed {seed}: {a:?} and {b:?}");
             match (chosen(&a, ""), chosen(&b, "")) {
                 (Err(error), _) | (_, Err(error)) => assert_eq!(error.kind, ErrorKind::Config, "{case}"),

@@ -136,7 +136,8 @@ impl Shape {
                 return Ok(());
             }
             (Self::Choice(choices), Data::Plain(text) | Data::Quoted(text)) => {
-                let (choices, written) = (choices(), std::mem::replace(text, text.trim().to_lowercase()));
+                let choices = choices();
+                let written = std::mem::replace(text, text.trim().to_lowercase());
                 if choices.contains(text) {
                     return Ok(());
                 }

@@ -16,7 +16,8 @@ impl Project {
     pub fn snapshot(&self, name: &str) -> Result<Snapshot> {
         let node = self.require(&[Kind::Snapshot], name, "snapshot")?;
         let config = &self.sound(node)?.config;
-        let (rules, table) = (rules::rules(config)?, self.table(node)?);
+        let rules = rules::rules(config)?;
+        let table = self.table(node)?;
         let input = self.input(node, &rules)?;
         self.check_table_is_its_own(node, &table)?;
         let table_properties = config.pairs("table_properties");
@@ -93,7 +94,8 @@ impl Project {
 
     /// The `database`, `schema` or `alias` part of a table's path, which is empty if it is left out.
     fn folder(&self, node: &Node, config: &Yaml, part: &str) -> Result<String> {
-        let (custom, generator) = (config.text(part).map(str::trim), format!("generate_{part}_name"));
+        let custom = config.text(part).map(str::trim);
+        let generator = format!("generate_{part}_name");
         let name = match (config.string(&format!("target_{part}")), self.jinja.target.text(part), custom) {
             (Some(literal), ..) => literal,
             _ if self.jinja.has_macro(&generator) => {

@@ -17,7 +17,8 @@ impl Project {
             return Ok(seed(path, config));
         }
         let parent = if let Body::Table(source) = &node.body { Some(source) } else { None };
-        let (mut external, mut storage_options) = (Yaml::empty(node.at.clone()), BTreeMap::new());
+        let mut external = Yaml::empty(node.at.clone());
+        let mut storage_options = BTreeMap::new();
         for level in [Some(&self.settings), parent, Some(&node.entry)].into_iter().flatten() {
             level.get("external").inspect(|own| external.overlay(own));
             // One account's token must never be mixed with another's keys, so these are replaced as a whole.
@@ -42,7 +43,8 @@ impl Project {
                 "set `external: {location: ...}` on the table, or with `{table}` in it on its source or the project",
             ));
         };
-        let (handle, mut location) = (&node.handle, written.to_owned());
+        let handle = &node.handle;
+        let mut location = written.to_owned();
         for (placeholder, value) in [
             ("{source}", Some(&node.fqn[node.fqn.len() - 2])),
             ("{table}", Some(&handle.identifier)),
@@ -65,7 +67,8 @@ impl Project {
 
 fn seed(path: &str, config: &Yaml) -> Source {
     let typed = |(name, data_type)| ColumnSpec { name, data_type: Some(data_type), aliases: Vec::new() };
-    let (file_format, delimiter) = (Some(FileFormat::Csv), config.string("delimiter"));
+    let file_format = Some(FileFormat::Csv);
+    let delimiter = config.string("delimiter");
     Source {
         location: Location::new(path),
         options: ReadOptions { file_format, delimiter, ..ReadOptions::default() },
@@ -76,7 +79,9 @@ fn seed(path: &str, config: &Yaml) -> Source {
 /// A later entry for the same column adds to the earlier one.
 pub(super) fn add_columns<'a>(columns: &mut Vec<ColumnSpec>, entries: impl IntoIterator<Item = &'a Yaml>) {
     for entry in entries {
-        let (name, data_type, aliases) = (name_of(entry), entry.string("data_type"), entry.strings("aliases"));
+        let name = name_of(entry);
+        let data_type = entry.string("data_type");
+        let aliases = entry.strings("aliases");
         match columns.iter_mut().find(|column| same_name(&column.name, name)) {
             Some(column) => {
                 column.data_type = data_type.or(column.data_type.take());

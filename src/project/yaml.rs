@@ -207,7 +207,8 @@ impl Reader<'_> {
     }
 
     fn value(&mut self, event: Event, depth: usize) -> Result<Yaml> {
-        let (at, values_before) = (self.at.clone(), self.values);
+        let at = self.at.clone();
+        let values_before = self.values;
         self.values += 1 + match &event {
             Event::Scalar(text, ..) => text.len() / VALUE_BYTES,
             Event::Alias(anchor) => self.anchors.get(anchor).map_or(0, |(_, size)| *size),

@@ -61,7 +61,8 @@ impl Expression {
     }
 
     pub fn column(schema: &Schema, column: usize) -> Result<Self> {
-        let (field, inputs) = (schema.field(column), Arc::new(schema.project(&[column])?));
+        let field = schema.field(column);
+        let inputs = Arc::new(schema.project(&[column])?);
         Ok(Self {
             name: field.name().clone(),
             data_type: field.data_type().clone(),

@@ -40,7 +40,8 @@ impl AnalyzerRule for ToMicros {
                 LogicalPlan::Union(union) => LogicalPlan::Union(Union::try_new_with_loose_types(union.inputs)?),
                 other => other,
             };
-            let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+            let schema = merge_schema(&plan.inputs());
+            let names = NamePreserver::new(&plan);
             let plan = plan.map_expressions(|expr| {
                 let name = names.save(&expr);
                 Ok(expr.transform_up(|expr| Ok(in_micros(expr, &schema)))?.update_data(|expr| name.restore(expr)))

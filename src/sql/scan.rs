@@ -37,7 +37,8 @@ impl dyn Scan {
     pub fn stream(self: Arc<Self>, columns: Vec<usize>, budget: &Budget) -> Batches<'static> {
         // Batches travel in groups of one weight, so that workers can be whole parts ahead on narrow columns.
         let groups = in_order(self.parts(), budget, move |part, emit| {
-            let (mut group, mut bytes) = (Vec::new(), 0);
+            let mut group = Vec::new();
+            let mut bytes = 0;
             for batch in self.read(part, &columns)? {
                 let batch = batch?;
                 bytes += batch.get_array_memory_size();
@@ -106,7 +107,8 @@ impl PartitionStream for Provider {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let mut stream = RecordBatchReceiverStream::builder(self.schema.clone(), 1);
-        let (sender, Self { scan, columns, schema, budget }) = (stream.tx(), self.clone());
+        let sender = stream.tx();
+        let Self { scan, columns, schema, budget } = self.clone();
         stream.spawn_blocking(move || {
             for batch in scan.stream(columns, &budget) {
                 let batch = batch?;

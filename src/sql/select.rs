@@ -52,7 +52,8 @@ pub fn select(query: &Select, now: Micros, budget: &Budget) -> Result<(SchemaRef
         }
         started => started?,
     };
-    let (schema, has_rows) = (stream.schema(), first.is_some());
+    let schema = stream.schema();
+    let has_rows = first.is_some();
     let rest = std::iter::from_fn(move || has_rows.then(|| block_on(stream.try_next()).transpose())?);
     Ok((schema, Box::new(first.map(Ok).into_iter().chain(rest).map(|batch| batch.map_err(Error::from)))))
 }

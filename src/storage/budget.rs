@@ -67,7 +67,8 @@ impl Budget {
     ///
     /// An admitted task must not wait for another task.
     pub fn admit(&self, bytes: usize) -> Admission<'_> {
-        let (bytes, (admitted, signal)) = (bytes.min(self.for_tasks()), &*self.admitted);
+        let bytes = bytes.min(self.for_tasks());
+        let (admitted, signal) = &*self.admitted;
         let mut admitted = admitted.lock();
         signal.wait_while(&mut admitted, |admitted| *admitted + bytes > self.for_tasks());
         *admitted += bytes;

@@ -137,7 +137,8 @@ fn check_request_parts(builder: &AmazonS3Builder) -> Result<()> {
     use AmazonS3ConfigKey as Key;
     let is_word = |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic());
     for key in [Key::AccessKeyId, Key::Token, Key::Region, Key::DefaultRegion, Key::Endpoint, Key::S3Endpoint] {
-        let (name, Some(value)) = (key.as_ref(), builder.get_config_value(&key)) else { continue };
+        let Some(value) = builder.get_config_value(&key) else { continue };
+        let name = key.as_ref();
         if !is_word(&value) {
             return Err(Error::config(format!("`{name}` holds a space, a line break or another odd character"))
                 .hint("correct it in the environment or under `storage_options`"));

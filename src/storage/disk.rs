@@ -177,7 +177,8 @@ impl Upload for DiskUpload {
     }
 
     fn sync(&mut self) -> Result<Pending> {
-        let (file, key) = (self.file.try_clone().map_err(failed("write", &self.key))?, self.key.clone());
+        let file = self.file.try_clone().map_err(failed("write", &self.key))?;
+        let key = self.key.clone();
         let sync = std::thread::spawn(move || file.sync_all().map_err(failed("write", &key)));
         Ok(Box::new(|| sync.join().unwrap_or_else(|_| Err(Error::internal("a sync panicked")))))
     }

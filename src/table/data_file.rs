@@ -70,7 +70,8 @@ impl DataFile {
 
     /// The offsets of a span's masked rows, ascending.
     pub fn masked_in(&self, span: &Span) -> impl Iterator<Item = u32> {
-        let (mut masked, rows) = (self.masked.iter(), span.first_row..span.first_row + span.rows.len() as u64);
+        let mut masked = self.masked.iter();
+        let rows = span.first_row..span.first_row + span.rows.len() as u64;
         masked.advance_to(rows.start);
         masked.take_while(move |row| *row < rows.end).map(move |row| (row - rows.start) as u32)
     }
@@ -102,7 +103,8 @@ impl DataFile {
             let columns = schema.fields().iter().zip(&positions).map(|(field, position)| {
                 match position.and_then(|_| stored.next()) {
                     Some(values) => cast::lossless(values, field.data_type(), zone).map_err(|misfit| {
-                        let (name, kind) = (field.name(), types::type_name(field.data_type()));
+                        let name = field.name();
+                        let kind = types::type_name(field.data_type());
                         Error::refused(format!(
                             "the stored value `{}` of column `{name}` is not a {kind}",
                             misfit.value

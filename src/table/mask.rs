@@ -50,6 +50,7 @@ pub fn write_mask(file: &FileEntry, rows: &RoaringTreemap, total_rows: u64, outp
     let known = file.statistics().cloned().unwrap_or_default();
     let statistics = FileStatistics { num_records: total_rows, tight_bounds: Some(false), ..known };
     let mut add = file.add.clone();
-    (add.deletion_vector, add.stats) = (Some(mask), Some(statistics.to_json()));
+    add.deletion_vector = Some(mask);
+    add.stats = Some(statistics.to_json());
     Ok(FileEntry::new(&file.folder, add))
 }

@@ -33,7 +33,8 @@ fn check(path: &Path, storage: Storage) {
             sandbox.delete(&format!("source/{}.csv", number - 1));
         }
         sandbox.put(&format!("source/{number}.csv"), &step.extract);
-        let (command, commits) = (format!("snapshot --as-of {}", step.as_of), sandbox.commits("history"));
+        let command = format!("snapshot --as-of {}", step.as_of);
+        let commits = sandbox.commits("history");
         if step.refused.is_some() {
             sandbox.run(&command).exits(1).reports("hint:");
             assert_eq!(sandbox.commits("history"), commits, "a refusal commits nothing");

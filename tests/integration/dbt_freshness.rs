@@ -56,7 +56,8 @@ fn sources_json_has_dbts_shape_and_lists_what_could_not_be_read() {
     assert_eq!(statuses(&sandbox, "sources"), ["gone runtime error", "ids runtime error", "t warn"]);
     let artifact = artifact(&sandbox, "sources");
     assert_eq!(artifact["metadata"]["dbt_schema_version"], "https://schemas.getdbt.com/dbt/sources/v3.json");
-    let (read, unread) = (&artifact["results"][0], &artifact["results"][1]);
+    let read = &artifact["results"][0];
+    let unread = &artifact["results"][1];
     assert_eq!(read["unique_id"], "source.lakesnap.s.t");
     assert_eq!(read["max_loaded_at"], "2016-09-19T14:45:51+00:00");
     let criteria = json!({"warn_after": {"count": 1, "period": "day"}, "error_after": {"count": null, "period": null}, "filter": null});

@@ -71,7 +71,8 @@ fn snapshots_run_through_models_and_after_one_another() {
     sandbox.ok("snapshot --as-of 2024-01-01 --threads 3");
     sandbox.write("data/orders.csv", "id,person,total,seen\n1,7,15,2\n2,7,6,3\n3,8,1,3\n");
     sandbox.ok("snapshot --as-of 2024-01-02 --threads 3");
-    let (first, second) = ("2024-01-01 00:00:00", "2024-01-02 00:00:00");
+    let first = "2024-01-01 00:00:00";
+    let second = "2024-01-02 00:00:00";
     assert_eq!(
         sandbox.table("orders_snap").lines("id,person,total,dbt_valid_from,dbt_valid_to"),
         [
@@ -239,7 +240,8 @@ fn sql_that_only_passes_a_source_on_is_the_same_definition() {
 #[test]
 fn selectors_pick_what_dbt_picks() {
     let sandbox = shop();
-    let (unique, not_null) = ("source_unique_raw_orders_id", "not_null_stg_orders_id");
+    let unique = "source_unique_raw_orders_id";
+    let not_null = "not_null_stg_orders_id";
     for (flags, expected) in [
         ("-s orders_snap", "orders_snap".to_owned()),
         ("-s '*_snap' --exclude people_snap", "orders_snap totals_snap".to_owned()),

@@ -67,7 +67,8 @@ impl Scenario {
     fn expect(&self, key: &str, rows: &[Vec<String>]) -> &Self {
         let table = self.sandbox.table("s");
         let named = |ending| table.columns.iter().find(|name| name.to_lowercase().ends_with(ending)).unwrap();
-        let (id, from) = (named("scd_id"), named("valid_from"));
+        let id = named("scd_id");
+        let from = named("valid_from");
         let others = table.columns.iter().filter(|name| *name != id).join(",");
         assert_eq!(table.lines(&others), rows.concat().into_iter().sorted().collect_vec());
         assert!(table.lines(id).iter().all_unique());
@@ -129,7 +130,8 @@ fn deletes_and_revivals_are_captured() {
 
 #[test]
 fn a_new_column_is_captured() {
-    let (empty, filled) = (|ids| with(people(ids, OLD), ""), with(people(11..=20, NEW), "x"));
+    let empty = |ids| with(people(ids, OLD), "");
+    let filled = with(people(11..=20, NEW), "x");
     twenty_people(TIMESTAMP)
         .run("id,name,email,u,extra", &[empty(1..=10), filled.clone()])
         .expect("id", &[valid(empty(1..=10), OLD, ""), valid(empty(11..=20), OLD, NEW), valid(filled, NEW, "")]);
@@ -153,7 +155,9 @@ fn only_listed_columns_are_compared() {
 
 #[test]
 fn each_strategy_sees_its_own_changes() {
-    let (first, added, moved) = (people(1..=10, OLD), people(11..=20, OLD), people(1..=10, NEW));
+    let first = people(1..=10, OLD);
+    let added = people(11..=20, OLD);
+    let moved = people(1..=10, NEW);
     let renamed = rows(1..=10, &format!("renamed,e#,{NEW}"));
     let version = |rows: &Vec<String>, start, end| valid(rows.clone(), start, end);
     let check = |columns| format!("unique_key='id', strategy='check', check_cols={columns}");
@@ -190,8 +194,8 @@ fn meta_columns_are_renamed_in_the_block_or_the_project() {
     let config = "unique_key=\"id || '|' || name\", strategy='timestamp', updated_at='u'";
     let names = "{'dbt_valid_to': 'test_valid_to', 'dbt_valid_from': 'TEST_VALID_FROM', 'dbt_scd_id': 'test_scd_id', \
                  'dbt_updated_at': 'test_updated_at'}";
-    let (in_block, in_project) =
-        (Scenario::new(&format!("{config}, snapshot_meta_column_names={names}")), Scenario::new(config));
+    let in_block = Scenario::new(&format!("{config}, snapshot_meta_column_names={names}"));
+    let in_project = Scenario::new(config);
     let defaults = format!("name: p\nsnapshots: {{p: {{+snapshot_meta_column_names: {names}}}}}");
     in_project.sandbox.write("dbt_project.yml", defaults);
     for scenario in [in_block, in_project] {
@@ -231,8 +235,9 @@ fn a_key_is_deleted_restored_and_deleted_again() {
     for (strategy, start, effective) in
         [("strategy='timestamp', updated_at='u'", OLD, OLD), ("strategy='check', check_cols='all'", T[0], T[2])]
     {
-        let (scenario, one, rest) =
-            (twenty_people(&format!("{key}, {strategy}")), || people(1..=1, OLD), [people(2..=20, OLD)]);
+        let scenario = twenty_people(&format!("{key}, {strategy}"));
+        let one = || people(1..=1, OLD);
+        let rest = [people(2..=20, OLD)];
         let mut history = vec![
             valid(rest.concat(), start, ",False"),
             valid(one(), start, &format!("{},False", T[1])),
@@ -264,7 +269,8 @@ fn a_tombstone_under_a_sentinel_is_made_once() {
 
 #[test]
 fn a_column_arrives_with_a_delete_through_sql() {
-    let (before, after) = (|ids| with(people(ids, OLD), ""), with(people(1..=2, OLD), "x"));
+    let before = |ids| with(people(ids, OLD), "");
+    let after = with(people(1..=2, OLD), "x");
     let ended = format!("{},False", T[1]);
     let unchanged = |start| vec![valid(before(1..=2), start, ",False"), valid(before(3..=3), start, &ended)];
     for (config, mut history) in [
@@ -272,7 +278,8 @@ fn a_column_arrives_with_a_delete_through_sql() {
         (TIMESTAMP, unchanged(OLD)),
         ("unique_key='id', strategy='check', check_cols=['name']", unchanged(T[0])),
     ] {
-        let (scenario, config) = (Scenario::new(""), format!("{config}, hard_deletes='new_record'"));
+        let scenario = Scenario::new("");
+        let config = format!("{config}, hard_deletes='new_record'");
         scenario.define(&config, PEOPLE).run(PEOPLE, &[people(1..=3, OLD)]);
         scenario.define(&config, "*, 'x' as extra").run(PEOPLE, &[people(1..=2, OLD)]);
         history.push(valid(before(3..=3), T[1], ",True"));
@@ -282,7 +289,8 @@ fn a_column_arrives_with_a_delete_through_sql() {
 
 #[test]
 fn structs_and_arrays_are_updated_deleted_and_revived() {
-    let (scenario, config) = (Scenario::new(""), format!("{TIMESTAMP}, hard_deletes='new_record'"));
+    let scenario = Scenario::new("");
+    let config = format!("{TIMESTAMP}, hard_deletes='new_record'");
     let nested = "id, u, named_struct('name', name) as who, make_array(email) as mail";
     scenario.define(&config, nested).run(PEOPLE, &[people(1..=2, OLD)]);
     scenario.define(&config, &format!("{nested}, named_struct('n', id) as more"));
@@ -304,7 +312,8 @@ fn structs_and_arrays_are_updated_deleted_and_revived() {
 
 #[test]
 fn days_are_replayed_with_a_literal_updated_at() {
-    let (scenario, days) = (Scenario::new(""), ["2016-07-01 00:00:00", "2016-07-02 00:00:00", "2016-07-03 00:00:00"]);
+    let scenario = Scenario::new("");
+    let days = ["2016-07-01 00:00:00", "2016-07-02 00:00:00", "2016-07-03 00:00:00"];
     let extracts = [vec![rows(1..=1, "a")], vec![rows(1..=1, "b"), rows(2..=2, "a")], vec![rows(2..=2, "b")]];
     for (day, extract) in days.iter().zip(extracts) {
         scenario.define(&format!("{CHECK_ALL}, updated_at=\"'{day}'::timestamp\""), "*").run("id,v", &extract);
@@ -323,8 +332,8 @@ fn days_are_replayed_with_a_literal_updated_at() {
 #[test]
 fn a_column_joins_check_cols_in_any_letter_case() {
     for columns in ["['v', 'w']", "['V', 'W']"] {
-        let (scenario, config) =
-            (Scenario::new(""), |list| format!("unique_key='id', strategy='check', check_cols={list}"));
+        let scenario = Scenario::new("");
+        let config = |list| format!("unique_key='id', strategy='check', check_cols={list}");
         scenario.define(&config("['v']"), "*").run("id,v", &[rows(1..=1, "a")]);
         scenario.define(&config(columns), "*").run("id,v,w", &[rows(1..=1, "a,b")]);
         scenario.expect("id", &[valid(rows(1..=1, "a,"), T[0], T[1]), valid(rows(1..=1, "a,b"), T[1], "")]);
@@ -333,7 +342,8 @@ fn a_column_joins_check_cols_in_any_letter_case() {
 
 #[test]
 fn a_value_goes_away_and_comes_back() {
-    let (scenario, long) = (Scenario::new(CHECK_ALL), "x".repeat(500));
+    let scenario = Scenario::new(CHECK_ALL);
+    let long = "x".repeat(500);
     scenario.run("id,v", &[rows(1..=2, "a")]).run("id,v", &[rows(1..=2, &long)]);
     scenario.run("id,v", &[rows(1..=1, "a"), rows(2..=2, &long)]).expect(
         "id",
@@ -348,7 +358,8 @@ fn a_value_goes_away_and_comes_back() {
 
 #[test]
 fn the_strategy_changes_from_check_to_timestamp() {
-    let (scenario, soon) = (Scenario::new(CHECK_ALL), "2024-01-04 00:00:00");
+    let scenario = Scenario::new(CHECK_ALL);
+    let soon = "2024-01-04 00:00:00";
     scenario.run("id,v", &[rows(1..=2, "a")]).run("id,v,u", &[rows(1..=2, &format!("a,{OLD}"))]);
     scenario.define(TIMESTAMP, "*").run("id,v,u", &[rows(1..=2, &format!("a,{soon}"))]).expect(
         "id",

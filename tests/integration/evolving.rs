@@ -36,7 +36,8 @@ fn after_a_switch_to_timestamp_rows_are_compared_with_their_own_times() {
 
 #[test]
 fn spelling_out_the_default_zone_changes_nothing() {
-    let (sandbox, config) = (Sandbox::new(), "unique_key: id, strategy: timestamp, updated_at: u");
+    let sandbox = Sandbox::new();
+    let config = "unique_key: id, strategy: timestamp, updated_at: u";
     configure(&sandbox, DAILY, "", config);
     day(&sandbox, 2, "id,v,u\n1,a,2026-01-01\n").exits(0);
     configure(&sandbox, &format!("{DAILY}, timezone: UTC"), "", config);

@@ -63,7 +63,8 @@ fn airbyte() {
 #[test]
 fn debezium() {
     let record = |id: u8, status: &str, op: &str, day: i64| {
-        let (millis, deleted) = (1_767_225_600_000 + (day - 1) * 86_400_000, op == "d");
+        let millis = 1_767_225_600_000 + (day - 1) * 86_400_000;
+        let deleted = op == "d";
         format!(
             "{{\"id\":{id},\"status\":{status},\"__op\":\"{op}\",\"__source_ts_ms\":{millis},\"__deleted\":\"{deleted}\"}}\n"
         )

@@ -83,7 +83,8 @@ fn another_format_opens_no_version() {
         ("a.json.gz", gzip(json)),
         ("a.csv", "Day;ID;Total;Name\r\n31.01.2026;1;1,50;Zoë\t\\\r\n;2;20;\r\n".into()),
     ];
-    let (zstd, brotli) = (Compression::ZSTD(Default::default()), Compression::BROTLI(Default::default()));
+    let zstd = Compression::ZSTD(Default::default());
+    let brotli = Compression::BROTLI(Default::default());
     let codecs = [Compression::UNCOMPRESSED, Compression::LZ4, Compression::LZ4_RAW, zstd, brotli];
     files.extend(codecs.map(|codec| ("part", parquet(&orders(), codec))));
     let sandbox = series("", "");
@@ -227,7 +228,8 @@ fn pages_too_large_for_the_memory_limit_give_the_same_rows() {
     let mut writer =
         parquet::arrow::ArrowWriter::try_new(Vec::new(), extract.schema(), Some(one_page.build())).unwrap();
     writer.write(&extract).unwrap();
-    let (sandbox, bytes) = (Sandbox::new(), writer.into_inner().unwrap());
+    let sandbox = Sandbox::new();
+    let bytes = writer.into_inner().unwrap();
     sandbox.snapshot("t", "{as_of}.parquet", "unique_key: id, strategy: check, check_cols: all");
     sandbox.put("2026-01-01.parquet", &bytes).ok("snapshot --memory-limit 256MB").prints("140000 new");
     sandbox.put("2026-01-02.parquet", &bytes).ok("snapshot --memory-limit 8GB").prints("0 new, 0 changed");

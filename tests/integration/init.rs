@@ -9,7 +9,8 @@ fn dated_folders_become_a_series_with_a_key_and_an_update_time() {
     for storage in [Storage::Disk, Storage::S3] {
         let sandbox = Sandbox::on(storage);
         let header = "note,customer_id,order_id,password_changed_at,updated_at\n";
-        let (old, new) = ("2025-01-01 10:00:00", "2026-01-01 10:00:00");
+        let old = "2025-01-01 10:00:00";
+        let new = "2026-01-01 10:00:00";
         sandbox.put("orders/dt=2026-01-01/a.csv", format!("{header}x,7,1,{old},{old}\ny,8,2,{old},{old}\n"));
         sandbox.put("orders/dt=2026-01-02/b.csv", format!("{header}z,7,1,{old},{new}\ny,8,2,{old},{old}\n"));
         let draft = sandbox.ok("init $LAKE/orders --json").json();

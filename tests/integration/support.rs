@@ -64,7 +64,8 @@ impl Sandbox {
 
     /// Writes a file in the working folder. In text, `$LAKE` stands for the lake's path or URL.
     pub fn write(&self, relative: &str, content: impl AsRef<[u8]>) -> &Self {
-        let (path, content) = (self.path(relative), content.as_ref());
+        let path = self.path(relative);
+        let content = content.as_ref();
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         match str::from_utf8(content) {
             Ok(text) => std::fs::write(path, text.replace("$LAKE", &self.lake())).unwrap(),

@@ -63,7 +63,8 @@ pub fn write(rows: Rows, is_terminal: bool, budget: &Budget, output: &mut Output
         let may_cut = schema.fields().iter().map(|field| !field.data_type().is_primitive()).collect::<Vec<_>>();
         !fit(&mut columns, &may_cut, Term::stdout().size().1.into())
     };
-    let (names, count) = (lines.remove(0), AtomicUsize::new(lines.len()));
+    let names = lines.remove(0);
+    let count = AtomicUsize::new(lines.len());
     let render = |lines: &[Vec<Cell>]| match is_too_wide {
         true => as_records(lines, &names),
         false => as_lines(lines, &columns, is_terminal),
@@ -109,7 +110,8 @@ fn cells_of(batches: &[RecordBatch], changed_columns: Option<usize>) -> Result<V
             let changed: Vec<_> = changed.iter().flat_map(|names| names.as_string::<i32>().iter().flatten()).collect();
             let mut line = Vec::with_capacity(columns.len());
             for (position, (name, cells, nulls)) in columns.iter_mut().enumerate() {
-                let (mut text, mut style) = (Vec::new(), Style::new());
+                let mut text = Vec::new();
+                let mut style = Style::new();
                 match nulls {
                     _ if changed_columns == Some(position) => text = changed.join(", ").into_bytes(),
                     Some(nulls) if nulls.is_null(row) => (text, style) = (b"NULL".to_vec(), style.dim()),
@@ -135,7 +137,8 @@ fn fit(columns: &mut [Column], may_cut: &[bool], room: usize) -> bool {
     let Some(cap) = (LEAST_CUT_WIDTH..=MOST_PADDED_WIDTH).rev().find(fits) else { return false };
     for (column, may_cut) in columns.iter_mut().zip(may_cut) {
         let width = capped(column, *may_cut, cap);
-        (column.is_cut, column.width) = (width < column.width, width);
+        column.is_cut = width < column.width;
+        column.width = width;
     }
     true
 }

@@ -58,7 +58,8 @@ impl RowFlags {
             return Err(Error::config("Parquet cannot be shown on a terminal").hint("add `--output FILE`, or a pipe"));
         }
         let mut output = Output::open(self.output.as_deref(), &session.console)?;
-        let (rows, budget) = (rows()?, &session.context.budget);
+        let rows = rows()?;
+        let budget = &session.context.budget;
         let written = match format {
             Format::Table => aligned::write(rows, is_terminal, budget, &mut output),
             Format::Csv => delimited::csv(rows, is_terminal, budget, &mut output),
@@ -73,7 +74,9 @@ impl RowFlags {
 
 /// The next batches, up to about `rows` rows or a share of one task's memory. It is empty at the end.
 fn next_piece(batches: &mut Batches<'_>, rows: usize, budget: &Budget) -> Result<Vec<RecordBatch>> {
-    let (mut piece, mut held_rows, mut held_bytes) = (Vec::new(), 0, 0);
+    let mut piece = Vec::new();
+    let mut held_rows = 0;
+    let mut held_bytes = 0;
     while held_rows < rows
         && held_bytes < budget.per_task() / 4
         && let Some(batch) = batches.next().transpose()?

@@ -60,7 +60,7 @@ pub(super) enum Topic {
 const HEADER_BYTES: usize = 5;
 
 impl Message {
-    pub(super) fn new((stage, task): (Stage, usize), topic: Topic, part: usize, content: &[u8]) -> Self {
+    pub(super) fn new(stage: Stage, task: usize, topic: Topic, part: usize, content: &[u8]) -> Self {
         let mut body = Vec::with_capacity(HEADER_BYTES + content.len());
         body.put_u8(topic as u8);
         body.put_u32_le(part as u32);
@@ -68,8 +68,8 @@ impl Message {
         Self { stage, task: task as u32, body: body.into() }
     }
 
-    pub(super) fn notes(to: (Stage, usize), part: usize, notes: &impl Serialize) -> Result<Self> {
-        Ok(Self::new(to, Topic::Notes, part, &serde_json::to_vec(notes).map_err(Error::internal)?))
+    pub(super) fn notes(stage: Stage, task: usize, part: usize, notes: &impl Serialize) -> Result<Self> {
+        Ok(Self::new(stage, task, Topic::Notes, part, &serde_json::to_vec(notes).map_err(Error::internal)?))
     }
 
     pub(super) fn report(&self) -> Result<Report> {
@@ -116,7 +116,8 @@ pub(super) struct Letters {
 
 impl Mailbox {
     pub fn new(scratch: &Scratch) -> Self {
-        let (scratch, loose) = (scratch.clone(), Buckets(Vec::new()));
+        let scratch = scratch.clone();
+        let loose = Buckets(Vec::new());
         Self { scratch, tasks: BTreeSet::new(), loose, loose_bytes: 0, sealed: Vec::new() }
     }
 

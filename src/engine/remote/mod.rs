@@ -86,7 +86,8 @@ impl Results {
             refusal::check_rows(job, step, notes.by_ref().take(step.extract.parts().len()))?;
         }
         is_whole(Stage::Match)?;
-        let (written, shuffled) = (is_whole(Stage::Write), reports.iter().map(sent).sum::<u64>());
+        let written = is_whole(Stage::Write);
+        let shuffled = reports.iter().map(sent).sum::<u64>();
         (job.observer)(Event::Note(format!("the cluster shuffled {shuffled} bytes")));
         let findings = reports.into_iter().map(|report| report.findings).fold(Findings::default(), Findings::merge);
         Ok(Self { findings, files: written.map(|()| files) })

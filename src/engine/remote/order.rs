@@ -176,7 +176,8 @@ impl<'a> Preparation<'a> {
 
 /// Cuts a list into runs that end once they reach `weight`, or `most` items.
 fn runs(weights: &[usize], weight: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
-    let (mut start, mut sum) = (0, 0);
+    let mut start = 0;
+    let mut sum = 0;
     (1..=weights.len()).filter_map(move |end| {
         sum += weights[end - 1];
         (sum >= weight || end - start == most || end == weights.len()).then(|| {
@@ -222,15 +223,17 @@ impl Order {
     pub fn with_job<T>(
         &self,
         parts: &Range<usize>,
-        (stores, scratch): (&Stores, &Scratch),
+        stores: &Stores,
+        scratch: &Scratch,
         work: impl FnOnce(&Job, &Place) -> Result<T>,
     ) -> Result<T> {
         let table = stores.place(&Location::new(&self.table))?;
         let layout = Layout::of(&decode(&self.schema)?, &self.rules)?;
-        let (mut extracts, mut first) = (Vec::new(), 0);
+        let mut extracts = Vec::new();
+        let mut first = 0;
         for step in self.steps.iter() {
             let is_wanted = |part| parts.contains(&(first + part));
-            let extract = step.extract.open(decode(&step.schema)?, is_wanted, (stores, scratch))?;
+            let extract = step.extract.open(decode(&step.schema)?, is_wanted, stores, scratch)?;
             first += extract.parts().len();
             extracts.push(extract);
         }

@@ -42,7 +42,7 @@ pub fn work(order: &str, stage: Stage, mut mail: Mailbox, stores: &Stores, send:
                 .within("an executor cannot read the table's folder")
                 .hint("nothing was written; executors take their credentials and endpoint from their own environment");
             let report = Report { stage, task: *first, failure: Some(error), ..Report::default() };
-            return send(Message::notes((Stage::Driver, 0), 0, &report)?);
+            return send(Message::notes(Stage::Driver, 0, 0, &report)?);
         }
     };
     let owners = owners(&order);
@@ -54,11 +54,12 @@ pub fn work(order: &str, stage: Stage, mut mail: Mailbox, stores: &Stores, send:
             Stage::Match => task.match_keys(&mut report),
             Stage::Write | Stage::Driver => task.write(&mut report),
         };
-        (report.failure, report.bytes_sent) = (done.err(), task.sent.load(Relaxed));
+        report.failure = done.err();
+        report.bytes_sent = task.sent.load(Relaxed);
         if report.failure.is_some() && stage != Stage::Write {
             task.tell_all(Stage::Write, Topic::Halt)?;
         }
-        send(Message::notes((Stage::Driver, *number as usize), 0, &report)?)
+        send(Message::notes(Stage::Driver, *number as usize, 0, &report)?)
     };
     // Only a match task keeps to one core.
     if stage == Stage::Match { in_parallel(mail.tasks(), run).map(drop) } else { mail.tasks().iter().try_for_each(run) }
@@ -87,21 +88,21 @@ struct Task<'a> {
 
 impl Task<'_> {
     fn with_job<T>(&self, parts: &Range<usize>, work: impl FnOnce(&Job, &Place) -> Result<T>) -> Result<T> {
-        self.order.with_job(parts, (self.stores, self.mail.scratch()), work)
+        self.order.with_job(parts, self.stores, self.mail.scratch(), work)
     }
 
     fn tell_all(&self, stage: Stage, topic: Topic) -> Result<()> {
         let tasks = 0..self.order.task_counts()[stage as usize];
-        tasks.into_iter().try_for_each(|task| (self.send)(Message::new((stage, task), topic, 0, &[])))
+        tasks.into_iter().try_for_each(|task| (self.send)(Message::new(stage, task, topic, 0, &[])))
     }
 
-    fn send_rows(&self, to: (Stage, usize), part: usize, rows: &[u8]) -> Result<()> {
+    fn send_rows(&self, stage: Stage, task: usize, part: usize, rows: &[u8]) -> Result<()> {
         self.sent.fetch_add(rows.len() as u64, Relaxed);
-        if rows.is_empty() { Ok(()) } else { (self.send)(Message::new(to, Topic::Rows, part, rows)) }
+        if rows.is_empty() { Ok(()) } else { (self.send)(Message::new(stage, task, Topic::Rows, part, rows)) }
     }
 
     fn send_records(&self, part: usize, records: &Buckets) -> Result<()> {
-        records.0.iter().enumerate().try_for_each(|(task, rows)| self.send_rows((Stage::Match, task), part, rows))
+        records.0.iter().enumerate().try_for_each(|(task, rows)| self.send_rows(Stage::Match, task, part, rows))
     }
 
     fn open_mail(&self, report: &mut Report, mut on_rows: impl FnMut(u32, Bytes) -> Result<()>) -> Result<Letters> {
@@ -112,17 +113,18 @@ impl Task<'_> {
     }
 
     fn scan(&self, report: &mut Report) -> Result<()> {
-        let (order, parts) = (self.order, &self.order.scans[self.number as usize]);
+        let order = self.order;
+        let parts = &self.order.scans[self.number as usize];
         if self.number == 0 {
             [Stage::Match, Stage::Write].into_iter().try_for_each(|stage| self.tell_all(stage, Topic::Wake))?;
         }
         self.with_job(parts, |job, _| {
             let extracted = job.parts().zip(0..).filter(|(_, number)| parts.contains(number));
-            report.notes = in_parallel(extracted, |(part, number)| {
-                let scanned = scan::extract_part(job, part, None, order.partitions)?;
+            report.notes = in_parallel(extracted, |((step, part), number)| {
+                let scanned = scan::extract_part(job, step, part, None, order.partitions)?;
                 self.send_records(number, &scanned.records)?;
                 for task in (0..order.partitions).filter(|_| !scanned.notes.scopes.is_empty()) {
-                    (self.send)(Message::notes((Stage::Match, task), number, &scanned.notes.scopes)?)?;
+                    (self.send)(Message::notes(Stage::Match, task, number, &scanned.notes.scopes)?)?;
                 }
                 Ok(ExtractNotes { scopes: HashSet::new(), ..scanned.notes })
             })?;
@@ -139,10 +141,10 @@ impl Task<'_> {
                     let wanted =
                         scanned.history_after.map_or(Wanted::by(job), |earliest| Wanted::of_history(job, earliest));
                     let (records, notes) =
-                        scan::stored_part(job.plan, job.stored_layout, (&file, span), wanted, order.partitions)?;
+                        scan::stored_part(job.plan, job.stored_layout, &file, span, wanted, order.partitions)?;
                     self.send_records(number, &records)?;
                     let owner = self.owners[number];
-                    owner.map_or(Ok(()), |task| (self.send)(Message::notes((Stage::Write, task), number, &notes)?))
+                    owner.map_or(Ok(()), |task| (self.send)(Message::notes(Stage::Write, task, number, &notes)?))
                 })?;
             }
             Ok(())
@@ -157,7 +159,9 @@ impl Task<'_> {
         })?;
         lists.sort_by_key(|(part, _)| *part);
         self.with_job(&(0..0), |job, _| {
-            let (mut scopes, mut notes, mut end) = (Vec::new(), letters.notes.iter(), 0);
+            let mut scopes = Vec::new();
+            let mut notes = letters.notes.iter();
+            let mut end = 0;
             for step in job.steps {
                 end += step.extract.parts().len() as u32;
                 let of_step = notes.take_while_ref(|(part, _)| *part < end).map(|(_, json)| parse::<Vec<u64>>(json));
@@ -171,14 +175,17 @@ impl Task<'_> {
             }
             let owned = changes.0.iter().zip(self.owners).enumerate();
             let mut owned = owned.filter_map(|(part, (changes, owner))| Some((part, changes, (*owner)?)));
-            owned.try_for_each(|(part, changes, task)| self.send_rows((Stage::Write, task), part, changes))
+            owned.try_for_each(|(part, changes, task)| self.send_rows(Stage::Write, task, part, changes))
         })
     }
 
     fn write(&self, report: &mut Report) -> Result<()> {
-        let (order, share) = (self.order, &self.order.shares[self.number as usize]);
+        let order = self.order;
+        let share = &self.order.shares[self.number as usize];
         let empty = || Buckets::new(self.owners.len(), 0);
-        let (mut sealed, mut loose, mut loose_bytes) = (Vec::new(), empty(), 0);
+        let mut sealed = Vec::new();
+        let mut loose = empty();
+        let mut loose_bytes = 0;
         let letters = self.open_mail(report, |part, changes| {
             loose.0[part as usize].extend_from_slice(&changes);
             loose_bytes += changes.len();
@@ -201,8 +208,9 @@ impl Task<'_> {
                 Ok(Stored::new(job.plan.open(&job.files[scanned.file], job.scratch)?, scanned.parts.start, &notes))
             })?;
             let files = share.files.iter().map(|file| job.files[*file].clone()).collect_vec();
-            let (job, output) = (Job { files: &files, ..*job }, Output::new(table, 0));
-            let files = write::all(&job, &stored, &[], &Changes(sealed), order.keys, (&output, HeadStart::default()))?;
+            let job = Job { files: &files, ..*job };
+            let output = Output::new(table, 0);
+            let files = write::all(&job, &stored, &[], &Changes(sealed), order.keys, &output, HeadStart::default())?;
             report.files = output.hand_over(|| Ok(files.into_iter().map(|file| file.add).collect()))?;
             Ok(())
         })

@@ -61,13 +61,14 @@ pub fn extract_parts(
     sieve: Option<&Sieve>,
     partitions: usize,
 ) -> Result<Vec<ScannedPart<Sealed>>> {
-    let (step, next) = (&job.steps[step], job.steps.get(step + 1));
+    let next = job.steps.get(step + 1);
+    let step = &job.steps[step];
     std::thread::scope(|scope| {
         if let Some(next) = next.filter(|next| next.extract.is_remote()) {
             scope.spawn(|| next.extract.prefetch(&extract_columns(job, next)));
         }
         in_parallel(parts.take_while(|_| !sieve.is_some_and(Sieve::is_spoilt)), |part| {
-            let ScannedPart { records, notes, sifted, suspects } = extract_part(job, (step, part), sieve, partitions)?;
+            let ScannedPart { records, notes, sifted, suspects } = extract_part(job, step, part, sieve, partitions)?;
             (job.observer)(Event::Advanced(step.extract.parts()[part].rows as u64));
             Ok(ScannedPart { records: records.seal(job.scratch)?, notes, sifted, suspects })
         })
@@ -77,11 +78,14 @@ pub fn extract_parts(
 /// Makes records of the rows that pass the `sieve`, or of all.
 pub fn extract_part(
     job: &Job,
-    (step, part): (&Step, usize),
+    step: &Step,
+    part: usize,
     sieve: Option<&Sieve>,
     partitions: usize,
 ) -> Result<ScannedPart<Buckets>> {
-    let (plan, rows, columns) = (job.plan, step.extract.parts()[part].rows, extract_columns(job, step));
+    let plan = job.plan;
+    let rows = step.extract.parts()[part].rows;
+    let columns = extract_columns(job, step);
     let read_bytes =
         step.extract.parts()[part].stored_bytes() * columns.len() / step.extract.schema().fields().len().max(1);
     let _turn = job.scratch.budget().admit(read_bytes * EXPANSION);
@@ -89,8 +93,11 @@ pub fn extract_part(
         plan.order.iter().map(|(term, options)| SortField::new_with_options(term.data_type.clone(), *options));
     let sorter = RowConverter::new(sort_fields.collect())?;
     let mut records = Buckets::new(partitions, if sieve.is_some() { rows } else { rows * RECORD_BYTES });
-    let (mut notes, mut sifted, mut keys) = (ExtractNotes::default(), Vec::new(), Keys::default());
-    let (mut gatherer, mut first) = (sieve.map(|_| Gatherer::new(rows)), 0);
+    let mut notes = ExtractNotes::default();
+    let mut sifted = Vec::new();
+    let mut keys = Keys::default();
+    let mut gatherer = sieve.map(|_| Gatherer::new(rows));
+    let mut first = 0;
     for batch in step.extract.read(part, &columns, None)? {
         let mut batch = batch?;
         let count = batch.num_rows() as u32;
@@ -116,7 +123,8 @@ pub fn extract_part(
             passed = Some(offsets);
         }
 
-        let (orders, scopes) = (orders(plan, &sorter, &batch)?, scopes(plan, &batch, &mut keys)?);
+        let orders = orders(plan, &sorter, &batch)?;
+        let scopes = scopes(plan, &batch, &mut keys)?;
         plan.keys(&batch, &mut keys)?;
         for index in 0..batch.num_rows() {
             let offset = passed.as_ref().map_or(index, |passed| passed.value(index) as usize);

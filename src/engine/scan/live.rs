@@ -55,19 +55,24 @@ impl SiftedSpan {
 
 pub fn live_rows(
     job: &Job,
-    (file, span): (&DataFile, &Span),
+    file: &DataFile,
+    span: &Span,
     sieve: &Sieve,
 ) -> Result<(Vec<Segment>, Entered, SiftedSpan)> {
-    let (plan, layout) = (job.plan, job.stored_layout);
+    let plan = job.plan;
+    let layout = job.stored_layout;
     let [mut unmasked, mut all_open, mut all_live, mut all_entered, mut needed] =
         [(); 5].map(|()| BooleanBufferBuilder::new(span.rows.len()));
     unmasked.append_n(span.rows.len(), true);
     file.masked_in(span).for_each(|row| unmasked.set_bit(row as usize, false));
     let unmasked = unmasked.finish();
 
-    let (mut segments, mut keys, mut latest_end) = (Vec::new(), Keys::default(), Micros::MIN);
-    read((plan, layout), (file, span), (Wanted::by(job), false), |versions| {
-        let (rows, ends) = (versions.batch.num_rows(), versions.ends);
+    let mut segments = Vec::new();
+    let mut keys = Keys::default();
+    let mut latest_end = Micros::MIN;
+    read(plan, layout, file, span, Wanted::by(job), false, |versions| {
+        let rows = versions.batch.num_rows();
+        let ends = versions.ends;
         let mut open = ends.nulls().map_or_else(|| BooleanBuffer::new_unset(rows), |nulls| !nulls.inner());
         if let Some(current) = layout.valid_to_current {
             open = &open | &BooleanBuffer::collect_bool(rows, |index| ends.value(index) == current);
@@ -87,7 +92,8 @@ pub fn live_rows(
         all_entered.append_buffer(&entered);
         Ok(())
     })?;
-    let (open, live) = (&all_open.finish() & &unmasked, all_live.finish());
+    let open = &all_open.finish() & &unmasked;
+    let live = all_live.finish();
     needed.append_buffer(&(&open ^ &live));
     let sifted = SiftedSpan { closed: &unmasked ^ &open, latest_end, needed, bystanders: live.count_set_bits() as u64 };
     let entered = Entered { rows: all_entered.finish(), segments: segments.len() };

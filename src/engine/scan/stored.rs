@@ -101,9 +101,12 @@ impl Versions<'_> {
 
 /// Visits the wanted rows, masked or not, and says whether their fingerprints had to be computed.
 pub(super) fn read(
-    (plan, layout): (&Plan, &Layout),
-    (file, span): (&DataFile, &Span),
-    (wanted, with_starts): (Wanted, bool),
+    plan: &Plan,
+    layout: &Layout,
+    file: &DataFile,
+    span: &Span,
+    wanted: Wanted,
+    with_starts: bool,
     mut visit: impl FnMut(&Versions) -> Result<()>,
 ) -> Result<bool> {
     let stored = if wanted.fingerprints { stored_fingerprints(plan, file, span)? } else { None };
@@ -122,7 +125,8 @@ pub(super) fn read(
     let mut columns = meta.map(|column| column.unwrap_or(layout.valid_to)).to_vec();
     columns.extend(inputs(plan.key.iter().chain(&plan.scope).chain(checked).chain(recomputed), &layout.schema));
 
-    let (mut fingerprints, mut first) = (stored.unwrap_or_default(), 0);
+    let mut fingerprints = stored.unwrap_or_default();
+    let mut first = 0;
     if let Some(rows) = wanted.rows.filter(|_| !fingerprints.is_empty()) {
         fingerprints = rows.iter().map(|row| fingerprints[*row as usize]).collect();
     }
@@ -160,13 +164,16 @@ pub fn stored_fingerprints(plan: &Plan, file: &DataFile, span: &Span) -> Result<
 pub fn stored_part(
     plan: &Plan,
     layout: &Layout,
-    (file, span): (&DataFile, &Span),
+    file: &DataFile,
+    span: &Span,
     wanted: Wanted,
     partitions: usize,
 ) -> Result<(Buckets, StoredNotes)> {
     let mut buckets = Buckets::new(partitions, wanted.rows.map_or(span.rows.len(), <[u32]>::len) * RECORD_BYTES);
-    let (mut notes, mut keys, has_mask) = (StoredNotes::default(), Keys::default(), !file.masked.is_empty());
-    notes.lacked_fingerprints = read((plan, layout), (file, span), (wanted, true), |versions| {
+    let mut notes = StoredNotes::default();
+    let mut keys = Keys::default();
+    let has_mask = !file.masked.is_empty();
+    notes.lacked_fingerprints = read(plan, layout, file, span, wanted, true, |versions| {
         let scopes = scopes(plan, versions.batch, &mut keys)?;
         plan.keys(versions.batch, &mut keys)?;
         for index in 0..versions.batch.num_rows() {
@@ -174,7 +181,8 @@ pub fn stored_part(
             if has_mask && file.masked.contains(span.first_row + u64::from(row)) {
                 continue;
             }
-            let (key, start) = (keys.get(index), versions.starts.and_then(|starts| time_at(starts, index)));
+            let key = keys.get(index);
+            let start = versions.starts.and_then(|starts| time_at(starts, index));
             let mut record = Record { key, row, end: layout.end(time_at(versions.ends, index)), ..Record::default() };
             if let Some(end) = record.end {
                 notes.closed += 1;

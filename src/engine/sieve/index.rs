@@ -24,7 +24,8 @@ pub struct Index {
 impl Index {
     /// For about `entries` entries, numbered below `numbers`. `None` if they are too many.
     pub fn new(entries: usize, numbers: usize, budget: &Budget) -> Option<Self> {
-        let (count, number_mask) = (u32::try_from(entries * 2 + 16).ok()?, (numbers + 1).next_power_of_two() - 1);
+        let count = u32::try_from(entries * 2 + 16).ok()?;
+        let number_mask = (numbers + 1).next_power_of_two() - 1;
         let _memory = budget.reserve(count as usize * size_of::<u32>())?;
         let slots = (0..count).into_par_iter().with_min_len(1 << 20).map(|_| AtomicU32::new(EMPTY)).collect();
         Some(Self { slots, number_mask: number_mask.try_into().ok()?, _memory })
@@ -70,7 +71,8 @@ impl Index {
     /// False if an entry with the same key is already there.
     #[inline(always)]
     pub fn insert(&self, hash: u64, number: u32, is_same: impl Fn(u32) -> bool) -> bool {
-        let (mut slot, ours) = (self.home(hash), hash as u32 & !self.number_mask | (number + 1));
+        let mut slot = self.home(hash);
+        let ours = hash as u32 & !self.number_mask | (number + 1);
         loop {
             let taken = match self.slots[slot].load(Relaxed) {
                 EMPTY => self.slots[slot].compare_exchange(EMPTY, ours, Relaxed, Relaxed).err(),

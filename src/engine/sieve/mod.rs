@@ -72,7 +72,8 @@ pub struct Sieve<'a> {
 impl<'a> Sieve<'a> {
     /// `on_change` hears, as soon as a row passes, of the stored span that has its key.
     pub fn new(job: &'a Job<'a>, turn: &Turn, on_change: &'a (dyn Fn(usize) + Sync)) -> Self {
-        let (keys, budget) = (turn.keys.clone(), turn.budget.clone());
+        let keys = turn.keys.clone();
+        let budget = turn.budget.clone();
         Self {
             job,
             keys,
@@ -127,7 +128,8 @@ impl<'a> Sieve<'a> {
         let entries = self.segments.iter().map(|segment| segment.seen.len()).sum();
         let numbers = self.segments.len() * BATCH_ROWS;
         if !self.index.as_ref().is_some_and(|index| index.has_room_for(entries, numbers)) {
-            (self.index, first) = (None, 0);
+            self.index = None;
+            first = 0;
             let room_to_grow = if self.job.steps.len() > 1 { 4 } else { 1 };
             self.index = self.require(Index::new(entries, numbers * room_to_grow, &self.budget));
         }
@@ -169,7 +171,8 @@ impl<'a> Sieve<'a> {
         // A row of an erased key may open no version.
         let first_mark = |mark| if job.erased_keys.is_empty() { mark } else { DOUBTFUL };
         for (number, mark) in sifted.iter().flat_map(|sifted| &sifted.changed) {
-            let (segment, offset) = (&mut self.segments[*number as usize / BATCH_ROWS], *number as usize % BATCH_ROWS);
+            let segment = &mut self.segments[*number as usize / BATCH_ROWS];
+            let offset = *number as usize % BATCH_ROWS;
             let known = &mut segment.entries.words[offset * segment.entries.width];
             *known = match *known {
                 GONE => first_mark(*mark),
@@ -182,7 +185,8 @@ impl<'a> Sieve<'a> {
 
         let absence_counts = job.deletes_absent_keys();
         let sweep = |Segment { entries, seen, touched, .. }: &mut Segment| {
-            let (mut present, mut absent) = (seen.len(), Vec::new());
+            let mut present = seen.len();
+            let mut absent = Vec::new();
             for (offset, seen) in seen.iter_mut().enumerate() {
                 if !std::mem::take(seen.get_mut()) {
                     present -= 1;

@@ -58,7 +58,11 @@ impl Batch<'_> {
 
     /// Gives the rows that it could not place.
     fn follow_order(&mut self) -> Vec<usize> {
-        let (mut strays, mut row, mut next, mut misses, count) = (Vec::new(), 0, 0, PATIENCE, self.rows.len());
+        let mut strays = Vec::new();
+        let mut row = 0;
+        let mut next = 0;
+        let mut misses = PATIENCE;
+        let count = self.rows.len();
         while row < count && !self.sieve.segments.is_empty() {
             let is_lost = misses >= PATIENCE;
             if is_lost {
@@ -72,7 +76,8 @@ impl Batch<'_> {
                 // In a shuffled extract every lookup leads nowhere, so ever more rows are given up between two.
                 let given_up = if is_lost { misses } else { 1 }.min(count - row);
                 strays.extend(row..row + given_up);
-                (row, misses) = (row + given_up, misses + given_up);
+                row = row + given_up;
+                misses = misses + given_up;
             }
         }
         strays.extend(row..count);
@@ -82,10 +87,12 @@ impl Batch<'_> {
     /// Meets rows from `first` on with the entries from about `next` on, while their keys agree. Gives their number.
     #[inline(always)]
     fn follow_run(&mut self, first: usize, next: &mut u32) -> usize {
-        let ((Segment { entries, seen, .. }, offset), rows) = (self.sieve.locate(*next), self.rows);
+        let (Segment { entries, seen, .. }, offset) = self.sieve.locate(*next);
+        let rows = self.rows;
         let fits = |offset: &usize| have_same_key(entries.get(*offset), rows.get(first));
         let Some(start) = (offset..seen.len().min(offset + LOOKAHEAD)).find(fits) else { return 0 };
-        let (number, mut met) = (*next + (start - offset) as u32, 0);
+        let number = *next + (start - offset) as u32;
+        let mut met = 0;
         let known = entries.words[start * entries.width..].chunks_exact(entries.width).zip(&seen[start..]);
         for ((known, seen), found) in known.zip(rows.words[first * rows.width..].chunks_exact(rows.width)) {
             if !have_same_key(known, found) {
@@ -104,7 +111,9 @@ impl Batch<'_> {
     /// Each takes two trips to memory, for its slot and then its entry. So while one group of rows is compared, the
     /// next one's entries and a third one's slots are on their way.
     fn look_up(&mut self, strays: &[usize]) -> Vec<usize> {
-        let (sieve, rows, mut new) = (self.sieve, self.rows, Vec::new());
+        let sieve = self.sieve;
+        let rows = self.rows;
+        let mut new = Vec::new();
         let hashes: Vec<_> = strays.iter().map(|row| key_hash(rows.get(*row))).collect();
         let mut likely = vec![None; strays.len()];
         for step in 0..strays.len().div_ceil(FEW) + 2 {

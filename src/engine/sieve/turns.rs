@@ -59,7 +59,8 @@ impl Turn {
         if !key.is_column() || !key.data_type.is_signed_integer() {
             return None;
         }
-        let (extract, stored) = (step.extract, job.plan.layout.schema.index_of(&key.name).ok()?);
+        let extract = step.extract;
+        let stored = job.plan.layout.schema.index_of(&key.name).ok()?;
         let column = extract.schema().index_of(&key.name).ok()?;
         let parts = extract.parts().iter().enumerate();
         let parts = parts.map(|(number, part)| Some((extract.stated_bounds(number, column)?, part.rows)));

@@ -30,7 +30,9 @@ impl<'a> KeyFilter<'a> {
 
     /// The offsets of the span's rows that have one of the keys, masked or not.
     pub fn rows(&self, file: &DataFile, span: &Span) -> Result<Vec<u32>> {
-        let (mut keys, mut found, mut first) = (Keys::default(), Vec::new(), 0);
+        let mut keys = Keys::default();
+        let mut found = Vec::new();
+        let mut first = 0;
         for batch in file.read(span, &inputs(&self.plan.key, &self.plan.layout.schema), None)? {
             let batch = batch?;
             self.plan.keys(&batch, &mut keys)?;

@@ -39,7 +39,8 @@ impl HeadStart {
         if worthy.is_empty() {
             return Ok((scan(&|_| {})?, Self::default()));
         }
-        let ((sender, receiver), is_over) = (channel(), AtomicBool::new(false));
+        let (sender, receiver) = channel();
+        let is_over = AtomicBool::new(false);
         std::thread::scope(|scope| {
             let copier = scope.spawn(|| Self::copy(job, receiver.into_iter().take(MOST_FILES), output, &is_over));
             let queue = move |changed: &DataFile| {
@@ -64,7 +65,8 @@ impl HeadStart {
         output: &Output,
         is_over: &AtomicBool,
     ) -> Result<Self> {
-        let (mut begun, done_with) = (HashMap::new(), only_copied(job));
+        let mut begun = HashMap::new();
+        let done_with = only_copied(job);
         for file in files.take_while(|_| !is_over.load(Relaxed)) {
             let mut splice = Splice::new(job, file, output)?;
             for span in file.spans.iter().take_while(|_| !is_over.load(Relaxed)) {

@@ -10,9 +10,12 @@ const ID_BYTES: usize = 32;
 
 /// Each pair is a version's key and its start, or the id of the version that a tombstone follows and its own start.
 pub fn ids<'a>(pairs: impl Iterator<Item = (&'a [u8], Micros)>) -> Result<StringViewArray> {
-    let (mut text, mut bounds) = (Vec::with_capacity(pairs.size_hint().0 * 2 * ID_BYTES), vec![0]);
+    let mut text = Vec::with_capacity(pairs.size_hint().0 * 2 * ID_BYTES);
+    let mut bounds = vec![0];
     // Neighbours often start at the same time or on the same day, and spelling those is slow.
-    let (mut spelt, mut ending, mut date_end) = (None, vec![b'|'], 0);
+    let mut spelt = None;
+    let mut ending = vec![b'|'];
+    let mut date_end = 0;
     for (key, start) in pairs {
         if spelt != Some(start) {
             let days = start.div_euclid(time::DAY);

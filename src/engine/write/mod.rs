@@ -62,7 +62,8 @@ pub(super) fn all(
     suspects: &[Option<Suspects>],
     changes: &Changes,
     keys: usize,
-    (output, HeadStart(mut begun)): (&Output, HeadStart),
+    output: &Output,
+    HeadStart(mut begun): HeadStart,
 ) -> Result<Vec<FileEntry>> {
     let file_rows = file_rows(keys);
     let upkeep = Upkeep::plan(job, scanned, file_rows);
@@ -70,7 +71,9 @@ pub(super) fn all(
     let opened = in_parallel(unscanned, |file| Ok(Stored::unscanned(job.plan.open(file, job.scratch)?)))?;
     let treated = scanned.iter().chain(&opened).filter_map(|file| Some((file, upkeep.treat(job, file, changes)?)));
 
-    let (mut tasks, mut spliced, mut replaced) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut tasks = Vec::new();
+    let mut spliced = Vec::new();
+    let mut replaced = HashSet::new();
     for (file, treatment) in treated {
         replaced.insert(&file.file.entry.add.path);
         match treatment {
@@ -95,7 +98,8 @@ pub(super) fn all(
             Task::Open(step, part, number) => {
                 versions::from_extract(
                     job.plan,
-                    (step.extract, part),
+                    step.extract,
+                    part,
                     suspects.get(number).and_then(Option::as_ref),
                     &changes.of(number)?,
                     &sinks,
@@ -116,7 +120,8 @@ pub(super) fn all(
         Ok(replacement)
     };
     // Splicing mostly waits for the store, so it gets threads of its own while the cores decode.
-    let (mut spliced, copiers) = (Ok(Vec::new()), rayon::current_num_threads().clamp(1, splices.len().max(1)));
+    let mut spliced = Ok(Vec::new());
+    let copiers = rayon::current_num_threads().clamp(1, splices.len().max(1));
     let copiers = rayon::ThreadPoolBuilder::new().num_threads(copiers).build().map_err(Error::internal)?;
     let others = copiers.in_place_scope(|scope| {
         scope.spawn(|_| spliced = in_parallel(splices, run));

@@ -72,11 +72,13 @@ impl Splice {
 /// The span's `dbt_valid_to`, with the `closes` laid over it.
 fn encode_ends(job: &Job, file: &DataFile, span: &Span, mut closes: &[(u32, Micros)]) -> Result<Vec<Chunk>> {
     let layout = &job.plan.layout;
-    let (mut encoder, mut first) = (encoder(layout, layout.valid_to), 0);
+    let mut encoder = encoder(layout, layout.valid_to);
+    let mut first = 0;
     for batch in file.read(span, &[layout.valid_to], None)? {
         let batch = batch?;
         let ends: &TimestampMicrosecondArray = batch.column(0).as_primitive();
-        let (mut times, mut is_set) = (ends.values().to_vec(), BooleanBufferBuilder::new(ends.len()));
+        let mut times = ends.values().to_vec();
+        let mut is_set = BooleanBufferBuilder::new(ends.len());
         match ends.nulls() {
             Some(nulls) => is_set.append_buffer(nulls.inner()),
             None => is_set.append_n(ends.len(), true),

@@ -23,7 +23,8 @@ pub fn closes(job: &Job, stored: &Stored, span: usize, changes: &Changes, sinks:
             (row, Change::Close { end }) => itertools::Either::Left((row, end)),
             tombstone => itertools::Either::Right(tombstone),
         });
-    let (file, layout) = (&stored.file, &job.plan.layout);
+    let file = &stored.file;
+    let layout = &job.plan.layout;
     let columns = [layout.data.as_slice(), &[layout.scd_id]].concat();
     versions::from_rows(job.plan, &tombstones, sinks, |rows| file.read(&file.spans[span], &columns, Some(rows)))?;
     Ok(closes)
@@ -32,7 +33,8 @@ pub fn closes(job: &Job, stored: &Stored, span: usize, changes: &Changes, sinks:
 /// The new `dbt_valid_to` of stored `rows`, using up the `closes` among them.
 fn new_ends(
     job: &Job,
-    (starts, ends): (&TimestampMicrosecondArray, &TimestampMicrosecondArray),
+    starts: &TimestampMicrosecondArray,
+    ends: &TimestampMicrosecondArray,
     rows: impl Iterator<Item = u32>,
     closes: &mut &[(u32, Micros)],
 ) -> Result<ArrayRef> {
@@ -63,7 +65,8 @@ pub fn mask(job: &Job, stored: &Stored, changes: &Changes, sinks: &Sinks) -> Res
 
 /// Sends all the versions of one span to new files.
 pub fn rewrite(job: &Job, stored: &Stored, index: usize, changes: &Changes, sinks: &Sinks) -> Result<()> {
-    let (file, span) = (&stored.file, &stored.file.spans[index]);
+    let file = &stored.file;
+    let span = &stored.file.spans[index];
     let rows = file.unmasked(span).unwrap_or_else(|| (0..span.rows.len() as u32).collect());
     copy(job, file, span, &rows, &closes(job, stored, index, changes, sinks)?, sinks)
 }
@@ -83,8 +86,9 @@ fn copy(
     let mut offsets = rows.iter().copied();
     for batch in file.read(span, &layout.all_columns(), Some(rows))? {
         let mut columns = batch?.columns().to_vec();
-        let (starts, ends) = (columns[layout.valid_from].as_primitive(), columns[layout.valid_to].as_primitive());
-        columns[layout.valid_to] = new_ends(job, (starts, ends), &mut offsets, &mut closes)?;
+        let starts = columns[layout.valid_from].as_primitive();
+        let ends = columns[layout.valid_to].as_primitive();
+        columns[layout.valid_to] = new_ends(job, starts, ends, &mut offsets, &mut closes)?;
         if let Some(column) = layout.is_deleted.filter(|column| columns[*column].null_count() > 0) {
             let flags = columns[column].as_string_view().iter().map(|flag| flag.unwrap_or("False"));
             columns[column] = Arc::new(StringViewArray::from_iter_values(flags));

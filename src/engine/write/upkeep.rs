@@ -100,7 +100,8 @@ impl<'a> Upkeep<'a> {
 
     /// `None` for a file that stays as it is.
     pub fn treat(&self, job: &Job, stored: &Stored, changes: &Changes) -> Option<Treatment> {
-        let (file, path) = (&stored.file, stored.file.entry.add.path.as_str());
+        let file = &stored.file;
+        let path = stored.file.entry.add.path.as_str();
         let is_touched =
             stored.first_part.is_some_and(|first| (first..first + file.spans.len()).any(|part| changes.touch(part)));
         let wants_fingerprints = stored.lacked_fingerprints && job.plan.stores_fingerprints && stored.holds_open();
@@ -121,7 +122,9 @@ impl<'a> Upkeep<'a> {
 ///
 /// Only on disk: an unfinished upload holds memory, and readers of an object store do best with unbroken row groups.
 pub fn is_worth_a_head_start(job: &Job, file: &DataFile, keys: usize) -> bool {
-    let (layout, entry, rows) = (&job.plan.layout, &file.entry, file.rows());
+    let layout = &job.plan.layout;
+    let entry = &file.entry;
+    let rows = file.rows();
     let is_large = rows * 2 > file_rows(keys) as u64 || entry.size() * 2 > FILE_BYTES as u64;
     // Statistics count the open versions only where their end is NULL.
     let open = entry.null_ends(layout).unwrap_or(0);
@@ -165,11 +168,15 @@ fn by_rows<'a>(job: &Job<'a>) -> impl Iterator<Item = (u64, &'a FileEntry)> {
 
 /// History files, once there are enough of them for a full one.
 fn due_for_joining<'a>(job: &Job<'a>, file_rows: u64) -> HashSet<&'a str> {
-    let (full, sizes) = (HISTORY_FACTOR * file_rows, file_rows / TINY_DIVISOR..HISTORY_FACTOR * file_rows / 2);
+    let full = HISTORY_FACTOR * file_rows;
+    let sizes = file_rows / TINY_DIVISOR..HISTORY_FACTOR * file_rows / 2;
     let is_small = |file: &FileEntry| file.size() < FILE_BYTES as u64 / 2 && !file.may_hold_open(job.stored_layout);
-    let (mut due, mut rows, mut bytes) = (HashSet::new(), 0, 0);
+    let mut due = HashSet::new();
+    let mut rows = 0;
+    let mut bytes = 0;
     for (more, file) in by_rows(job).filter(|(rows, file)| sizes.contains(rows) && is_small(file)) {
-        (rows, bytes) = (rows + more, bytes + file.size());
+        rows = rows + more;
+        bytes = bytes + file.size();
         if bytes > FILE_BYTES as u64 || rows > full || due.len() == 2 * SMALL_FILES {
             return due;
         }
@@ -181,7 +188,8 @@ fn due_for_joining<'a>(job: &Job<'a>, file_rows: u64) -> HashSet<&'a str> {
 /// Even churn brings every file to the threshold on the same day, so a run does only the most pressing work.
 fn due_for_rewrite<'a>(job: &Job<'a>, scanned: &'a [Stored], file_rows: u64) -> HashSet<&'a str> {
     let mut due = HashSet::new();
-    let (mut spent, allowance) = (0, file_rows * job.steps.len() as u64);
+    let mut spent = 0;
+    let allowance = file_rows * job.steps.len() as u64;
     let worn = scanned.iter().filter(|stored| stored.holds_open() && stored.wear() >= 1.0);
     for stored in worn.sorted_by(|a, b| b.wear().total_cmp(&a.wear())) {
         // Files that are far gone cost more to keep than to split.

@@ -22,7 +22,8 @@ use crate::model::{Error, Micros, Result};
 /// `changes` are in row order.
 pub fn from_extract(
     plan: &Plan,
-    (extract, part): (&Extract, usize),
+    extract: &Extract,
+    part: usize,
     suspects: Option<&Suspects>,
     changes: &[(u32, Change)],
     sinks: &Sinks,
@@ -33,9 +34,9 @@ pub fn from_extract(
     let opens_its_row = |(index, change): (usize, &(u32, Change))| matches!(change, (row, Change::Version { end: None, .. }) if *row as usize == index);
     if changes.len() == extract.parts()[part].rows && changes.iter().enumerate().all(opens_its_row) {
         let mut changes = changes.iter().map(|(_, change)| *change);
-        return every_row(plan, (extract, part), sinks, |rows, _| Ok(changes.by_ref().take(rows.num_rows()).collect()));
+        return every_row(plan, extract, part, sinks, |rows, _| Ok(changes.by_ref().take(rows.num_rows()).collect()));
     }
-    from_rows(plan, changes, sinks, |rows| read_rows((extract, part), rows, suspects))
+    from_rows(plan, changes, sinks, |rows| read_rows(extract, part, rows, suspects))
 }
 
 /// `read` gives the rows at the offsets that it is passed. Stored rows come with their ids.
@@ -49,7 +50,8 @@ pub fn from_rows<'a>(
         return Ok(());
     }
     let rows = changes.iter().map(|(row, _)| *row).dedup().collect_vec();
-    let (mut unread, mut keys) = (rows.as_slice(), Keys::default());
+    let mut unread = rows.as_slice();
+    let mut keys = Keys::default();
     for batch in read(&rows)? {
         let mut batch = batch?;
         let these = unread.split_off(..batch.num_rows()).unwrap_or_default();
@@ -69,7 +71,8 @@ pub fn from_rows<'a>(
 /// Makes an open version of every row of a part. `changes` gives those of each batch, from its rows and their keys.
 pub fn every_row(
     plan: &Plan,
-    (extract, part): (&Extract, usize),
+    extract: &Extract,
+    part: usize,
     sinks: &Sinks,
     mut changes: impl FnMut(&RecordBatch, &Keys) -> Result<Vec<Change>>,
 ) -> Result<()> {
@@ -80,7 +83,7 @@ pub fn every_row(
         versions(plan, &rows, &keys, &changes(&rows, &keys)?)
     });
     match sinks.open.is_worth_a_group(extract.parts()[part].rows) {
-        true => own_group(plan, (extract, part), batches, sinks),
+        true => own_group(plan, extract, part, batches, sinks),
         false => batches.try_for_each(|batch| sinks.push(&batch?)),
     }
 }
@@ -89,7 +92,8 @@ pub fn every_row(
 /// a page that does not decompress must never reach a commit.
 fn own_group(
     plan: &Plan,
-    (extract, part): (&Extract, usize),
+    extract: &Extract,
+    part: usize,
     versions: impl Iterator<Item = Result<RecordBatch>>,
     sinks: &Sinks,
 ) -> Result<()> {
@@ -97,7 +101,8 @@ fn own_group(
         Copied(Box<Adopted>, &'a ParquetFile),
         Encoded(Box<Encoder>),
     }
-    let (layout, rows) = (&plan.layout, extract.parts()[part].rows);
+    let layout = &plan.layout;
+    let rows = extract.parts()[part].rows;
     let choose = |column: usize| {
         let field = &layout.schema.fields()[column];
         let stored = extract.schema().index_of(field.name()).ok().and_then(|column| extract.verbatim(part, column));
@@ -140,7 +145,10 @@ fn versions(plan: &Plan, rows: &RecordBatch, keys: &Keys, changes: &[Change]) ->
     let made_ids = ids(buried)?;
     let mut made_ids = made_ids.bytes_iter();
 
-    let (mut hashed, mut updates, mut starts, mut ends) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut hashed = Vec::new();
+    let mut updates = Vec::new();
+    let mut starts = Vec::new();
+    let mut ends = Vec::new();
     for (index, change) in changes.iter().enumerate() {
         let (stem, updated_at, start, end) = match *change {
             Change::Version { updated_at, start, end } => (keys.get(index), updated_at, start, end),

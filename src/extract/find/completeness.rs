@@ -84,13 +84,15 @@ impl Candidate {
         let [marker, manifest] = [&options.ready_marker, &options.manifest]
             .map(|name| name.as_ref().map(|name| pattern::fill(name, &dates)));
         let is_data = |file: &&Object| {
-            let (path, name) = (self.name_of(file), file.place.name().to_lowercase());
+            let path = self.name_of(file);
+            let name = file.place.name().to_lowercase();
             let is_sidecar =
                 NOT_DATA_NAMES.contains(&name.as_str()) || NOT_DATA_ENDINGS.iter().any(|end| name.ends_with(end));
             !path.split('/').any(is_hidden) && !is_sidecar && !marker.iter().chain(&manifest).any(|name| name == path)
         };
         let is_unfinished = |file: &&Object| {
-            let (name, location) = (file.place.name().to_lowercase(), source.location.url.to_lowercase());
+            let name = file.place.name().to_lowercase();
+            let location = source.location.url.to_lowercase();
             UNFINISHED_ENDINGS.iter().any(|end| name.ends_with(end) && !location.ends_with(end))
         };
         let (unfinished, whole): (Vec<_>, Vec<_>) = self.below.iter().filter(is_data).partition(is_unfinished);
@@ -181,7 +183,8 @@ impl Candidate {
                 .hint("a manifest is JSON with `entries[].url`, a JSON list of paths, or one path on each line")
         })?;
         let by_name: HashMap<_, _> = files.iter().map(|file| (self.name_of(file), file)).collect();
-        let (mut kept, mut missing) = (BTreeSet::new(), Vec::new());
+        let mut kept = BTreeSet::new();
+        let mut missing = Vec::new();
         for (url, size) in entries.iter().filter(|(url, _)| !skip.has_text(url)) {
             // The extract may have been copied since, so only the end of each URL counts.
             let mut tails = std::iter::once(url.as_str()).chain(url.match_indices('/').map(|(at, _)| &url[at + 1..]));

@@ -40,7 +40,8 @@ pub fn discover_with_near_misses(source: &Source, stores: &Stores) -> Result<(Ve
 
 /// Asks first about whichever the name suggests, which mostly saves a request.
 fn file_or_folder(place: Place) -> Result<Candidate> {
-    let (label, is_likely_file) = (place.to_string(), place.name().contains('.'));
+    let label = place.to_string();
+    let is_likely_file = place.name().contains('.');
     let below = if is_likely_file { Vec::new() } else { place.list()? };
     let file = if below.is_empty() && !place.name().is_empty() { place.head()? } else { None };
     Ok(match file {
@@ -66,7 +67,9 @@ fn reach(root: &Place, pattern: &Pattern) -> Result<(Vec<Place>, Vec<Object>)> {
 
 fn matching(source: &Source, root: &Place, pattern: &Pattern, skip: &Skip) -> Result<(Vec<Candidate>, Vec<String>)> {
     let (folders, files) = reach(root, pattern)?;
-    let (mut extracts, mut matched, mut others) = (BTreeMap::new(), Vec::new(), Vec::new());
+    let mut extracts = BTreeMap::new();
+    let mut matched = Vec::new();
+    let mut others = Vec::new();
     if !source.is_series() {
         extracts.insert(None, Candidate::new(source.location.to_string(), root.clone()));
     }

@@ -300,7 +300,9 @@ mod tests {
         let ends = [(".csv", ".csv"), ("/", "/part-0"), ("/*.{csv,tsv}", "/1.tsv"), ("*.csv", "_part1.csv")];
         for seed in seeds(150) {
             let rng = &mut fastrand::Rng::with_seed(seed);
-            let ((glob, layout, unit), start, end) = (pick(rng, &layouts), pick(rng, &starts), pick(rng, &ends));
+            let (glob, layout, unit) = pick(rng, &layouts);
+            let start = pick(rng, &starts);
+            let end = pick(rng, &ends);
             let pattern = Pattern::new(&[start.0, glob, end.0].concat()).unwrap();
             for _ in 0..20 {
                 let moment = rng.i64(0..40_000 * time::DAY) / unit * unit;

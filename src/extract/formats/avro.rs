@@ -23,7 +23,8 @@ pub fn read(input: &Input, intake: &Intake) -> Result<Vec<Part>> {
     });
     let mut bytes = Tail::new(input.stream()?);
     let reader = ReaderBuilder::new().with_batch_size(rows).build(BufReader::new(&mut bytes)).map_err(failed)?;
-    let (schema, marker) = (reader.schema(), reader.avro_header().sync());
+    let schema = reader.schema();
+    let marker = reader.avro_header().sync();
     let parts = intake.batches(&intake.origin(input.name), schema, reader.map(|batch| batch.map_err(failed)))?;
     // The reader passes over half a block in silence.
     if bytes.last != marker {

@@ -53,8 +53,8 @@ impl<'a> Input<'a> {
             }
             _ => None,
         };
-        let (mut input, mut start) =
-            (Self { name, object, head, request_bytes, compression, start: Vec::new() }, Vec::new());
+        let mut input = Self { name, object, head, request_bytes, compression, start: Vec::new() };
+        let mut start = Vec::new();
         input.stream()?.take(START_BYTES).read_to_end(&mut start).map_err(|error| damaged(name, &error))?;
         input.start = start;
         Ok(input)

@@ -19,7 +19,8 @@ const MAX_COMPRESSION: i64 = 40_000;
 const END_OF_STREAM: [u8; 8] = [0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];
 
 pub fn read(input: &Input, intake: &Intake) -> Result<Vec<Part>> {
-    let (origin, failed) = (intake.origin(input.name), |error| damaged(input.name, &error));
+    let origin = intake.origin(input.name);
+    let failed = |error| damaged(input.name, &error);
     if input.start().starts_with(b"ARROW1") {
         return read_file(input.name, input.seekable()?, intake);
     }
@@ -77,7 +78,8 @@ fn message_of<'a>(bytes: &'a [u8], block: &Block) -> Option<Message<'a>> {
 
 /// Arrow's own file reader allocates whatever length a file states, and a damaged one would end the process.
 fn read_file(name: &str, object: &Object, intake: &Intake) -> Result<Vec<Part>> {
-    let (size, failed) = (object.size(), |error| damaged(name, &error));
+    let size = object.size();
+    let failed = |error| damaged(name, &error);
     let wrong = || cut_off(name, "its footer and its contents disagree");
     let end = size.checked_sub(10).ok_or_else(wrong)?;
     let length = read_footer_length((*object.read(end..size)?).try_into().map_err(|_| wrong())?).map_err(failed)?;

@@ -121,7 +121,8 @@ fn read_file(file: &Object, fetched: Fetched, listed: &Listed, intake: &Intake) 
 
 fn read_input(input: &Input, size: u64, intake: &Intake) -> Result<Vec<Part>> {
     use FileFormat::*;
-    let (name, chosen) = (input.name, chosen(intake));
+    let name = input.name;
+    let chosen = chosen(intake);
     let text = || Blocks::new(name, input.stream()?, size, intake.options.encoding.as_deref(), intake);
     let format = match (by_content(name, input.start())?, chosen) {
         (Some(found), Some(chosen)) if found != chosen => {

@@ -64,13 +64,16 @@ fn stage(file: &ParquetFile, spans: &[Span], header: &[Arc<Expected>], intake: &
     let whole = Span { rows: 0..spans.iter().map(|span| span.rows.len()).sum(), ..spans[0].clone() };
     let mut staged = spans.iter().map(|_| Vec::new()).collect_vec();
     for (column, expected) in header.iter().enumerate() {
-        let (mut parts, mut pieces, mut row) = (spans.iter().zip(&mut staged).peekable(), Vec::new(), 0);
+        let mut parts = spans.iter().zip(&mut staged).peekable();
+        let mut pieces = Vec::new();
+        let mut row = 0;
         for batch in file.read(&whole, &[column], None)? {
             let mut rest = batch?.column(0).clone();
             while let Some((span, columns)) = parts.next_if(|(span, _)| span.rows.end <= row + rest.len()) {
                 let count = span.rows.end - row;
                 pieces.push(rest.slice(0, count));
-                (rest, row) = (rest.slice(count, rest.len() - count), span.rows.end);
+                rest = rest.slice(count, rest.len() - count);
+                row = span.rows.end;
                 let values = Staged::new(&compact(std::mem::take(&mut pieces).iter())?, intake.reading.scratch)?;
                 columns.push(Column::new(expected.clone(), Values::Staged(values)));
             }

@@ -19,10 +19,12 @@ const MAX_ROWS: u32 = 1 << 20;
 const MAX_COLUMNS: u32 = 1 << 14;
 
 pub fn read(input: &Input, intake: &Intake) -> Result<Vec<Part>> {
-    let (name, failed) = (input.name, |error| damaged(input.name, &error));
+    let name = input.name;
+    let failed = |error| damaged(input.name, &error);
     input.seekable()?;
     let mut workbook = Xlsx::new(input.stored()).map_err(failed)?;
-    let (sheets, wanted) = (workbook.sheets_metadata(), intake.options.sheet.as_deref());
+    let sheets = workbook.sheets_metadata();
+    let wanted = intake.options.sheet.as_deref();
     let sheet = sheets
         .iter()
         .find(|sheet| wanted.map_or(sheet.visible == SheetVisible::Visible, |name| same_name(name, &sheet.name)));
@@ -32,11 +34,15 @@ pub fn read(input: &Input, intake: &Intake) -> Result<Vec<Part>> {
     })?;
 
     let mut cells = workbook.worksheet_cells_reader(&sheet).map_err(failed)?;
-    let (mut blocks, mut text, mut row, mut column) = (Vec::new(), Vec::new(), 0, 0);
+    let mut blocks = Vec::new();
+    let mut text = Vec::new();
+    let mut row = 0;
+    let mut column = 0;
     let mut keep =
         |text: &mut Vec<u8>| intake.reading.scratch.keep(std::mem::take(text).into()).map(|kept| blocks.push(kept));
     while let Some(cell) = cells.next_cell().map_err(failed)? {
-        let (position, value) = (cell.get_position(), cell.get_value());
+        let position = cell.get_position();
+        let value = cell.get_value();
         if matches!(value, DataRef::Empty) {
             continue;
         }

@@ -6,7 +6,8 @@ fn json(text: impl AsRef<[u8]>) -> Folder {
 
 #[test]
 fn layouts_agree() {
-    let (a, b) = (r#"{"id":1,"name":"Zo\u00eb \"}\"","ok":true}"#, r#"{ "OK" : null , "id": "2" }"#);
+    let a = r#"{"id":1,"name":"Zo\u00eb \"}\"","ok":true}"#;
+    let b = r#"{ "OK" : null , "id": "2" }"#;
     let table = ["id bigint|name string|ok boolean", "1|Zoë \"}\"|true", "2|~|~"];
     for text in [
         format!("{a}\n{b}"),

@@ -71,7 +71,8 @@ impl Folder {
 
     /// With so little memory that blocks are as small as they get, and most are spilled.
     fn open(&self) -> Result<Extract> {
-        let (scratch, observer): (_, Observer) = (Scratch::new(&Budget::new(1 << 20)), Arc::new(drop));
+        let scratch = Scratch::new(&Budget::new(1 << 20));
+        let observer: Observer = Arc::new(drop);
         open(&self.source, &self.listed()?[0], &Reading { known: &self.known, scratch: &scratch, observer: &observer })
     }
 
@@ -95,7 +96,8 @@ impl Folder {
 }
 
 fn printed(extract: &Extract, part: usize, columns: &[usize], rows: Option<&[u32]>) -> Vec<String> {
-    let (mut lines, options) = (Vec::new(), FormatOptions::new().with_null("~"));
+    let mut lines = Vec::new();
+    let options = FormatOptions::new().with_null("~");
     for batch in extract.read(part, columns, rows).unwrap().map(Result::unwrap) {
         let columns = batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options).unwrap());
         let columns = columns.collect_vec();

@@ -126,8 +126,11 @@ impl<'a> Blocks<'a> {
         mut cut: impl FnMut(&mut Block, bool) -> Result<usize> + Send,
         parse: impl Fn(Block) -> Result<Vec<Part>> + Sync,
     ) -> Result<Vec<Part>> {
-        let (name, converted, line_end) = (self.name, self.converted, self.line_end);
-        let (failed, mut finished) = (AtomicBool::new(false), false);
+        let name = self.name;
+        let converted = self.converted;
+        let line_end = self.line_end;
+        let failed = AtomicBool::new(false);
+        let mut finished = false;
         let is_small = self.ended;
         let blocks = std::iter::from_fn(|| {
             if finished || failed.load(Ordering::Relaxed) {

@@ -53,7 +53,8 @@ impl<'a> Cells<'a> {
         const STRIDE: usize = 32;
         let offsets = OffsetBuffer::<i32>::from_lengths(self.cells.iter().map(|cell| cell.size()));
         let total = offsets[self.cells.len()] as usize;
-        let (mut bytes, mut valid) = (Vec::with_capacity(total + STRIDE), NullBufferBuilder::new(self.cells.len()));
+        let mut bytes = Vec::with_capacity(total + STRIDE);
+        let mut valid = NullBufferBuilder::new(self.cells.len());
         for cell in self.cells {
             valid.append(*cell != Cell::NULL);
             match self.text.get(cell.start as usize..).and_then(<[u8]>::first_chunk::<STRIDE>) {

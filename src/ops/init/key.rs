@@ -23,7 +23,8 @@ const MOST_CHECKS: usize = 8;
 
 /// The number of rows, and how many of each column's values are not NULL.
 pub fn count_values(extract: &Arc<dyn Scan>, ctx: &Context) -> Result<(u64, Vec<u64>)> {
-    let (mut rows, mut filled) = (0, vec![0; extract.schema().fields().len()]);
+    let mut rows = 0;
+    let mut filled = vec![0; extract.schema().fields().len()];
     for batch in Rows::all_of(extract.clone(), ctx).batches {
         let batch = batch?;
         rows += batch.num_rows() as u64;

@@ -113,7 +113,8 @@ fn is_about_the_row(name: &str) -> bool {
 impl Draft {
     fn yaml(&self) -> String {
         let list = |names: &[String]| format!("[{}]", names.iter().map(|name| scalar(name)).join(", "));
-        let (name, location) = (scalar(&self.snapshot), scalar(&self.location));
+        let name = scalar(&self.snapshot);
+        let location = scalar(&self.location);
         let about_location = match self.location.contains("{as_of") {
             true => "Each date is one whole export of the table. They are applied in order, once each.",
             false => "Read whenever it has changed. With {as_of} in place of a date, it would be a series.",

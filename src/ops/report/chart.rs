@@ -49,7 +49,8 @@ impl Chart {
         let top = round_up(groups.iter().map(|(_, counts)| counts.iter().sum()).max().unwrap_or(0));
         let slot = 100.0 / groups.len() as f64;
         let bar = |(position, (times, counts)): (usize, &(String, [u64; 3]))| {
-            let (mut y, width) = (100.0, (slot * 0.8).min(WIDEST_BAR));
+            let mut y = 100.0;
+            let width = (slot * 0.8).min(WIDEST_BAR);
             let blocks = counts.map(|count| {
                 let height = 100.0 * count as f64 / top as f64;
                 y -= height;

@@ -50,7 +50,9 @@ pub struct Report {
 
 /// Covers these named tables, and the freshness and test results in a project's `target` folder.
 pub fn run(title: &str, tables: &[(String, Location)], target: Option<&Path>, ctx: &Context) -> Result<Report> {
-    let (mut sections, mut missing, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+    let mut sections = Vec::new();
+    let mut missing = Vec::new();
+    let mut failures = Vec::new();
     for (name, location) in tables {
         let table = ctx.stores.place(location).and_then(|place| Table::open(&place));
         match table.and_then(|table| table.map(|table| section(name, table, ctx)).transpose()) {
@@ -108,13 +110,15 @@ fn section(name: &str, table: Table, ctx: &Context) -> Result<Section> {
 
 /// Compares each closed version with the version of its key that starts where it ends.
 fn changes_by_column(contents: &Arc<Contents>, ctx: &Context) -> Result<Vec<(String, u64)>> {
-    let (layout, scratch) = (contents.layout()?, ctx.scratch());
+    let layout = contents.layout()?;
+    let scratch = ctx.scratch();
     let read = |filter, time: usize| {
         let versions = Versions::scan(contents, filter, &[layout.data.as_slice(), &[time]].concat(), &scratch)?;
         Ok::<_, Error>(Rows::all_of(versions, ctx).batches)
     };
     let earliest_end = |file: &crate::table::FileEntry| {
-        let (known, name) = (file.statistics()?, layout.schema.field(layout.valid_to).name());
+        let known = file.statistics()?;
+        let name = layout.schema.field(layout.valid_to).name();
         let is_all_open = known.nulls(name) == Some(known.num_records);
         if is_all_open { Some(Micros::MAX) } else { Some(known.time_bounds(name)?.0) }
     };
@@ -122,7 +126,8 @@ fn changes_by_column(contents: &Arc<Contents>, ctx: &Context) -> Result<Vec<(Str
     let closed = read(Filter::Closed, layout.valid_to)?;
     let successors = read(Filter::StartedSince(earliest_end.unwrap_or(Micros::MAX)), layout.valid_from)?;
 
-    let (data, width) = (layout.data_schema(), layout.data.len());
+    let data = layout.data_schema();
+    let width = layout.data.len();
     let key = KeyParts::new(&contents.state.rules, &data)?;
     let key_and_time = |batch: &RecordBatch| -> Result<Vec<ArrayRef>> {
         Ok([key.of(batch)?, vec![batch.column(width).clone()]].concat())

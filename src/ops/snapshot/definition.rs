@@ -12,7 +12,8 @@ pub fn digest(value: &impl serde::Serialize) -> String {
 
 /// The sources and the snapshots' tables that an input reads, each once.
 pub fn leaves(input: &Input) -> (Vec<&Source>, Vec<&Location>) {
-    let (mut sources, mut tables) = (Vec::new(), Vec::new());
+    let mut sources = Vec::new();
+    let mut tables = Vec::new();
     match input {
         Input::Source(source) => sources.push(source.as_ref()),
         Input::Query(query) => {

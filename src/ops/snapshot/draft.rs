@@ -140,7 +140,8 @@ impl<'a> Draft<'a> {
         if self.contents().schema.fields().is_empty() {
             return Ok(None);
         }
-        let (stored, named) = (self.contents().layout()?, Layout::of(&self.contents().schema, &self.rules)?);
+        let stored = self.contents().layout()?;
+        let named = Layout::of(&self.contents().schema, &self.rules)?;
         let meta =
             |layout: &Layout| (layout.scd_id, layout.updated_at, layout.valid_from, layout.valid_to, layout.is_deleted);
         if meta(&stored) != meta(&named) {
@@ -162,7 +163,8 @@ impl<'a> Draft<'a> {
 
     /// Opens an extract as the next one to apply, or as the one after `previous`.
     pub fn open<'p>(&self, pending: &'p Pending, previous: Option<&Opened>) -> Result<Opened<'p>> {
-        let (rules, state) = (&self.rules, &self.contents().state);
+        let rules = &self.rules;
+        let state = &self.contents().state;
         let before = previous.map_or_else(|| self.layout(), |previous| Ok(Some(previous.layout.clone())))?;
         let known = before.as_ref().map_or_else(Schema::empty, Layout::data_schema);
         let reading = Reading { known: &known, scratch: &self.ctx.scratch(), observer: &self.ctx.observer };
@@ -286,7 +288,8 @@ impl<'a> Draft<'a> {
 
     /// Stored times cannot be compared with ones that are now found another way.
     fn changes_comparison(&self) -> bool {
-        let (now, state) = (&self.rules, &self.contents().state);
+        let now = &self.rules;
+        let state = &self.contents().state;
         let updated_at = |rules: &Rules| rules.updated_at.as_deref().map(normal_name);
         !self.contents().files.is_empty()
             && (now.strategy != state.rules.strategy
@@ -451,7 +454,9 @@ impl<'a> Draft<'a> {
         if !repeats || differing == 0 || self.rules.extract != ExtractKind::Full {
             return Ok(());
         }
-        let (label, as_of, keys) = (&pending.label, time::text(pending.as_of), counted(differing, "key"));
+        let label = &pending.label;
+        let as_of = time::text(pending.as_of);
+        let keys = counted(differing, "key");
         Err(Error::refused(format!(
             "{label} is out of order: an extract of {as_of} is already applied, and this one differs in {keys}"
         ))
@@ -461,7 +466,9 @@ impl<'a> Draft<'a> {
     }
 
     fn record(&mut self, opened: &Opened, counts: Counts) -> Result<Applied> {
-        let (pending, evolution, name) = (opened.pending, &opened.evolution, &self.snapshot.name);
+        let pending = opened.pending;
+        let evolution = &opened.evolution;
+        let name = &self.snapshot.name;
         let label = &pending.label;
         if counts.stale > 0 {
             let rows = counted(counts.stale, "row");
@@ -476,7 +483,8 @@ impl<'a> Draft<'a> {
             });
         }
         if !evolution.added.is_empty() && !evolution.dropped.is_empty() {
-            let (dropped, added) = (evolution.dropped.join("`, `"), evolution.added.join("`, `"));
+            let dropped = evolution.dropped.join("`, `");
+            let added = evolution.added.join("`, `");
             self.ctx.warn(format!(
                 "snapshot `{name}`: {label} drops `{dropped}` and adds `{added}`; if that is a rename, list the other name \
                  under the column's `aliases`, so that it makes no false history"

@@ -58,7 +58,8 @@ pub fn check_history(
     let inputs = plan.key.iter().flat_map(|part| part.inputs.fields());
     let mut pairs = inputs.filter_map(|new| Some((stored.schema.field_with_name(new.name()).ok()?, new.data_type())));
     if let Some((old, _)) = pairs.find(|(old, new)| is_respelt(old, new)) {
-        let (name, kind) = (old.name(), type_name(old.data_type()));
+        let name = old.name();
+        let kind = type_name(old.data_type());
         return Err(Error::refused(format!(
             "the key column `{name}` is stored as {kind}, and as text it may not match the extracts"
         ))
@@ -72,7 +73,8 @@ pub fn check_history(
     let is_retyped =
         |new: &&FieldRef| stored.schema.field_with_name(new.name()).is_ok_and(|old| old.data_type() != new.data_type());
     if let Some(new) = computed.find(is_retyped).filter(|_| stored.state.erased_in.is_some()) {
-        let (name, kind) = (new.name(), type_name(new.data_type()));
+        let name = new.name();
+        let kind = type_name(new.data_type());
         return Err(Error::refused(format!(
             "keys have been erased from the table, and `{name}` becoming {kind} changes how `unique_key` spells them"
         ))
@@ -83,7 +85,8 @@ pub fn check_history(
     if problems.is_empty() {
         return Ok(());
     }
-    let (old, new) = (stored.state.rules.unique_key.join(", "), plan.key.iter().map(|part| &part.name).join(", "));
+    let old = stored.state.rules.unique_key.join(", ");
+    let new = plan.key.iter().map(|part| &part.name).join(", ");
     Err(Error::refused(format!("the stored history contradicts the `unique_key` `{new}`")).details(problems).hint(
         format_args!("nothing was written; keep `{old}` and its type, or start a new table under another `alias`"),
     ))

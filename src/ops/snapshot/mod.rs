@@ -119,7 +119,10 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn attempt(&mut self, version: &mut Option<u64>) -> Result<()> {
-        let (snapshot, options, ctx, place) = (self.snapshot, self.options, self.ctx, self.place);
+        let snapshot = self.snapshot;
+        let options = self.options;
+        let ctx = self.ctx;
+        let place = self.place;
         let open = || version.map(|version| Table::open_at(place, version)).transpose();
         // Most runs of most snapshots find nothing new, and need not replay the log.
         let (state, mut table) = match version.map(|version| table::peek(place, version)).transpose()?.flatten() {
@@ -347,9 +350,11 @@ impl Run<'_> {
 }
 
 fn vacuum_hint(contents: &Contents) -> Option<String> {
-    let (dead, live) = (contents.state.dead_bytes, contents.files.iter().map(table::FileEntry::size).sum::<u64>());
+    let dead = contents.state.dead_bytes;
+    let live = contents.files.iter().map(table::FileEntry::size).sum::<u64>();
     (dead > VACUUM_BYTES.max(VACUUM_RATIO * live)).then(|| {
-        let (dead, live) = (bytesize::ByteSize(dead), bytesize::ByteSize(live));
+        let dead = bytesize::ByteSize(dead);
+        let live = bytesize::ByteSize(live);
         format!("replaced files take {dead} beside the table's {live}; `lakesnap vacuum` deletes them")
     })
 }

@@ -72,7 +72,9 @@ pub fn find(
     for source in &sources {
         let (listed, near_misses) = extract::discover_with_near_misses(source, &ctx.stores)?;
         if let Some(first) = near_misses.first() {
-            let (name, location, count) = (&snapshot.name, &source.location, counted(near_misses.len(), "dated name"));
+            let name = &snapshot.name;
+            let location = &source.location;
+            let count = counted(near_misses.len(), "dated name");
             ctx.warn(format!(
                 "snapshot `{name}` passes over {count} that nearly fit {location}, such as `{first}`; rename them, or list \
                  them under `skip`"
@@ -105,7 +107,8 @@ pub fn find(
         queue.extracts.iter_mut().for_each(|pending| pending.inputs.push(input.clone()));
     }
     for pending in queue.extracts.iter_mut().filter(|pending| pending.as_of > ctx.now.saturating_add(CLOCK_TOLERANCE)) {
-        let (label, as_of) = (&pending.label, time::text(pending.as_of));
+        let label = &pending.label;
+        let as_of = time::text(pending.as_of);
         pending.problem = Some(
             Error::refused(format!("the time of {label}, {as_of}, is more than two days past the clock"))
                 .hint("nothing was written; correct `--as-of` or the extract's name, or list it under `skip`"),
@@ -195,7 +198,9 @@ impl Finder<'_> {
             return Ok(Queue::default());
         }
         if let Some(last) = self.state.and_then(|state| state.as_of).filter(|last| pending.as_of < *last) {
-            let (label, as_of, last) = (&pending.label, time::text(pending.as_of), time::text(last));
+            let label = &pending.label;
+            let as_of = time::text(pending.as_of);
+            let last = time::text(last);
             return Err(Error::refused(format!(
                 "the time of {label}, {as_of}, is out of order: the table is already at {last}"
             ))
@@ -221,7 +226,8 @@ impl Finder<'_> {
         let waiting = ahead.map(|date| format!("the extracts of {date} wait for every series to reach that date"));
         let mut queue = Queue { waiting, ..Queue::default() };
         let state = self.state.filter(|_| !self.options.rebuild);
-        let (last, imported) = (state.and_then(|state| state.as_of), state.and_then(|state| state.imported_to));
+        let last = state.and_then(|state| state.as_of);
+        let imported = state.and_then(|state| state.imported_to);
         let mut older = Vec::new();
         for date in dates.into_iter().filter(|date| Some(*date) >= self.options.from && Some(*date) > imported) {
             let chosen = at(listings, date);

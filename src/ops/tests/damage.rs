@@ -70,7 +70,8 @@ fn a_flipped_bit_in_a_data_file_or_ledger_is_refused_or_harmless() {
     let (start, expected) = half_applied();
     let mut refused = 0;
     for seed in seeds(150) {
-        let (rng, world) = (&mut Rng::with_seed(seed), start.fork());
+        let rng = &mut Rng::with_seed(seed);
+        let world = start.fork();
         let file = rng.choice([files(&world, ".parquet"), files(&world, ".journal")].concat()).unwrap();
         edit(&world, &file, |bytes| {
             let at = rng.usize(..bytes.len());

@@ -43,7 +43,8 @@ impl Command {
 
 /// Three extracts, of which the table has `applied`.
 fn world(rng: &mut Rng, applied: usize) -> World {
-    let (rules, series) = (random_rules(rng), random_series(rng, 5, 3));
+    let rules = random_rules(rng);
+    let series = random_series(rng, 5, 3);
     let mut world = World::with_series(rules, &series, rng);
     world.snapshot.deletion_vectors = rng.u8(..3) == 0;
     if applied > 0 {
@@ -64,7 +65,8 @@ fn fail_every_call(command: Command, applied: usize) {
     for seed in seeds(1) {
         let start = world(&mut Rng::with_seed(seed), applied);
         let start = if command == Import { with_history_to_import(start) } else { start };
-        let (clean, mut whole) = (start.fork(), vec![start.versions()]);
+        let clean = start.fork();
+        let mut whole = vec![start.versions()];
         if matches!(command, Snapshot | Backfill) {
             let stepwise = start.fork();
             whole.extend((applied..3).map(|number| (stepwise.run_until(number), stepwise.versions()).1));
@@ -82,7 +84,8 @@ fn fail_every_call(command: Command, applied: usize) {
             (Fate::Repeat, false),
         ];
         for (at, (fate, lasts)) in (0..counter.calls()).cartesian_product(fates) {
-            let (world, struck) = (start.fork(), Arc::new(Mutex::new(None)));
+            let world = start.fork();
+            let struck = Arc::new(Mutex::new(None));
             let store = FaultyStore::new(&world.store, {
                 let struck = struck.clone();
                 move |call| match call.number.cmp(&at) {
@@ -188,7 +191,8 @@ fn interleaved_commands_give_the_result_of_some_order() {
         let start = world(rng, applied);
         let commands =
             (0..rng.usize(2..4)).map(|_| (choices[rng.usize(..choices.len())], rng.usize(..32))).collect_vec();
-        let (world, outcomes) = (start.fork(), Arc::default());
+        let world = start.fork();
+        let outcomes = Arc::default();
         interleave(&world, &commands, &outcomes);
 
         let outcomes = outcomes.lock().clone();
@@ -218,7 +222,8 @@ fn a_store_that_ignores_conditional_put_is_refused() {
 #[test]
 fn an_extract_that_is_overwritten_while_it_is_read_is_refused() {
     let world = world(&mut Rng::with_seed(0), 1);
-    let (before, writer) = (world.versions(), world.clone());
+    let before = world.versions();
+    let writer = world.clone();
     let store = FaultyStore::new(&world.store, move |call| {
         if call.verb == "get" && call.path.starts_with("raw/") {
             writer.put(&call.path, b"other bytes".repeat(999));

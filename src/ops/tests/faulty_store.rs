@@ -51,12 +51,14 @@ impl FaultyStore {
 
     async fn call<T, F: Future<Output = Result<T>>>(
         &self,
-        (verb, path, range): (&'static str, Option<&Path>, Option<object_store::GetRange>),
+        verb: &'static str,
+        path: Option<&Path>,
+        range: Option<object_store::GetRange>,
         run: impl Fn(Fate) -> F,
     ) -> Result<T> {
         let number = self.calls.fetch_add(1, Ordering::SeqCst);
-        let (hook, call) =
-            (self.hook.clone(), Call { number, verb, path: path.map(Path::to_string).unwrap_or_default(), range });
+        let hook = self.hook.clone();
+        let call = Call { number, verb, path: path.map(Path::to_string).unwrap_or_default(), range };
         let (sender, receiver) = futures::channel::oneshot::channel();
         // The hook may run a whole command, which must not happen on the runtime's threads.
         std::thread::spawn(move || sender.send(hook(call)));
@@ -89,16 +91,16 @@ impl fmt::Display for FaultyStore {
 impl ObjectStore for FaultyStore {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         let options = |fate| if fate == Fate::IgnoreCondition { PutMode::Overwrite.into() } else { options.clone() };
-        self.call(("put", Some(path), None), |fate| self.inner.put_opts(path, payload.clone(), options(fate))).await
+        self.call("put", Some(path), None, |fate| self.inner.put_opts(path, payload.clone(), options(fate))).await
     }
 
     async fn put_multipart_opts(&self, path: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
-        self.call(("put", Some(path), None), |_| self.inner.put_multipart_opts(path, options.clone())).await
+        self.call("put", Some(path), None, |_| self.inner.put_multipart_opts(path, options.clone())).await
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         let verb = if options.head { "head" } else { "get" };
-        self.call((verb, Some(path), options.range.clone()), |_| self.inner.get_opts(path, options.clone())).await
+        self.call(verb, Some(path), options.range.clone(), |_| self.inner.get_opts(path, options.clone())).await
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
@@ -106,25 +108,26 @@ impl ObjectStore for FaultyStore {
         let delete = move |path: Path| {
             let store = store.clone();
             async move {
-                store.call(("delete", Some(&path), None), |_| store.inner.delete(&path)).await.map(|()| path.clone())
+                store.call("delete", Some(&path), None, |_| store.inner.delete(&path)).await.map(|()| path.clone())
             }
         };
         paths.and_then(delete).boxed()
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (store, prefix) = (self.clone(), prefix.cloned());
+        let store = self.clone();
+        let prefix = prefix.cloned();
         let listing = async move {
-            store.call(("list", prefix.as_ref(), None), |_| async { Ok(store.inner.list(prefix.as_ref())) }).await
+            store.call("list", prefix.as_ref(), None, |_| async { Ok(store.inner.list(prefix.as_ref())) }).await
         };
         stream::once(listing).try_flatten().boxed()
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.call(("list", prefix, None), |_| self.inner.list_with_delimiter(prefix)).await
+        self.call("list", prefix, None, |_| self.inner.list_with_delimiter(prefix)).await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.call(("copy", Some(to), None), |_| self.inner.copy_opts(from, to, options.clone())).await
+        self.call("copy", Some(to), None, |_| self.inner.copy_opts(from, to, options.clone())).await
     }
 }

@@ -16,7 +16,9 @@ fn snapshots_and_backfills_agree_with_the_model() {
     for seed in seeds(24) {
         println!("seed {seed}");
         let rng = &mut Rng::with_seed(seed);
-        let (rules, keys, days) = (random_rules(rng), rng.i64(1..60), rng.usize(2..12));
+        let rules = random_rules(rng);
+        let keys = rng.i64(1..60);
+        let days = rng.usize(2..12);
         let series = random_series(rng, keys, days);
         let mut daily = World::with_series(rules.clone(), &series, rng);
         daily.snapshot.deletion_vectors = rng.u8(..3) == 0;
@@ -26,7 +28,8 @@ fn snapshots_and_backfills_agree_with_the_model() {
 
         let rehearsed = daily.run(Options { dry_run: true, ..Options::default() });
         assert!(daily.table().is_none());
-        let (mut expected, mut counts) = (Vec::new(), Vec::new());
+        let mut expected = Vec::new();
+        let mut counts = Vec::new();
         for (number, rows) in series.iter().enumerate() {
             model::apply(&mut expected, &rules, rows, day(number));
             counts.extend(daily.run_until(number).extracts.iter().map(|report| report.applied.counts));
@@ -82,7 +85,8 @@ fn the_sieve_changes_nothing() {
 #[test]
 fn a_backfill_keeps_what_came_before_a_refused_extract() {
     let rng = &mut Rng::with_seed(0);
-    let (rules, mut series) = (random_rules(rng), random_series(rng, 20, 12));
+    let rules = random_rules(rng);
+    let mut series = random_series(rng, 20, 12);
     for bad in [5, 9] {
         let repeated = series[bad][0].clone();
         series[bad].push(repeated);
@@ -112,7 +116,8 @@ fn an_ordered_log_gives_one_history_however_its_files_fall_into_runs() {
         let ignores_time = rules.strategy == Strategy::Check && rng.bool();
         let rules =
             Rules { check_exclude_cols: ignores_time.then(|| "updated_at".into()).into_iter().collect(), ..rules };
-        let (at_once, piecemeal) = (World::new(rules.clone(), "log/"), World::new(rules, "log/"));
+        let at_once = World::new(rules.clone(), "log/");
+        let piecemeal = World::new(rules, "log/");
         let mut time = day(0);
         for file in 0..8 {
             let has_tier = file > 3 && rng.bool();

@@ -45,10 +45,12 @@ fn ordered_extracts_agree_with_the_model() {
     for seed in seeds(6) {
         println!("seed {seed}");
         let rng = &mut Rng::with_seed(seed);
-        let (rules, mut series) = (random_rules(rng), random_series(rng, KEYS, 4));
+        let rules = random_rules(rng);
+        let mut series = random_series(rng, KEYS, 4);
         series.iter_mut().for_each(|rows| rows.sort());
         let mut world = World::with_series(rules.clone(), &series, rng);
-        (world.memory_limit, world.snapshot.deletion_vectors) = (MEMORY_LIMITS[seed as usize % 2], rng.u8(..3) == 0);
+        world.memory_limit = MEMORY_LIMITS[seed as usize % 2];
+        world.snapshot.deletion_vectors = rng.u8(..3) == 0;
         world.snapshot.max_deletes = KeyLimit::Count(u64::MAX);
         let mut expected = Vec::new();
         for (number, rows) in series.iter().enumerate() {
@@ -107,12 +109,14 @@ fn files_that_are_copied_ahead_agree_with_the_model_or_are_deleted() {
     for seed in seeds(6) {
         println!("seed {seed}");
         let rng = &mut Rng::with_seed(seed);
-        let (rules, mut series) = (random_rules(rng), random_series(rng, 300, 5));
+        let rules = random_rules(rng);
+        let mut series = random_series(rng, 300, 5);
         // Under `timestamp`, rows that only go back in time pass the sieve and change nothing, so every copy is in vain.
         let back = |row: &Row| Row { updated_at: row.updated_at - 1, ..row.clone() };
         let is_past = |row: &Row| row.updated_at < day(0);
         series.insert(1, series[0].iter().map(|row| if is_past(row) { back(row) } else { row.clone() }).collect());
-        let (mut world, folder) = (World::with_series(rules.clone(), &series, rng), tempfile::tempdir().unwrap());
+        let mut world = World::with_series(rules.clone(), &series, rng);
+        let folder = tempfile::tempdir().unwrap();
         world.snapshot.table = Location::new(folder.path().to_string_lossy());
         world.snapshot.max_deletes = KeyLimit::Count(u64::MAX);
         let place = world.place(&world.context());
@@ -120,9 +124,12 @@ fn files_that_are_copied_ahead_agree_with_the_model_or_are_deleted() {
             let names = place.children().unwrap().1.into_iter().map(|file| file.place.name().to_owned());
             names.filter(|name| FileEntry::is_own_name(name)).collect()
         };
-        let (mut expected, mut committed) = (Vec::new(), HashSet::new());
+        let mut expected = Vec::new();
+        let mut committed = HashSet::new();
         for (number, rows) in series.iter().enumerate() {
-            let (list, known, unread) = (data_files.clone(), committed.len(), AtomicUsize::new(rows.len()));
+            let list = data_files.clone();
+            let known = committed.len();
+            let unread = AtomicUsize::new(rows.len());
             let wait_for_a_copy = move |event| {
                 let Event::Advanced(read) = event else { return };
                 let ends_scan = unread.fetch_sub(read as usize, Relaxed) == read as usize;

@@ -189,7 +189,8 @@ impl World {
 
     /// The table's versions in the model's order, once it has passed `verify`.
     pub fn versions(&self) -> Vec<Version> {
-        let (ctx, mut versions) = (self.context(), Vec::new());
+        let ctx = self.context();
+        let mut versions = Vec::new();
         let Some(table) = self.table() else { return versions };
         assert_eq!(verify::run(&table.place, true, &ctx).unwrap().problems, [""; 0]);
         let layout = table.contents.layout().unwrap();

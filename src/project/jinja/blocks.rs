@@ -29,9 +29,11 @@ pub fn blocks(file: &Text) -> Result<Vec<Block>> {
         let tag = r"\{%(?<trim>-)?\+?\s*(?<end>end)?(?<kind>snapshot|macro|test)\b\s*(?<name>\w*)";
         Regex::new(&format!("(?s){skipped}|{tag}")).expect("the pattern is valid")
     });
-    let (mut blocks, mut open) = (Vec::new(), None::<regex::Captures>);
+    let mut blocks = Vec::new();
+    let mut open = None::<regex::Captures>;
     for tag in TAG.captures_iter(&file.text).filter(|tag| tag.name("kind").is_some()) {
-        let (kind, start) = (&tag["kind"], tag.get_match().start());
+        let kind = &tag["kind"];
+        let start = tag.get_match().start();
         match (&open, tag.name("end")) {
             (None, None) if tag["name"].is_empty() => {
                 return Err(file.at_offset(start).error(format!("`{{% {kind} %}}` needs a name")));

@@ -16,7 +16,8 @@ use crate::project::yaml::Yaml;
 type Outcome = Result<Value, minijinja::Error>;
 
 pub(super) fn lookup(frame: &Frame, name: &str) -> Option<Value> {
-    let (scope, jinja) = (&frame.scope, &frame.scope.jinja);
+    let scope = &frame.scope;
+    let jinja = &frame.scope.jinja;
     Some(match name {
         "ref" => function(frame, reference),
         "source" => function(frame, source),
@@ -112,7 +113,8 @@ fn needs_warehouse(_: &Frame, _: &[Value]) -> Outcome {
 
 fn reference(frame: &Frame, arguments: &[Value]) -> Outcome {
     let (first, second, version): (&str, Option<&str>, Kwargs) = from_args(arguments)?;
-    let (jinja, mut name) = (&frame.scope.jinja, second.unwrap_or(first).to_owned());
+    let jinja = &frame.scope.jinja;
+    let mut name = second.unwrap_or(first).to_owned();
     if second.is_some() && first != &*jinja.project {
         return Err(raise(Error::config(format!("`{name}` is a model of package `{first}`, and those are not read"))));
     }
@@ -174,12 +176,14 @@ struct Config(Frame);
 
 impl Object for Config {
     fn call(self: &Arc<Self>, _: &mut State<'_, '_>, arguments: &[Value]) -> Outcome {
-        let (template, mut set) = (self.0.scope.template.lock(), Yaml::default());
+        let template = self.0.scope.template.lock();
+        let mut set = Yaml::default();
         for map in arguments {
             for key in map.try_iter()? {
                 let name = key.to_string();
                 let is_key = |(offset, _): &(usize, &str)| {
-                    let (before, after) = (&template.text[..*offset], &template.text[offset + name.len()..]);
+                    let before = &template.text[..*offset];
+                    let after = &template.text[offset + name.len()..];
                     !before.ends_with('_') && after.trim_start_matches([' ', '\'', '"']).starts_with(['=', ':'])
                 };
                 let offset = template.text.match_indices(&name).find(is_key).map_or(0, |(offset, _)| offset);

@@ -174,7 +174,8 @@ impl Scope {
 
 /// A macro that mentions `varargs` or `kwargs` finds in them the arguments that it does not declare.
 fn locals(definition: &str, arguments: &[Value]) -> Value {
-    let (takes_more, takes_more_named) = (definition.contains("varargs"), definition.contains("kwargs"));
+    let takes_more = definition.contains("varargs");
+    let takes_more_named = definition.contains("kwargs");
     let declared = || {
         let signature = definition.split("%}").next()?;
         let listing = format!("{{% macro m{signature}%}}{{% endmacro %}}{{{{ m.arguments | join(' ') }}}}");

@@ -45,7 +45,9 @@ impl Record {
 
 /// The first records, up to any that cannot be split.
 pub fn sample(text: &[u8], dialect: &Dialect) -> Vec<Record> {
-    let (mut text, mut cells, mut records) = (text.to_vec(), Vec::new(), Vec::new());
+    let mut text = text.to_vec();
+    let mut cells = Vec::new();
+    let mut records = Vec::new();
     // A column may be called `NA`.
     let dialect = Dialect { nulls: Vec::new(), ..dialect.clone() };
     let mut splitter = Splitter::new(&dialect, &mut text);
@@ -80,7 +82,8 @@ pub fn best_dialect(
     width: Option<usize>,
     names: &Names,
 ) -> (Dialect, Vec<Record>) {
-    let (mut tried, is_given) = (Vec::new(), dialects.len() == 1);
+    let mut tried = Vec::new();
+    let is_given = dialects.len() == 1;
     for (index, dialect) in dialects.into_iter().enumerate() {
         if index == 0 || memchr::memmem::find(text, &dialect.delimiter).is_some() {
             let records = sample(text, &dialect);
@@ -103,7 +106,8 @@ pub fn best_dialect(
     // Where the header and most rows have a space after every delimiter, it is part of the delimiter.
     let spaced = Dialect { delimiter: [dialect.delimiter.as_slice(), b" "].concat(), ..dialect.clone() };
     let respaced = if is_given { Vec::new() } else { sample(text, &spaced) };
-    let ((.., columns), (_, alike, spaced_columns)) = (score(&records), score(&respaced));
+    let (.., columns) = score(&records);
+    let (_, alike, spaced_columns) = score(&respaced);
     if columns > 1 && spaced_columns == columns && alike * 2 > respaced.len() {
         (spaced, respaced)
     } else {
@@ -155,7 +159,10 @@ pub fn separators(rows: &[Record], may_have_commas: impl Fn(usize) -> Option<boo
         [either, grouped_point, comma, r"[0-9]*\.[0-9]+"]
             .map(|shape| Regex::new(&format!("^[-\u{2212}]?{shape}$")).expect("the pattern is valid"))
     });
-    let (mut doubt, mut grouped, mut commas, mut points) = (None, false, 0, 0);
+    let mut doubt = None;
+    let mut grouped = false;
+    let mut commas = 0;
+    let mut points = 0;
     for (row, (column, field)) in
         rows.iter().flat_map(|row| row.fields.iter().enumerate().map(move |field| (row, field)))
     {

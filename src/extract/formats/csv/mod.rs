@@ -84,7 +84,8 @@ pub fn read_as(
 
     let first_line = blocks.peek().0.line;
     let at = |line: u32| format!("{name} {noun} {}", first_line + u64::from(line));
-    let (mut names, mut data) = (declared.collect::<Vec<_>>(), sample.as_slice());
+    let mut names = declared.collect::<Vec<_>>();
+    let mut data = sample.as_slice();
     if has_header {
         let position = if options.skip_rows.is_some() { 0 } else { layout::header_position(&sample, &intake.names) };
         names = sample.get(position).map_or(Vec::new(), |header| header.fields.clone());

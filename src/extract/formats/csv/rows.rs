@@ -47,9 +47,11 @@ impl Rows<'_> {
     fn part(&self, splitter: &mut Splitter, first_line: u64, most_rows: usize) -> Result<Part> {
         let width = self.header.len();
         let mut columns: Vec<_> = (0..width).map(|_| Vec::with_capacity(most_rows)).collect();
-        let (mut record, mut lines) = (Vec::new(), Vec::with_capacity(most_rows));
+        let mut record = Vec::new();
+        let mut lines = Vec::with_capacity(most_rows);
         while !splitter.is_done() && lines.len() < most_rows {
-            let (line, start) = (splitter.line, splitter.at);
+            let line = splitter.line;
+            let start = splitter.at;
             let place = || format!("{} {} {}", self.origin.name, self.noun, first_line + u64::from(line));
             let count = splitter.record(&mut record, 2 * width + 8).map_err(|fault| malformed(&place(), fault))?;
             let text = &*splitter.text;
@@ -87,7 +89,8 @@ impl Rows<'_> {
                 self.intake.cells(expected, Cells { text: splitter.text, cells, json: false }, &self.origin)?;
             Ok::<_, Error>(Column { optional: name.trim().is_empty(), ..column })
         });
-        let (rows, columns) = (lines.len(), columns.try_collect()?);
+        let rows = lines.len();
+        let columns = columns.try_collect()?;
         let numbering = numbering(self.noun, first_line, lines, self.intake.reading.scratch)?;
         Ok(Part { rows, origin: self.origin.clone(), numbering, parquet: None, columns })
     }

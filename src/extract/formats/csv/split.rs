@@ -42,7 +42,8 @@ impl Dialect {
             }
             return 0;
         };
-        let (mut at, mut whole) = (0, 0);
+        let mut at = 0;
+        let mut whole = 0;
         loop {
             let next = memchr(quote, &text[at..length]).map_or(length, |found| at + found);
             if next > at + 1 || text.get(at).is_some_and(|byte| matches!(byte, b'\n' | b'\r')) {
@@ -68,7 +69,8 @@ impl Dialect {
             if *text.get(at)? == quote && text.get(at + 1) != Some(&quote) {
                 return Some((at, escaped));
             }
-            (at, escaped) = (at + 2, true);
+            at = at + 2;
+            escaped = true;
         }
     }
 }
@@ -107,7 +109,8 @@ impl<'a> Splitter<'a> {
     #[inline]
     pub fn record(&mut self, cells: &mut Vec<Cell>, limit: usize) -> Result<usize, Fault> {
         cells.clear();
-        let (delimiter, quote) = (self.dialect.delimiter.as_slice(), self.dialect.quote);
+        let delimiter = self.dialect.delimiter.as_slice();
+        let quote = self.dialect.quote;
         let mut count = 0;
         loop {
             let cell = match (quote, self.dialect.escape) {
@@ -147,7 +150,8 @@ impl<'a> Splitter<'a> {
 
     #[inline(always)]
     fn plain(&mut self) -> Cell {
-        let (start, first) = (self.at, self.dialect.delimiter[0]);
+        let start = self.at;
+        let first = self.dialect.delimiter[0];
         let mut end = find(self.text, start, [first, b'\n', b'\r']);
         while self.dialect.delimiter.len() > 1 && self.text.get(end) == Some(&first) && !self.is_delimiter(end) {
             end = find(self.text, end + 1, [first, b'\n', b'\r']);
@@ -170,7 +174,8 @@ impl<'a> Splitter<'a> {
 
     /// A field of Postgres's and MySQL's text format, where the empty field is the empty string.
     fn escaped(&mut self, escape: u8) -> Cell {
-        let (start, first) = (self.at, self.dialect.delimiter[0]);
+        let start = self.at;
+        let first = self.dialect.delimiter[0];
         loop {
             self.at = find(self.text, self.at, [first, b'\n', b'\r', escape]);
             match self.text.get(self.at) {
@@ -195,12 +200,14 @@ impl<'a> Splitter<'a> {
     /// Replaces each of `marks`, together with the byte after it, by that byte's `meaning`. Returns the new end.
     fn unescape(&mut self, start: usize, end: usize, marks: [u8; 2], meaning: impl Fn(u8) -> Option<u8>) -> usize {
         let Some(first) = memchr2(marks[0], marks[1], &self.text[start..end]) else { return end };
-        let (mut from, mut to) = (start + first, start + first);
+        let mut from = start + first;
+        let mut to = start + first;
         while from < end {
             let byte = self.text[from];
             let meant = (marks.contains(&byte) && from + 1 < end).then(|| meaning(self.text[from + 1])).flatten();
             self.text[to] = meant.unwrap_or(byte);
-            (from, to) = (from + 1 + usize::from(meant.is_some()), to + 1);
+            from = from + 1 + usize::from(meant.is_some());
+            to = to + 1;
         }
         to
     }

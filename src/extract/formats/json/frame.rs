@@ -58,7 +58,8 @@ impl<'a> Framer<'a> {
     /// Passes one token or value, and says how long it is and whether it is a record. `None` if it is not all there.
     fn step(&mut self, text: &[u8]) -> Result<Option<(usize, bool)>, Fault> {
         let depth = self.open.iter().filter(|open| **open != Open::Array).count();
-        let (inside, first) = (self.open.last().copied(), text[0]);
+        let inside = self.open.last().copied();
+        let first = text[0];
         let (length, is_record, next) = match (inside, self.next, first) {
             (Some(Open::Object { found: false }), Next::EntryOrEnd | Next::CommaOrEnd, b'}') => {
                 return Err(format!("an object has no `{}`, which `records_path` names", self.path[depth - 1]).into());
@@ -111,7 +112,8 @@ impl<'a> Framer<'a> {
 
 /// Matches brackets and no more: the record is checked when it is parsed, on another core.
 fn record_length(text: &[u8]) -> Option<usize> {
-    let (mut at, mut depth) = (0, 0);
+    let mut at = 0;
+    let mut depth = 0;
     loop {
         at = find(text, at, [b'"', b'{', b'}']);
         match text.get(at)? {

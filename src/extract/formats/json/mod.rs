@@ -21,7 +21,8 @@ pub fn starts(text: &[u8]) -> bool {
 }
 
 pub fn read(name: &str, blocks: Blocks, intake: &Intake) -> Result<Vec<Part>> {
-    let (origin, path) = (intake.origin(name), intake.options.records_path.as_deref());
+    let origin = intake.origin(name);
+    let path = intake.options.records_path.as_deref();
     let parse = |block| records::parse(block, &origin, intake);
     let (Block { text, .. }, is_all) = blocks.peek();
     let is_lines = text.trim_ascii_start().starts_with(b"{") && (is_all || whole_objects(text) > 0);
@@ -61,7 +62,8 @@ fn suggest_path(part: &Part, intake: &Intake) {
     let mut columns = part.columns.iter().filter(|_| part.rows == 1);
     if let Some(column) = columns.find(|column| column.evidence.as_ref().is_some_and(|e| holds_records(e.data_type())))
     {
-        let (file, key) = (&part.origin.name, &column.expected.name);
+        let file = &part.origin.name;
+        let key = &column.expected.name;
         let warning =
             format!("{file} holds one record; if its rows are those under `{key}`, set `records_path: {key}`");
         (intake.reading.observer)(Event::Warning(warning));

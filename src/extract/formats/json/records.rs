@@ -17,7 +17,8 @@ use crate::model::{Error, Result};
 pub fn parse(mut block: Block, origin: &Arc<Origin>, intake: &Intake) -> Result<Vec<Part>> {
     let likely_rows = memchr::memchr_iter(b'\n', &block.text).count().min(block.text.len() / 128) + 1;
     let mut found = Members { intake, members: Vec::new(), by_key: HashMap::new(), first: usize::MAX, likely_rows };
-    let (mut scanner, mut parts) = (Scanner { text: &mut block.text, at: 0, line: 0 }, Vec::new());
+    let mut scanner = Scanner { text: &mut block.text, at: 0, line: 0 };
+    let mut parts = Vec::new();
     let most_cells = intake.part_cells();
     while scanner.peek().is_some() {
         let mut lines = Vec::new();
@@ -37,8 +38,8 @@ pub fn parse(mut block: Block, origin: &Arc<Origin>, intake: &Intake) -> Result<
             cells.resize(rows, Cell::NULL);
             intake.cells(&member.expected, Cells { text: scanner.text, cells: &cells, json: member.json }, origin)
         });
-        let (columns, numbering) =
-            (columns.try_collect()?, numbering("line", block.line, lines, intake.reading.scratch)?);
+        let columns = columns.try_collect()?;
+        let numbering = numbering("line", block.line, lines, intake.reading.scratch)?;
         parts.push(Part { rows, origin: origin.clone(), numbering, parquet: None, columns });
     }
     Ok(parts)
@@ -130,7 +131,8 @@ impl Members<'_> {
                 return scanner.expect(b'}', "expected `,` or `}`");
             }
             let next = self.key(scanner, guess)?;
-            (self.members[index].follower, index) = (next, next);
+            self.members[index].follower = next;
+            index = next;
         }
     }
 }

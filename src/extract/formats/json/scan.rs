@@ -133,7 +133,10 @@ impl Scanner<'_> {
     fn nested(&mut self) -> Result<Cell, Fault> {
         let start = self.at;
         let end = start + value_length(&self.text[start..])?.ok_or(CUT_OFF)?;
-        let (mut to, mut depth, mut in_string, mut escaped) = (start, 0, false, false);
+        let mut to = start;
+        let mut depth = 0;
+        let mut in_string = false;
+        let mut escaped = false;
         for from in start..end {
             let byte = self.text[from];
             match byte {

@@ -35,22 +35,27 @@ mod cli;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod columnar;
+mod commands;
+mod context;
+mod dbt;
 mod engine;
 mod extract;
 #[cfg(test)]
 mod fuzz;
+mod history;
 mod model;
-mod ops;
+mod parallel;
 mod project;
 mod scd;
 mod sql;
 mod storage;
 mod table;
+mod values;
 
 pub use cli::run_command_line;
+pub use commands::snapshot::{Options, Report, Summary};
+pub use context::Context;
 pub use model::{Endpoint, Error, ErrorKind, Event, Micros, Observer, Result};
-pub use ops::Context;
-pub use ops::snapshot::{Options, Report, Summary};
 pub use table::{Applied, Counts, InputVersion};
 
 /// A project file, with the dbt files beside it.
@@ -70,6 +75,6 @@ impl Project {
 
     /// Applies a snapshot's pending extracts, oldest first. After an error, those before it stay applied.
     pub fn snapshot(&self, name: &str, options: &Options, context: &Context) -> Result<Summary> {
-        ops::snapshot::run(&self.0.snapshot(name)?, options, context, &|_| Ok(()), &mut |_| {})
+        commands::snapshot::run(&self.0.snapshot(name)?, options, context, &|_| Ok(()), &mut |_| {})
     }
 }

@@ -70,22 +70,22 @@ pub enum Command {
     Report(super::report::Report),
     /// Check that tables keep their promises: one open version a key, no overlaps, sound files
     #[command(after_help = "Example:\n  lakesnap verify customers_snapshot")]
-    Verify(super::upkeep::Verify),
+    Verify(super::maintenance::Verify),
     /// Give up the journals that are lost or damaged, so that runs go on; no row changes
     #[command(after_help = "Example:\n  lakesnap repair customers_snapshot")]
-    Repair(super::upkeep::Repair),
+    Repair(super::maintenance::Repair),
     /// Undo later extracts, in a new commit
     #[command(after_help = "Example:\n  lakesnap rollback customers_snapshot --to 2026-01-02")]
-    Rollback(super::upkeep::Rollback),
+    Rollback(super::maintenance::Rollback),
     /// Remove every version of some keys for good, and delete the files that held them
     #[command(after_help = "Example:\n  lakesnap erase customers_snapshot 3 --dry-run")]
-    Erase(super::upkeep::Erase),
+    Erase(super::maintenance::Erase),
     /// Delete the files that no recent table version needs
     #[command(after_help = "Example:\n  lakesnap vacuum --retain 30d")]
-    Vacuum(super::upkeep::Vacuum),
+    Vacuum(super::maintenance::Vacuum),
     /// Take over a history that dbt made
     #[command(after_help = "Example:\n  lakesnap import orders_snapshot --from exports/orders_snapshot.parquet")]
-    Import(super::upkeep::Import),
+    Import(super::maintenance::Import),
     /// Write a project file from a look at an extract
     #[command(after_help = "Example:\n  lakesnap init data/orders/ --config orders.yml")]
     Init(super::init::Init),
@@ -132,6 +132,9 @@ pub struct Global {
     /// The most nodes to run at once, and the most cores to use [default: every core, and up to 4 nodes]
     #[arg(long, global = true, value_name = "COUNT", env = "LAKESNAP_THREADS")]
     pub threads: Option<NonZeroUsize>,
+    /// Overrides the engine's choices, for benchmarks
+    #[arg(long, global = true, hide = true, value_name = "JSON", env = "LAKESNAP_TUNING")]
+    pub tuning: Option<crate::engine::Tuning>,
 }
 
 #[derive(Args)]

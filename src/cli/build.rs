@@ -7,10 +7,10 @@ use super::Status;
 use super::nodes::Selecting;
 use super::session::Session;
 use super::snapshot::{self, Account, Applying};
+use crate::dbt::build::Guards;
+use crate::dbt::data_tests::{Tested, Tester};
+use crate::history::relations::Pick;
 use crate::model::Result;
-use crate::ops::build::Guards;
-use crate::ops::relations::Pick;
-use crate::ops::test::{Tested, Tester};
 use crate::project::Kind;
 
 #[derive(Args)]

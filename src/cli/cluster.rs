@@ -6,8 +6,8 @@ use clap::Subcommand;
 
 use super::Status;
 use super::session::Session;
+use crate::commands::cluster::{self, Role};
 use crate::model::{Endpoint, Result};
-use crate::ops::cluster::{self, Role};
 
 #[derive(Subcommand)]
 pub enum ClusterCommand {

@@ -5,8 +5,8 @@ use clap::Args;
 use super::Status;
 use super::nodes::Selecting;
 use super::session::Session;
+use crate::dbt;
 use crate::model::Result;
-use crate::ops;
 use crate::project::Kind;
 
 #[derive(Args)]
@@ -21,7 +21,7 @@ impl Compile {
         let selected =
             self.selecting.pick(session, project, &[Kind::Model, Kind::Snapshot, Kind::Analysis, Kind::Test])?;
         let results = selected.run(
-            |node, _| ops::compile::run(project, node),
+            |node, _| dbt::compile::run(project, node),
             |finished, compiled| {
                 // Tests come along with what they test, and would bury the SQL that was asked for.
                 let is_bystander =

@@ -7,8 +7,8 @@ use clap::Subcommand;
 use super::Status;
 use super::nodes::{Selecting, clock, show_check};
 use super::session::Session;
+use crate::dbt::{artifacts, freshness};
 use crate::model::Result;
-use crate::ops::{artifacts, freshness};
 use crate::project::{Kind, SOURCES_FILE};
 
 #[derive(Subcommand)]

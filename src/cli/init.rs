@@ -4,8 +4,8 @@ use clap::Args;
 
 use super::Status;
 use super::session::Session;
+use crate::commands;
 use crate::model::{Result, counted};
-use crate::ops;
 
 #[derive(Args)]
 pub struct Init {
@@ -19,7 +19,7 @@ pub struct Init {
 impl Init {
     pub fn run(self, session: &Session) -> Result<Status> {
         let Session { global, console, context, .. } = session;
-        let draft = ops::init::run(&self.location, &self.unique_key, &global.config, context)?;
+        let draft = commands::init::run(&self.location, &self.unique_key, &global.config, context)?;
         let rows = counted(draft.rows, "row");
         let columns = counted(draft.columns.len(), "column");
         let changes = draft.updated_at.as_ref().map_or("comparing values".to_owned(), |column| format!("`{column}`"));

@@ -11,6 +11,7 @@ mod console;
 mod freshness;
 mod init;
 mod list;
+mod maintenance;
 mod nodes;
 mod output;
 mod reading;
@@ -20,7 +21,6 @@ mod session;
 mod snapshot;
 mod test;
 mod text;
-mod upkeep;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;

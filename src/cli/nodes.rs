@@ -10,9 +10,10 @@ use serde_json::{Value as Json, json};
 
 use super::Status;
 use super::session::Session;
+use crate::context::Context;
+use crate::dbt::artifacts;
+use crate::dbt::runner::{Finished, Outcome, Runner, Verdict};
 use crate::model::{Error, Event, Micros, Observer, Result};
-use crate::ops::runner::{Finished, Outcome, Runner, Verdict};
-use crate::ops::{Context, artifacts};
 use crate::project::{Kind, Node, Project, RUN_RESULTS_FILE, Selection};
 
 /// Each node already works on every core, so more at once would mostly divide the memory.

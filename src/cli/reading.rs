@@ -8,8 +8,8 @@ use super::Status;
 use super::args::{Target, check_order, instant};
 use super::rows::RowFlags;
 use super::session::Session;
+use crate::commands;
 use crate::model::{self, Error, Location, Micros, Relation, Result, same_name};
-use crate::ops;
 use crate::project::Kind;
 
 #[derive(Args)]
@@ -34,8 +34,8 @@ impl Show {
             let has_node = |kinds: &[Kind]| project.filter(|project| project.find(kinds, &name).is_some());
             let others = [Kind::Model, Kind::Analysis, Kind::Source, Kind::Seed];
             let rows = match has_node(&others).filter(|_| has_node(&[Kind::Snapshot]).is_none()) {
-                Some(project) => ops::query::run(&project.query_of(&name)?, as_of, &session.context)?,
-                None => ops::show::run(&session.table(&name)?, as_of, &session.context)?,
+                Some(project) => commands::query::run(&project.query_of(&name)?, as_of, &session.context)?,
+                None => commands::show::run(&session.table(&name)?, as_of, &session.context)?,
             };
             Ok(rows.first(limit.unwrap_or(usize::MAX)))
         })
@@ -55,7 +55,8 @@ pub struct History {
 
 impl History {
     pub fn run(self, session: &Session) -> Result<Status> {
-        self.rows.print(session, || ops::history::run(&session.table(&self.target.name)?, &self.keys, &session.context))
+        self.rows
+            .print(session, || commands::history::run(&session.table(&self.target.name)?, &self.keys, &session.context))
     }
 }
 
@@ -77,7 +78,7 @@ impl Diff {
     pub fn run(self, session: &Session) -> Result<Status> {
         let Self { target, from, to, rows } = self;
         check_order(Some(from), to)?;
-        rows.print(session, || ops::diff::run(&session.table(&target.name)?, from, to, &session.context))
+        rows.print(session, || commands::diff::run(&session.table(&target.name)?, from, to, &session.context))
     }
 }
 
@@ -91,7 +92,7 @@ pub struct Log {
 
 impl Log {
     pub fn run(self, session: &Session) -> Result<Status> {
-        self.rows.print(session, || ops::log::run(&session.table(&self.target.name)?, &session.context))
+        self.rows.print(session, || commands::log::run(&session.table(&self.target.name)?, &session.context))
     }
 }
 
@@ -129,7 +130,7 @@ impl Query {
                 query.relations.retain(|known, _| !same_name(known, &name));
                 query.relations.insert(name, Relation::Snapshot(Location::new(url)));
             }
-            ops::query::run(&query, None, &session.context)
+            commands::query::run(&query, None, &session.context)
         })
     }
 }

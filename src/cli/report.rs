@@ -8,8 +8,8 @@ use serde_json::json;
 use super::Status;
 use super::output::Output;
 use super::session::Session;
+use crate::commands;
 use crate::model::Result;
-use crate::ops;
 
 #[derive(Args)]
 pub struct Report {
@@ -32,7 +32,7 @@ impl Report {
         let title = project.map_or("lakesnap", |project| project.name());
         let mut output = Output::open(Some(&self.output), console)?;
         let report =
-            ops::report::run(title, &tables, project.map(|project| project.target_folder()).as_deref(), context)?;
+            commands::report::run(title, &tables, project.map(|project| project.target_folder()).as_deref(), context)?;
         let written = output.put(report.html.as_bytes());
         output.finish(written)?;
         report.failures.iter().for_each(|error| console.error(error));

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use super::args::Global;
 use super::console::Console;
+use crate::context::Context;
 use crate::model::{Error, Location, Result};
-use crate::ops::Context;
 use crate::project::{Kind, Project};
 
 pub struct Session {
@@ -30,6 +30,7 @@ impl Session {
         if let Some(bytes) = global.memory_limit {
             context = context.with_memory_limit(bytes);
         }
+        context.tuning = global.tuning.clone().unwrap_or_default();
         Ok(Self { global, console, context, project: OnceLock::new() })
     }
 

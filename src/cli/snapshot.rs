@@ -11,11 +11,12 @@ use super::args::{check_order, instant};
 use super::nodes::Selecting;
 use super::session::Session;
 use super::text::seconds;
+use crate::commands;
+use crate::commands::snapshot::{Options, Report, Summary};
+use crate::context::Context;
+use crate::dbt::runner::{Outcome, Verdict};
+use crate::history::relations::Pick;
 use crate::model::{Endpoint, Micros, Result, counted, time};
-use crate::ops::relations::Pick;
-use crate::ops::runner::{Outcome, Verdict};
-use crate::ops::snapshot::{Options, Report, Summary};
-use crate::ops::{self, Context};
 use crate::project::{Kind, Node};
 use crate::table::{Applied, Counts};
 
@@ -132,7 +133,7 @@ pub fn apply(
     let name = &node.name;
     let mut reports = Vec::new();
     let snapshot = session.project()?.snapshot(name)?;
-    let result = ops::snapshot::run(&snapshot, options, ctx, gate, &mut |report: &Report| {
+    let result = commands::snapshot::run(&snapshot, options, ctx, gate, &mut |report: &Report| {
         let Applied { as_of, counts, version, schema_changes, .. } = &report.applied;
         let commit = if options.dry_run { "dry run".to_owned() } else { format!("commit {version}") };
         let as_of = time::text(as_of - as_of % time::SECOND);
@@ -146,7 +147,7 @@ pub fn apply(
     let mut total = Counts::default();
     reports.iter().for_each(|report| total += report.applied.counts);
     let message = match reports.len() {
-        0 => "up to date".to_owned(),
+        0 => waiting.as_ref().map_or_else(|| "up to date".to_owned(), |cause| format!("waiting: {cause}")),
         count => format!("{}: {}", counted(count, "extract"), in_words(&total)),
     };
     match &waiting {

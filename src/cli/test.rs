@@ -6,10 +6,10 @@ use super::Status;
 use super::nodes::{Selecting, show_check};
 use super::session::Session;
 use super::text::harmless;
+use crate::dbt::data_tests::{Tested, Tester};
+use crate::dbt::runner::Finished;
+use crate::history::relations::Pick;
 use crate::model::Result;
-use crate::ops::relations::Pick;
-use crate::ops::runner::Finished;
-use crate::ops::test::{Tested, Tester};
 use crate::project::Kind;
 
 #[derive(Args)]

@@ -20,7 +20,7 @@ use futures::TryStreamExt;
 
 use super::operator::{self, OTHER_RELEASE};
 use super::{MESSAGE_BYTES, cause};
-use crate::engine::remote::{Dispatch, Message};
+use crate::engine::distributed::{Dispatch, Message};
 use crate::model::{Endpoint, Error, Event, Observer, Result};
 use crate::storage::block_on;
 

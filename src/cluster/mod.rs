@@ -9,22 +9,27 @@ mod servers;
 
 pub use servers::{Executor, serve_executor, serve_scheduler};
 
-use crate::engine::{Job, Outcome, remote};
+use crate::engine::{Job, JobResult, distributed};
 use crate::model::{Endpoint, Error, Result};
-use crate::table::Output;
+use crate::table::UncommittedFiles;
 
 /// Reports can be large, and only trusted programs reach these ports.
 const MESSAGE_BYTES: u32 = 1 << 30;
 
 /// Like [`crate::engine::run`]. The `workspace` is in the table's folder.
-pub fn run(scheduler: &Endpoint, job: &Job, output: Option<&Output>, workspace: &Output) -> Result<Outcome> {
+pub fn run(
+    scheduler: &Endpoint,
+    job: &Job,
+    output: Option<&UncommittedFiles>,
+    workspace: &UncommittedFiles,
+) -> Result<JobResult> {
     // A scheduler without executors would take the job, and keep it waiting for ever.
     if !client::has_executors(scheduler)? {
         return Err(Error::storage(format!("the scheduler at {scheduler} has no executors")).hint(format!(
             "nothing was written; start some with `lakesnap cluster executor --scheduler {scheduler}`"
         )));
     }
-    remote::run(job, output, workspace, &|dispatch| client::carry(scheduler, dispatch, job.observer))
+    distributed::run(job, output, workspace, &|dispatch| client::carry(scheduler, dispatch, job.observer))
 }
 
 /// The innermost cause of a library's error, which is the one that a person can act on.

@@ -26,7 +26,7 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::remote::{self, Dispatch, Mailbox, Message, Stage};
+use crate::engine::distributed::{self, Dispatch, Inbox, Message, Stage};
 use crate::model::{Error, Result};
 use crate::storage::{Budget, Scratch, Stores};
 
@@ -69,7 +69,7 @@ pub fn plan(dispatch: &Dispatch) -> Planned<Arc<dyn ExecutionPlan>> {
             let by_task = Partitioning::Hash(vec![col("task", &SCHEMA)?], slots.max(1));
             plan = Arc::new(RepartitionExec::try_new(plan, by_task)?);
         }
-        let step = Step { release: RELEASE.to_owned(), order: dispatch.order.clone(), stage: stage as u8 };
+        let step = Step { release: RELEASE.to_owned(), order: dispatch.spec.clone(), stage: stage as u8 };
         plan = StageExec::over(plan, step, None);
     }
     Ok(plan)
@@ -160,14 +160,14 @@ impl ExecutionPlan for StageExec {
                 waiting.0.push(message);
                 if waiting.1 < BATCH_BYTES { Ok(()) } else { flush(std::mem::take(&mut *waiting)) }
             };
-            let mut mail = Mailbox::new(&Scratch::new(&budget));
+            let mut inbox = Inbox::new(&Scratch::new(&budget));
             // Ballista must see its own errors as they are, to know that it should redo a lost executor's work.
             while let Some(batch) = runtime.block_on(input.try_next())? {
                 for message in messages(&batch) {
-                    if message.stage == stage { mail.put(&message)? } else { send(message)? }
+                    if message.stage == stage { inbox.put(&message)? } else { send(message)? }
                 }
             }
-            remote::work(&order, stage, mail, &stores, &send)?;
+            distributed::work(&order, stage, inbox, &stores, &send)?;
             Ok(flush(waiting.into_inner())?)
         });
         Ok(output.build())

@@ -13,7 +13,7 @@ use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use super::operator::{RELEASE, Site, codec};
 use super::{MESSAGE_BYTES, cause};
 use crate::model::{Endpoint, Error, Result};
-use crate::storage::{Budget, Place, Stores, block_on};
+use crate::storage::{Budget, StorePath, Stores, block_on};
 
 /// Executors ask for work, so each needs one port, and finds a restarted scheduler by itself.
 const SCHEDULING: TaskSchedulingPolicy = TaskSchedulingPolicy::PullStaged;
@@ -62,7 +62,7 @@ pub struct Executor {
     /// The host by which the others reach it, where that is not the address that the scheduler sees.
     pub advertise: Option<String>,
     /// Holds what it shuffles.
-    pub folder: Place,
+    pub folder: StorePath,
 }
 
 /// Works until the process is told to stop.

@@ -1,29 +1,21 @@
-//! Arrow and Parquet with no knowledge of snapshots: reading, splicing, casts and fingerprints.
+//! Arrow and Parquet with no knowledge of snapshots: reading, splicing, checksums and fingerprints.
 
-pub mod cast;
-mod chunk;
+mod byte_ranges;
+mod checksums;
+mod column_chunk;
 pub mod fingerprint;
-pub mod md5;
-pub mod numbers;
-mod parallel;
-mod ranges;
-mod reader;
-mod seals;
-pub mod spelling;
-pub mod times;
-pub mod types;
-mod writer;
+mod parquet_reader;
+mod parquet_writer;
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 
-pub use chunk::{Adopted, Chunk, Encoder};
-pub use parallel::{ITEM_BYTES, in_order, in_parallel};
-pub use reader::{ParquetFile, Span};
-pub use seals::Seals;
-pub use writer::{Begun, FileWriter, Fingerprints, RowGroup};
+pub use checksums::FileChecksums;
+pub use column_chunk::{Chunk, CopiedChunk, Encoder};
+pub use parquet_reader::{ParquetFile, Span};
+pub use parquet_writer::{FileWriter, Fingerprints, PartialRowGroup, RowGroup};
 
 use crate::model::Result;
 

@@ -4,99 +4,93 @@
 //! rows are written as they are read, and their keys are checked afterwards: different hashes prove different keys.
 //! Anything else, from a delete to two equal hashes, is left to the three stages, which also name what they refuse.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use super::key::{self, Keys};
-use super::record::Change;
-use super::scan::Facts;
-use super::shuffle::{Buckets, Sealed};
-use super::survey::partition_count;
-use super::write::{self, Sinks, file_rows};
-use super::{EXPANSION, Job, Outcome, Step};
-use crate::columnar::in_parallel;
-use crate::model::{Error, Event, Result};
+use super::job_stats::partition_count;
+use super::key::{self, EncodedKeys};
+use super::scan::RowValues;
+use super::shuffle::{Buckets, ShuffleBlock};
+use super::shuffle_record::Change;
+use super::write::{self, Sinks};
+use super::{EXPANSION, Job, JobResult, Step};
+use crate::model::{Event, Result};
+use crate::parallel::in_parallel;
 use crate::scd::{Edit, Head, Observation};
-use crate::table::{Counts, Output};
+use crate::table::{Counts, UncommittedFiles};
 
 /// A hash takes this many times less room than a record does in the match.
 const HASHES_PER_RECORD: usize = 8;
 
-/// `None` if the job is not such a load.
-pub fn run(job: &Job, output: &Output) -> Result<Option<Outcome>> {
-    let [step] = job.steps else { return Ok(None) };
-    if !job.rows_stand_alone()
-        || job.plan.deleted_when.is_some()
-        || !job.files.is_empty()
-        || !job.erased_keys.is_empty()
-    {
-        return Ok(None);
-    }
-    match load(job, step, output) {
-        Err(error) if error == doubt() => Ok(None),
-        loaded => loaded.map(Some),
-    }
-}
-
-/// Ends the load, and is never shown.
-fn doubt() -> Error {
-    Error::internal("the extract needs a match")
-}
-
-fn load(job: &Job, step: &Step, output: &Output) -> Result<Outcome> {
+/// `None` if the job needs a match after all. It must have one extract, and a table with no files.
+pub fn run(job: &Job, output: &UncommittedFiles) -> Result<Option<JobResult>> {
+    let step = &job.steps[0];
     let extract = step.extract;
     let budget = job.scratch.budget();
-    let rows = step.extract.rows();
+    let rows = extract.rows();
     let partitions = partition_count(rows / HASHES_PER_RECORD, rows / HASHES_PER_RECORD, budget.per_task());
-    let sinks = Sinks::new(job.plan, output, file_rows(rows), budget);
+    let sinks = Sinks::new(job.compiled, output, job.tuning.file_rows(rows), budget);
     job.announce(rows as u64);
-    let hashes = in_parallel(extract.parts().iter().enumerate(), |(number, part)| {
-        let _turn = budget.admit(part.stored_bytes() * EXPANSION);
+    let needs_match = AtomicBool::new(false);
+    let parts = extract.parts().iter().enumerate().take_while(|_| !needs_match.load(Relaxed));
+    let hashes = in_parallel(parts, |(number, part)| {
+        let _permit = budget.admit(part.stored_bytes() * EXPANSION);
         let mut hashes = Buckets::new(partitions, part.rows * size_of::<u64>());
-        write::every_row(job.plan, extract, number, &sinks, |rows, keys| open(job, step, rows, keys, &mut hashes))?;
-        let hashes = hashes.seal(job.scratch)?;
+        let changes = |rows: &RecordBatch, keys: &EncodedKeys| open(job, step, rows, keys, &mut hashes);
+        let mut is_sound = write::every_row(job, extract, number, &sinks, changes)?;
+        let hashes = hashes.finish(job.scratch)?;
         // A `unique_key` that is not one mostly shows at once, before much is written in vain.
-        if number == 0 {
-            (0..partitions).try_for_each(|partition| require_distinct([&hashes], partition))?;
+        for partition in (0..partitions).filter(|_| number == 0) {
+            is_sound = is_sound && are_distinct([&hashes], partition)?;
         }
+        needs_match.fetch_or(!is_sound, Relaxed);
         (job.observer)(Event::Advanced(part.rows as u64));
         Ok(hashes)
     })?;
+    if needs_match.load(Relaxed) {
+        return Ok(None);
+    }
     let files = sinks.finish()?;
-    in_parallel(0..partitions, |partition| require_distinct(&hashes, partition))?;
+    let distinct = in_parallel(0..partitions, |partition| are_distinct(&hashes, partition))?;
     let counts = Counts { new: rows as u64, live: rows as u64, ..Counts::default() };
-    Ok(Outcome { counts: vec![counts], files, hidden_events: Vec::new() })
+    Ok((!distinct.contains(&false)).then(|| JobResult { counts: vec![counts], files, hidden_events: Vec::new() }))
 }
 
-/// The versions that the rows open. Their keys go to `hashes`.
-fn open(job: &Job, step: &Step, rows: &RecordBatch, keys: &Keys, hashes: &mut Buckets) -> Result<Vec<Change>> {
-    let facts = Facts::of(job, rows)?.map_err(|_| doubt())?;
+/// The versions that the rows open, or `None` if a row may be refused. Their keys go to `hashes`.
+fn open(
+    job: &Job,
+    step: &Step,
+    rows: &RecordBatch,
+    keys: &EncodedKeys,
+    hashes: &mut Buckets,
+) -> Result<Option<Vec<Change>>> {
+    let Ok(values) = RowValues::of(job, rows)? else { return Ok(None) };
     let mut changes = Vec::with_capacity(rows.num_rows());
     for row in 0..rows.num_rows() {
         let key = keys.get(row);
-        let seen = Observation::Row { updated_at: facts.updated_at(row), fingerprint: 0 };
+        let seen = Observation::Row { updated_at: values.updated_at(row), fingerprint: 0, rounded_fingerprint: None };
         match job.policy.step(Head::None, seen, step.as_of) {
-            (_, Edit::Open { updated_at, start }) if !facts.is_doubtful(row) && !key::is_null(key) => {
+            (_, Edit::Open { updated_at, start }) if !values.needs_match(row) && !key::is_null(key) => {
                 changes.push(Change::Version { updated_at, start, end: None });
             }
-            _ => return Err(doubt()),
+            _ => return Ok(None),
         }
         let hash = key::hash(key);
         hashes.of_hash(hash).extend_from_slice(&hash.to_le_bytes());
     }
-    Ok(changes)
+    Ok(Some(changes))
 }
 
-fn require_distinct<'a>(parts: impl IntoIterator<Item = &'a Sealed>, partition: usize) -> Result<()> {
+fn are_distinct<'a>(parts: impl IntoIterator<Item = &'a ShuffleBlock>, partition: usize) -> Result<bool> {
     let lists = parts.into_iter().map(|part| part.read(partition)).collect::<Result<Vec<Bytes>>>()?;
     let mut known = HashTable::with_capacity(lists.iter().map(|list| list.len() / size_of::<u64>()).sum());
     for hash in lists.iter().flat_map(|list| list.as_chunks().0).map(|bytes| u64::from_le_bytes(*bytes)) {
-        let Entry::Vacant(entry) = known.entry(hash, |other| *other == hash, |other| *other) else {
-            return Err(doubt());
-        };
+        let Entry::Vacant(entry) = known.entry(hash, |other| *other == hash, |other| *other) else { return Ok(false) };
         entry.insert(hash);
     }
-    Ok(())
+    Ok(true)
 }

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use itertools::Itertools;
 
 use super::key_notes::{KeyNote, NOTE_BYTES};
-use super::shuffle::{Buckets, Sealed};
+use super::shuffle::{Buckets, ShuffleBlock};
 use crate::model::Result;
-use crate::storage::{Kept, Place, Scratch};
-use crate::table::{JOURNAL_BLOCK_BYTES, Journal, Output};
+use crate::storage::{Kept, Scratch, StorePath};
+use crate::table::{JOURNAL_BLOCK_BYTES, Journal, UncommittedFiles};
 
 /// How many notes one look-up reads.
 const PAGE_NOTES: usize = 64;
@@ -31,7 +31,7 @@ struct Sorted {
 }
 
 impl HiddenEvents {
-    pub fn read(journal: &Journal, table: &Place, scratch: &Scratch) -> Result<Self> {
+    pub fn read(journal: &Journal, table: &StorePath, scratch: &Scratch) -> Result<Self> {
         let mut sorter = Sorter::new(journal.size(), scratch);
         journal.read_blocks(table, |block| sorter.add(&block))?;
         Ok(Self { journal: journal.clone(), ranges: sorter.finish()? })
@@ -48,7 +48,7 @@ impl HiddenEvents {
     }
 
     /// The journal with `new` notes added. It is written afresh once a third of it may be superseded.
-    pub fn extended(&self, new: &[Kept], output: &Output, scratch: &Scratch) -> Result<Journal> {
+    pub fn extended(&self, new: &[Kept], output: &UncommittedFiles, scratch: &Scratch) -> Result<Journal> {
         let size = |notes: &Kept| notes.size();
         let known = self.ranges.iter().map(|range| &range.notes);
         let distinct: usize = known.clone().map(size).sum();
@@ -68,7 +68,11 @@ fn whole(notes: &Kept) -> Result<Bytes> {
     notes.read(0..notes.size())
 }
 
-fn append<'a>(mut journal: Journal, notes: impl IntoIterator<Item = &'a Kept>, output: &Output) -> Result<Journal> {
+fn append<'a>(
+    mut journal: Journal,
+    notes: impl IntoIterator<Item = &'a Kept>,
+    output: &UncommittedFiles,
+) -> Result<Journal> {
     for notes in notes {
         journal.append_large(&whole(notes)?, output)?;
     }
@@ -82,7 +86,7 @@ fn range_of(digest: u128, ranges: usize) -> usize {
 /// Deals notes into ranges of digests that are small enough to be sorted in memory.
 struct Sorter<'a> {
     ranges: usize,
-    dealt: Vec<Sealed>,
+    dealt: Vec<ShuffleBlock>,
     scratch: &'a Scratch,
 }
 
@@ -96,7 +100,7 @@ impl<'a> Sorter<'a> {
         for note in KeyNote::read_all(notes) {
             buckets.0[range_of(note.digest, self.ranges)].extend(note.to_bytes());
         }
-        self.dealt.push(buckets.seal(self.scratch)?);
+        self.dealt.push(buckets.finish(self.scratch)?);
         Ok(())
     }
 
@@ -104,8 +108,8 @@ impl<'a> Sorter<'a> {
     fn finish(self) -> Result<Vec<Sorted>> {
         let sort = |range: usize| {
             let mut notes = Vec::new();
-            for sealed in &self.dealt {
-                notes.extend(KeyNote::read_all(&sealed.read(range)?));
+            for block in &self.dealt {
+                notes.extend(KeyNote::read_all(&block.read(range)?));
             }
             notes.reverse();
             notes.sort_by_key(|note| note.digest);

@@ -14,7 +14,7 @@ const NULL: u8 = 0xFE;
 
 /// The keys of one batch.
 #[derive(Default)]
-pub struct Keys {
+pub struct EncodedKeys {
     bytes: Vec<u8>,
     ends: Vec<usize>,
 }
@@ -27,7 +27,7 @@ enum Part<'a> {
     Other(ArrayFormatter<'a>),
 }
 
-impl Keys {
+impl EncodedKeys {
     /// Replaces the keys with those that these columns spell.
     pub fn fill(&mut self, columns: &[ArrayRef]) -> Result<()> {
         let plain = columns.iter().map(|column| match column.data_type() {

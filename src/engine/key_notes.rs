@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
+use super::CompiledRules;
 use crate::model::{Micros, Result};
-use crate::storage::{Kept, Place, Scratch};
+use crate::storage::{Kept, Scratch, StorePath};
 use crate::table::Journal;
 
 pub(super) const NOTE_BYTES: usize = 32;
@@ -48,7 +48,7 @@ impl KeyNote {
 pub struct ErasedKeys(HashMap<u128, KeyNote>);
 
 impl ErasedKeys {
-    pub fn read(journal: &Journal, table: &Place) -> Result<Self> {
+    pub fn read(journal: &Journal, table: &StorePath) -> Result<Self> {
         Ok(Self(KeyNote::read_all(&journal.read(table)?).map(|note| (note.digest, note)).collect()))
     }
 
@@ -56,8 +56,11 @@ impl ErasedKeys {
         self.0.is_empty()
     }
 
+    /// The time up to which a key's rows are void, in files that were `written` then. An erasure covers what describes an
+    /// earlier moment, and whatever was written before it.
     #[inline]
-    pub fn get(&self, plan: &Plan, key: &[u8]) -> Option<&KeyNote> {
-        if self.0.is_empty() { None } else { self.0.get(&plan.key_digest(key)) }
+    pub fn until(&self, compiled: &CompiledRules, key: &[u8], written: Micros) -> Option<Micros> {
+        let erasure = if self.0.is_empty() { None } else { self.0.get(&compiled.key_digest(key)) }?;
+        Some(if written <= erasure.shown { Micros::MAX } else { erasure.time })
     }
 }

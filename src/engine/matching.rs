@@ -7,14 +7,15 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use itertools::{Either, Itertools};
 
-use super::findings::{Findings, Position, Tally};
 use super::key_notes::KeyNote;
-use super::record::{Change, Record};
+use super::match_result::{MatchResult, Position, StepResult};
 use super::scan::RECORD_BYTES;
 use super::shuffle::Buckets;
-use super::{Job, key};
+use super::shuffle_record::{Change, Record};
+use super::{Job, Step, key};
 use crate::model::{Micros, Result};
-use crate::scd::{CLOCK_TOLERANCE, Edit, Head, Observation};
+use crate::scd::change_log::{HiddenEvent, KeyState, LogEvent, LogFold};
+use crate::scd::{Edit, Head, Observation};
 
 /// Lists of records, each with the number of its part.
 type Lists = [(u32, Bytes)];
@@ -29,13 +30,13 @@ pub struct Partition<'a> {
 pub struct Observed<'a> {
     records: &'a Lists,
     scopes: &'a HashSet<u64>,
-    /// The live keys that it lacks, where it was sifted. Otherwise they are those without a record.
+    /// The live keys that it lacks, where a prefilter has found them. Otherwise they are those without a record.
     pub absent: Option<Vec<Bytes>>,
 }
 
 impl<'a> Partition<'a> {
     /// `lists` are in the order of their parts, and `scopes` in that of the extracts.
-    pub fn of(job: &Job, mut lists: &'a Lists, scopes: &'a [HashSet<u64>]) -> Self {
+    pub fn of(job: &Job, mut lists: &'a Lists, scopes: impl Iterator<Item = &'a HashSet<u64>>) -> Self {
         let mut end = 0;
         let steps = job.steps.iter().zip(scopes).map(|(step, scopes)| {
             end += step.extract.parts().len() as u32;
@@ -75,12 +76,12 @@ struct Matcher<'a> {
     changes: Buckets,
     next: usize,
     live: u64,
-    tally: Tally,
-    findings: Findings,
+    step_result: StepResult,
+    match_result: MatchResult,
 }
 
 /// Gives the changes, in one bucket for each of the job's `parts`.
-pub fn partition(job: &Job, input: &Partition, parts: usize) -> Result<(Buckets, Findings)> {
+pub fn partition(job: &Job, input: &Partition, parts: usize) -> Result<(Buckets, MatchResult)> {
     let expected_keys = input.expected_keys();
     let mut matcher = Matcher {
         job,
@@ -91,8 +92,8 @@ pub fn partition(job: &Job, input: &Partition, parts: usize) -> Result<(Buckets,
         changes: Buckets::new(parts, if input.stored.is_empty() { expected_keys * 16 } else { 0 }),
         next: 0,
         live: 0,
-        tally: Tally::default(),
-        findings: Findings::default(),
+        step_result: StepResult::default(),
+        match_result: MatchResult::default(),
     };
     for (part, bytes) in input.stored {
         Record::read_all(bytes).for_each(|record| matcher.load(*part, &record));
@@ -100,20 +101,20 @@ pub fn partition(job: &Job, input: &Partition, parts: usize) -> Result<(Buckets,
     for (index, observed) in input.steps.iter().enumerate() {
         let number = index as u32 + 1;
         let now = job.steps[index].as_of;
-        matcher.tally.live_before = matcher.live;
+        matcher.step_result.live_before = matcher.live;
         if job.policy.is_log {
             matcher.fold_log(observed.records, index)?;
         } else {
             matcher.fold_extract(observed.records, number, now);
             matcher.fold_absences(observed, number, now);
         }
-        matcher.tally.counts.live = matcher.live;
-        matcher.findings.tallies.push(std::mem::take(&mut matcher.tally));
+        matcher.step_result.counts.live = matcher.live;
+        matcher.match_result.steps.push(std::mem::take(&mut matcher.step_result));
     }
     for ((part, row), change) in matcher.opened {
         change.write(row, &mut matcher.changes.0[part as usize]);
     }
-    Ok((matcher.changes, matcher.findings))
+    Ok((matcher.changes, matcher.match_result))
 }
 
 fn records(lists: &Lists) -> impl Iterator<Item = (u32, Record<'_>)> {
@@ -124,7 +125,33 @@ fn records(lists: &Lists) -> impl Iterator<Item = (u32, Record<'_>)> {
 fn observation(record: &Record) -> Observation {
     match record.is_deleted {
         true => Observation::Delete { updated_at: record.updated_at },
-        false => Observation::Row { updated_at: record.updated_at, fingerprint: record.fingerprint.unwrap_or(0) },
+        false => Observation::Row {
+            updated_at: record.updated_at,
+            fingerprint: record.fingerprint.unwrap_or(0),
+            rounded_fingerprint: record.rounded_fingerprint,
+        },
+    }
+}
+
+/// A row of a change log.
+struct Event<'a> {
+    slot: u32,
+    part: u32,
+    file_date: Option<&'a Micros>,
+    record: Record<'a>,
+}
+
+impl LogEvent for Event<'_> {
+    fn observation(&self) -> Observation {
+        observation(&self.record)
+    }
+
+    fn preference(&self) -> &[u8] {
+        self.record.order
+    }
+
+    fn file_date(&self) -> Option<Micros> {
+        self.file_date.copied()
     }
 }
 
@@ -171,20 +198,20 @@ impl<'a> Matcher<'a> {
                 self.live += u64::from(!record.is_deleted);
                 self.set_scope(index, record);
             }
-            (_, None) => self.findings.doubly_open.add_least(record.key.to_vec()),
+            (_, None) => self.match_result.doubly_open.add_least(record.key.to_vec()),
         }
     }
 
     fn fold_extract(&mut self, lists: &'a Lists, number: u32, now: Micros) {
         let mut repeated = HashSet::new();
-        if self.job.plan.order.is_empty() {
+        if self.job.compiled.order.is_empty() {
             for (part, bytes) in lists {
                 Record::read_all(bytes).for_each(|record| self.fold_row(*part, &record, number, now, &mut repeated));
             }
             for key in itertools::sorted(repeated) {
                 let copies =
                     || records(lists).filter(|(_, record)| record.key == key).map(|(part, record)| (part, record.row));
-                self.tally.duplicates.add(|| (key.to_vec(), copies().take(4).collect()));
+                self.step_result.duplicates.add(|| (key.to_vec(), copies().take(4).collect()));
             }
         } else {
             let mut preferred: Vec<Option<(u32, Record)>> = Vec::new();
@@ -215,26 +242,24 @@ impl<'a> Matcher<'a> {
         }
         let head = slot.head;
         // The match may not have heard of a key's closed versions, so they must make no difference here.
-        let step = match matches!(head, Head::None | Head::Ended { .. })
-            && self.is_erased(record.key, now, number as usize - 1)
-        {
-            true => (head, Edit::Nothing),
-            false => self.job.policy.step(head, observation(record), now),
-        };
-        if matches!(step.1, Edit::Nothing) {
-            self.tally.counts.unchanged += 1;
+        let is_void =
+            matches!(head, Head::None | Head::Ended { .. }) && self.is_erased(record.key, number as usize - 1);
+        let (next, edit) =
+            if is_void { (head, Edit::Nothing) } else { self.job.policy.step(head, observation(record), now) };
+        if matches!(edit, Edit::Nothing) {
+            self.step_result.counts.unchanged += 1;
             return;
         }
-        self.apply(index, step, Some((part, record)));
-        if head.is_live() && !step.0.is_live() {
-            self.tally.lost.add_least(record.key.to_vec());
-        } else if head.is_live() && head != step.0 {
-            self.tally.changed.add(|| record.key.to_vec());
+        self.apply(index, next, edit, Some((part, record)));
+        if head.is_live() && !next.is_live() {
+            self.step_result.lost.add_least(record.key.to_vec());
+        } else if head.is_live() && head != next {
+            self.step_result.changed.add(|| record.key.to_vec());
         }
     }
 
     fn fold_absences(&mut self, Observed { scopes, absent, .. }: &'a Observed, number: u32, now: Micros) {
-        let is_scoped = !self.job.plan.scope.is_empty();
+        let is_scoped = !self.job.compiled.scope.is_empty();
         if !self.job.deletes_absent_keys() {
             return;
         }
@@ -250,99 +275,68 @@ impl<'a> Matcher<'a> {
         for index in candidates.into_iter() {
             let Slot { key, head, seen, .. } = self.slots[index];
             if seen != number && head.is_live() && (!is_scoped || scopes.contains(&self.scopes[index])) {
-                self.apply(index, self.job.policy.step(head, Observation::Absence, now), None);
-                self.tally.lost.add_least(key.to_vec());
+                let (next, edit) = self.job.policy.step(head, Observation::Absence, now);
+                self.apply(index, next, edit, None);
+                self.step_result.lost.add_least(key.to_vec());
             }
         }
     }
 
     fn fold_log(&mut self, lists: &'a Lists, step: usize) -> Result<()> {
         let job = self.job;
-        let now = self.job.steps[step].as_of;
-        let believable =
-            |record: &Record| record.updated_at.filter(|time| *time <= now.saturating_add(CLOCK_TOLERANCE));
+        let Step { as_of, written, dates, .. } = job.steps[step];
         let first_part: usize = job.steps[..step].iter().map(|step| step.extract.parts().len()).sum();
-        let mut events: Vec<_> =
-            records(lists).map(|(part, record)| (self.slot_of(record.key), 0, part, record)).collect();
-        events.sort_by_key(|(slot, ..)| *slot);
-        for events in events.chunk_by_mut(|a, b| a.0 == b.0) {
-            // An event with no believable time keeps its place after those that precede it in the files.
-            let mut so_far = Micros::MIN;
-            for (_, place, _, record) in events.iter_mut() {
-                *place = believable(record).unwrap_or(so_far);
-                so_far = so_far.max(*place);
-            }
-            // Of events that tie, the one that `deduplicate_by` prefers comes last, and so stays.
-            events.sort_by_key(|(_, place, _, record)| (*place, std::cmp::Reverse(record.order)));
-
-            let index = events[0].0;
+        let event = |(part, record): (u32, Record<'a>)| {
+            let file_date = dates.get(part as usize - first_part);
+            Event { slot: self.slot_of(record.key) as u32, part, file_date, record }
+        };
+        let mut events: Vec<_> = records(lists).map(event).collect();
+        events.sort_by_key(|event| event.slot);
+        let mut fold = LogFold::new(job.policy, as_of);
+        for events in events.chunk_by(|a, b| a.slot == b.slot) {
+            let index = events[0].slot as usize;
             let Slot { key, head: first, .. } = self.slots[index];
-            let digest = job.plan.key_digest(key);
-            let note = job.hidden_events.get(digest)?;
-            let noted = |head: Head| {
-                note.filter(|note| note.shown == head.shown_event()).map_or(head.shown_event(), |note| note.time)
-            };
-            let mut latest = noted(first);
-            let mut next_timed = 0;
-            for (position, (_, _, part, record)) in events.iter().enumerate() {
-                let head = self.slots[index].head;
-                let time = believable(record);
-                let is_timed_and_ahead = |at: usize| at >= position && believable(&events[at].3).is_some();
-                while next_timed < events.len() && !is_timed_and_ahead(next_timed) {
-                    next_timed += 1;
-                }
-                // An event with no believable time happens at its file's date or else now, unless a later one says that
-                // it was before.
-                let next = events.get(next_timed).and_then(|(.., record)| believable(record));
-                let date = job.steps[step].dates.get(*part as usize - first_part);
-                let now = match (time, date, next) {
-                    (Some(_), ..) | (None, None, None) => now,
-                    (None, None, Some(next)) => (next - 1).max(latest),
-                    (None, Some(date), next) => next.map_or(*date, |next| (next - 1).min(*date)).max(latest),
-                };
-                self.note_return(head, time.unwrap_or(now));
-                let is_erased =
-                    self.is_erased(key, time.unwrap_or(if head == Head::None { Micros::MIN } else { now }), step);
-                let edit = match is_erased {
-                    true => (head, Edit::Nothing),
-                    false => job.policy.step_log(head, &mut latest, observation(record), now),
-                };
-                self.apply(index, edit, Some((*part, record)));
+            let digest = job.compiled.key_digest(key);
+            let hidden = job.hidden_events.get(digest)?.map(|note| HiddenEvent { time: note.time, shown: note.shown });
+            let state =
+                KeyState { head: first, hidden, erased_until: job.erased_keys.until(job.compiled, key, written) };
+            let hidden = fold.apply(state, events, |applied| {
+                self.note_return(self.slots[index].head, applied.time);
+                self.apply(index, applied.head, applied.edit, Some((applied.event.part, &applied.event.record)));
+            });
+            if let Some(HiddenEvent { time, shown }) = hidden {
+                self.match_result.hidden_events.push(KeyNote { digest, time, shown });
             }
             let last = self.slots[index].head;
-            if latest != noted(last) {
-                let note = KeyNote { digest, time: latest, shown: last.shown_event() };
-                self.findings.hidden_events.push(note);
-            }
             if first.is_live() && !last.is_live() {
-                self.tally.lost.add_least(key.to_vec());
+                self.step_result.lost.add_least(key.to_vec());
             } else if first.is_live() && first != last {
-                self.tally.changed.add(|| key.to_vec());
+                self.step_result.changed.add(|| key.to_vec());
             }
         }
         Ok(())
     }
 
-    /// An erasure covers what describes an earlier moment, and whatever was written before it.
-    fn is_erased(&self, key: &[u8], time: Micros, step: usize) -> bool {
-        let erased = self.job.erased_keys.get(self.job.plan, key);
-        erased.is_some_and(|erased| time <= erased.time || self.job.steps[step].written <= erased.shown)
+    fn is_erased(&self, key: &[u8], step: usize) -> bool {
+        let Step { as_of, written, .. } = self.job.steps[step];
+        Some(as_of) <= self.job.erased_keys.until(self.job.compiled, key, written)
     }
 
     fn note_return(&mut self, head: Head, time: Micros) {
         if matches!(head, Head::None | Head::Ended { .. }) {
-            self.findings.earliest_return = Some(self.findings.earliest_return.map_or(time, |known| known.min(time)));
+            self.match_result.earliest_return =
+                Some(self.match_result.earliest_return.map_or(time, |known| known.min(time)));
         }
     }
 
     /// Makes the edit, for the record that caused it if there is one.
-    fn apply(&mut self, index: usize, (head, edit): (Head, Edit), cause: Option<(u32, &Record)>) {
+    fn apply(&mut self, index: usize, head: Head, edit: Edit, cause: Option<(u32, &Record)>) {
         let before = std::mem::replace(&mut self.slots[index].head, head);
         self.live = self.live + u64::from(head.is_live()) - u64::from(before.is_live());
-        if let Edit::Open { start: time, .. } | Edit::Close { end: time } | Edit::Bury { end: time } = edit {
-            self.findings.latest_time = self.findings.latest_time.max(Some(time));
+        if let Edit::Open { start: time, .. } | Edit::Close { end: time } | Edit::Tombstone { end: time } = edit {
+            self.match_result.latest_time = self.match_result.latest_time.max(Some(time));
         }
-        let counts = &mut self.tally.counts;
+        let counts = &mut self.step_result.counts;
         match (edit, cause) {
             (Edit::Open { updated_at, start }, Some((part, record))) => {
                 *(if before.is_live() { &mut counts.changed } else { &mut counts.new }) += 1;
@@ -351,10 +345,10 @@ impl<'a> Matcher<'a> {
                 self.open(index, (part, record.row), Change::Version { updated_at, start, end: None });
                 self.set_scope(index, record);
             }
-            (Edit::Close { end } | Edit::Bury { end }, _) => {
+            (Edit::Close { end } | Edit::Tombstone { end }, _) => {
                 counts.deleted += 1;
                 self.close(index, before, end);
-                if let (Edit::Bury { .. }, Head::Live { start: follows, .. }) = (edit, before) {
+                if let (Edit::Tombstone { .. }, Head::Live { start: follows, .. }) = (edit, before) {
                     self.open(index, self.slots[index].row, Change::Tombstone { follows, start: end, end: None });
                 }
             }

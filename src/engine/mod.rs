@@ -1,47 +1,49 @@
-//! Applies extracts to a table's files: one [`Job`] in, one [`Outcome`] out.
+//! Applies extracts to a table's files: one [`Job`] in, one [`JobResult`] out.
 //!
 //! Three stages run on all cores and pass only small records, through scratch space that spills past the memory limit:
 //!
-//! 1. [`scan`] reads keys and marks from each *part* (a row group or the like) of the extracts and of the table.
+//! 1. [`scan`] reads keys, times and fingerprints from each *part* (a row group or the like) of the extracts and the table.
 //! 2. [`matching`] folds them through the rules, one *partition* of the keys at a time, into changes to rows.
 //! 3. [`write`] fetches the rows that become versions, and splices new end times into the files of closed ones.
 //!
-//! [`local`] runs the stages in this process, and `remote` on other machines. A local run has two shortcuts, which give
-//! way to the stages at any doubt: a [`sieve`] keeps unchanged rows out of the match, and a [`first_load`] needs none.
+//! [`local`] runs the stages in this process, and [`distributed`] as tasks on other machines. For a local run,
+//! [`execution_plan`] chooses a [`prefilter`] that keeps needless rows out of the match, or a [`first_load`] with no match.
 //!
 //! Parts are numbered through the whole job: the extracts' in order, then the table's.
 
-mod audit;
-mod changes;
-mod comparison;
-mod findings;
+mod compiled_rules;
+pub mod distributed;
+mod execution_plan;
 mod first_load;
 mod hidden_events;
+mod history_check;
+mod history_comparison;
+mod job_stats;
 mod key;
 mod key_notes;
 mod local;
+mod match_input;
+mod match_result;
 mod matching;
-mod plan;
-mod record;
+mod prefilter;
 mod refusal;
-#[cfg(feature = "cluster")]
-pub mod remote;
+mod row_cache;
+mod row_changes;
 mod scan;
 mod shuffle;
-mod sieve;
-mod sifting;
+mod shuffle_record;
 mod skew;
-mod survey;
-mod suspects;
+mod tuning;
 mod write;
 
-pub use audit::audit;
-pub use comparison::{History, Moments, compare};
+pub use compiled_rules::CompiledRules;
 pub use hidden_events::HiddenEvents;
+pub use history_check::audit;
+pub use history_comparison::{History, Moments, compare};
 pub use key_notes::{ErasedKeys, KeyNote};
 pub use local::run;
-pub use plan::Plan;
 pub use refusal::Effect;
+pub use tuning::Tuning;
 pub use write::{KeyFilter, write_versions};
 
 use crate::extract::Extract;
@@ -60,7 +62,7 @@ pub struct Step<'a> {
     pub as_of: Micros,
     /// When its newest file was written.
     pub written: Micros,
-    /// For a change log that is a series, the date of each part.
+    /// For a change log, the time of the events that have none, by part. Empty if that is `as_of`.
     pub dates: &'a [Micros],
 }
 
@@ -68,22 +70,23 @@ pub struct Step<'a> {
 pub struct Job<'a> {
     pub rules: &'a Rules,
     pub policy: Policy,
-    pub plan: &'a Plan,
+    pub compiled: &'a CompiledRules,
     /// The strategy or `updated_at` has changed at some time, so a version's `dbt_updated_at` may be another kind of time.
     pub has_mixed_times: bool,
     pub steps: &'a [Step<'a>],
     pub files: &'a [FileEntry],
-    /// The plan's layout, with the `dbt_valid_to_current` that the files were written under.
+    /// The compiled rules' layout, with the `dbt_valid_to_current` that the files were written under.
     pub stored_layout: &'a Layout,
     /// Types or meta columns change, so no file can stay as it is.
     pub rewrites_all: bool,
     /// Deletion vectors are turned off, so no file may keep one.
-    pub rewrites_masked: bool,
+    pub drops_deletion_vectors: bool,
     pub uses_deletion_vectors: bool,
     /// Sees what each extract would do to the keys that were live, and may refuse it.
     pub check_effect: &'a (dyn Fn(&Effect) -> Result<()> + Sync),
     pub erased_keys: &'a ErasedKeys,
     pub hidden_events: &'a HiddenEvents,
+    pub tuning: &'a Tuning,
     pub scratch: &'a Scratch,
     pub observer: &'a Observer,
 }
@@ -94,11 +97,6 @@ impl Job<'_> {
         self.steps.iter().flat_map(|step| (0..step.extract.parts().len()).map(move |part| (step, part)))
     }
 
-    /// The number of the table's first part.
-    fn extract_parts(&self) -> usize {
-        self.steps.iter().map(|step| step.extract.parts().len()).sum()
-    }
-
     /// Tells the observer that `total` units of work begin.
     fn announce(&self, total: u64) {
         let task = self.steps.last().map(|step| step.label.to_owned()).unwrap_or_default();
@@ -107,13 +105,14 @@ impl Job<'_> {
 
     /// Whether a live key can end because an extract lacks it.
     fn deletes_absent_keys(&self) -> bool {
-        let is_telling = self.rules.extract == ExtractKind::Full || !self.plan.scope.is_empty();
+        let is_telling = self.rules.extract == ExtractKind::Full || !self.compiled.scope.is_empty();
         is_telling && self.policy.hard_deletes != HardDeletes::Ignore
     }
 
-    /// Whether a key has one row in an extract, whose fate depends on no other row. Both shortcuts need that.
+    /// Whether a key has one row in an extract, whose fate depends on no other row. The first load, and skipping unchanged
+    /// rows, both need that.
     fn rows_stand_alone(&self) -> bool {
-        !self.policy.is_log && self.plan.order.is_empty() && self.plan.scope.is_empty()
+        !self.policy.is_log && self.compiled.order.is_empty() && self.compiled.scope.is_empty()
     }
 
     /// A first load has nothing to compare with.
@@ -122,7 +121,7 @@ impl Job<'_> {
     }
 }
 
-pub struct Outcome {
+pub struct JobResult {
     /// One for each step.
     pub counts: Vec<Counts>,
     /// All the files of the table afterwards.

@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::findings::Findings;
-use super::scan::ExtractNotes;
+use super::match_result::MatchResult;
+use super::scan::ExtractScanStats;
 use super::{Job, Step, write};
 use crate::model::{Error, Result, counted, time};
 use crate::table::Counts;
@@ -75,21 +75,25 @@ impl Examples<String> {
     }
 }
 
-/// `notes` are those of the extract's parts, in order.
-pub fn check_rows<'a>(job: &Job, step: &Step, notes: impl IntoIterator<Item = &'a ExtractNotes>) -> Result<()> {
+/// `scan_stats` are those of the extract's parts, in order.
+pub fn check_rows<'a>(
+    job: &Job,
+    step: &Step,
+    scan_stats: impl IntoIterator<Item = &'a ExtractScanStats>,
+) -> Result<()> {
     let [mut null_keys, mut null_times, mut past_current] = [(); 3].map(|()| Examples::default());
-    for (part, notes) in notes.into_iter().enumerate() {
-        if let Some((cause, row)) = &notes.misfit {
+    for (part, scan_stats) in scan_stats.into_iter().enumerate() {
+        if let Some((cause, row)) = &scan_stats.cast_error {
             return Err(Error::refused(cause)
                 .details([step.extract.locate(part, *row)])
                 .hint("nothing was written; correct the value, or convert it in a SQL expression"));
         }
         let keyed = |(key, row): &(Vec<u8>, u32)| {
-            format!("{}  {}", job.plan.describe_key(key), step.extract.locate(part, *row))
+            format!("{}  {}", job.compiled.describe_key(key), step.extract.locate(part, *row))
         };
-        null_keys.merge(notes.null_keys.map(|row| step.extract.locate(part, *row)));
-        null_times.merge(notes.null_times.map(keyed));
-        past_current.merge(notes.times_past_current.map(keyed));
+        null_keys.merge(scan_stats.null_keys.map(|row| step.extract.locate(part, *row)));
+        null_times.merge(scan_stats.null_times.map(keyed));
+        past_current.merge(scan_stats.times_past_current.map(keyed));
     }
     let rows = |count, what: &str| format!("{what} in {} of {}", counted(count, "row"), step.label);
     null_keys.refuse(
@@ -100,7 +104,7 @@ pub fn check_rows<'a>(job: &Job, step: &Step, notes: impl IntoIterator<Item = &'
         |count| rows(count, "NULL `updated_at`"),
         "give every row a time, as with `updated_at: coalesce(updated_at, created_at)`, or use `strategy: check`",
     )?;
-    let Some(current) = job.plan.layout.valid_to_current.map(time::text) else {
+    let Some(current) = job.compiled.layout.valid_to_current.map(time::text) else {
         return past_current.refuse(
             |count| rows(count, "infinite `updated_at`"),
             "give those rows a real time at their source, or in an expression for `updated_at`",
@@ -112,19 +116,19 @@ pub fn check_rows<'a>(job: &Job, step: &Step, notes: impl IntoIterator<Item = &'
     )
 }
 
-pub fn check_keys(job: &Job, findings: &Findings) -> Result<()> {
-    findings.doubly_open.map(|key| job.plan.describe_key(key)).refuse(
+pub fn check_keys(job: &Job, match_result: &MatchResult) -> Result<()> {
+    match_result.doubly_open.map(|key| job.compiled.describe_key(key)).refuse(
         |count| format!("the table holds more than one open version of {}", counted(count, "key")),
         "another program has changed the table; see `lakesnap verify`, and undo it with `lakesnap rollback`",
     )?;
     let mut first_part = 0;
-    for (index, (step, tally)) in job.steps.iter().zip(&findings.tallies).enumerate() {
-        let duplicates = tally.duplicates.map(|(key, rows)| {
+    for (index, (step, step_result)) in job.steps.iter().zip(&match_result.steps).enumerate() {
+        let duplicates = step_result.duplicates.map(|(key, rows)| {
             let mut rows = rows.iter().map(|(part, row)| step.extract.locate(*part as usize - first_part, *row));
-            format!("{}  {}", job.plan.describe_key(key), rows.join(", "))
+            format!("{}  {}", job.compiled.describe_key(key), rows.join(", "))
         });
         let file_of = |(part, _): &(u32, u32)| step.extract.file_of(*part as usize - first_part);
-        let spans_files = tally.duplicates.first.iter().any(|(_, rows)| !rows.iter().map(file_of).all_equal());
+        let spans_files = step_result.duplicates.first.iter().any(|(_, rows)| !rows.iter().map(file_of).all_equal());
         let series = if spans_files {
             "if the files are dumps of different days, put `{as_of}` in the location; else "
         } else {
@@ -143,14 +147,14 @@ pub fn check_keys(job: &Job, findings: &Findings) -> Result<()> {
         (job.check_effect)(&Effect {
             step,
             index,
-            counts: tally.counts,
-            live_before: tally.live_before,
-            lost: tally.lost.map(|key| job.plan.describe_key(key)),
-            changed: tally.changed.map(|key| job.plan.describe_key(key)),
+            counts: step_result.counts,
+            live_before: step_result.live_before,
+            lost: step_result.lost.map(|key| job.compiled.describe_key(key)),
+            changed: step_result.changed.map(|key| job.compiled.describe_key(key)),
         })?;
         first_part += step.extract.parts().len();
     }
-    match findings.latest_time.zip(job.plan.layout.valid_to_current) {
+    match match_result.latest_time.zip(job.compiled.layout.valid_to_current) {
         Some((latest, current)) if latest >= current => Err(write::past_current(latest, current)),
         _ => Ok(()),
     }

@@ -20,23 +20,22 @@ impl Buckets {
         &mut self.0[bucket as usize]
     }
 
-    pub fn seal(self, scratch: &Scratch) -> Result<Sealed> {
+    pub fn finish(self, scratch: &Scratch) -> Result<ShuffleBlock> {
         let mut end = 0;
         let ends = std::iter::once(0).chain(self.0.iter().map(Vec::len)).map(|length| {
             end += length;
             end
         });
-        Ok(Sealed { bounds: ends.collect(), bytes: scratch.keep(self.0.concat().into())? })
+        Ok(ShuffleBlock { bounds: ends.collect(), bytes: scratch.keep(self.0.concat().into())? })
     }
 }
 
-pub struct Sealed {
+pub struct ShuffleBlock {
     bytes: Kept,
     bounds: Vec<usize>,
 }
 
-impl Sealed {
-    #[cfg(feature = "cluster")]
+impl ShuffleBlock {
     pub fn buckets(&self) -> usize {
         self.bounds.len() - 1
     }

@@ -1,9 +1,9 @@
 //! Keeping the match within the memory limit when one key has a great many rows, which no partitioning can spread.
 
 use super::Job;
-use super::record::Record;
 use super::scan::RECORD_BYTES;
-use super::shuffle::Sealed;
+use super::shuffle::ShuffleBlock;
+use super::shuffle_record::Record;
 use crate::model::{Error, Result};
 
 /// What the match holds for each event of a change log, beside its record.
@@ -12,7 +12,11 @@ const EVENT_BYTES: usize = 230;
 const LEAST_LIMIT: usize = 64 << 20;
 
 /// About how much memory matching a partition takes. Refuses one in which a single key needs more than there is.
-pub fn match_bytes<'a>(job: &Job, parts: impl Iterator<Item = &'a Sealed> + Clone, partition: usize) -> Result<usize> {
+pub fn match_bytes<'a>(
+    job: &Job,
+    parts: impl Iterator<Item = &'a ShuffleBlock> + Clone,
+    partition: usize,
+) -> Result<usize> {
     let per_record = if job.policy.is_log { EVENT_BYTES } else { 0 };
     let bytes: usize = parts.clone().map(|part| part.size(partition)).sum();
     let estimate = bytes + bytes / RECORD_BYTES * per_record;
@@ -46,7 +50,7 @@ pub fn match_bytes<'a>(job: &Job, parts: impl Iterator<Item = &'a Sealed> + Clon
     if needed <= limit {
         return Ok(estimate);
     }
-    let key = job.plan.describe_key(&leader);
+    let key = job.compiled.describe_key(&leader);
     Err(Error::refused(format!("the key {key} has {rows} rows in one run, which is more than the memory limit holds"))
         .hint(format_args!(
             "nothing was written; check `unique_key`, or raise `--memory-limit` to {}MB",

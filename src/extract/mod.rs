@@ -5,18 +5,17 @@
 //! and staged in scratch space. `resolve` then settles one type for each column over all the parts, and checks that
 //! every value fits it. The resulting [`Extract`] converts only the rows and columns that are asked for.
 
-mod evidence;
+mod column_conversion;
+mod column_names;
+mod extract_spec;
 mod find;
 mod formats;
-mod intake;
-mod names;
 mod part;
-#[cfg(feature = "cluster")]
-mod portable;
-mod resolve;
-mod staged;
-mod target;
+mod read_context;
+mod resolve_types;
+mod staged_array;
 mod text;
+mod type_inference;
 
 #[cfg(test)]
 mod tests;
@@ -25,16 +24,15 @@ use std::ops::RangeInclusive;
 
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
+pub use extract_spec::ExtractSpec;
 pub use find::{Completeness, Listed, discover, discover_with_near_misses};
 pub use part::Part;
-#[cfg(feature = "cluster")]
-pub use portable::Portable;
 
 use crate::columnar::{Batches, ParquetFile};
 use crate::model::{Observer, Result, Source};
 use crate::storage::{Scratch, with_reconnects};
-use intake::Intake;
-use target::Target;
+use column_conversion::ColumnConversion;
+use read_context::ReadContext;
 
 /// The most columns that an extract may have.
 const MAX_COLUMNS: usize = 10_000;
@@ -50,7 +48,7 @@ pub struct Reading<'a> {
 /// An open extract, every value of which is known to fit [`Self::schema`].
 pub struct Extract {
     schema: SchemaRef,
-    targets: Vec<Target>,
+    targets: Vec<ColumnConversion>,
     parts: Vec<Part>,
     unterminated: Vec<Unterminated>,
 }
@@ -64,19 +62,26 @@ pub struct Unterminated {
 
 pub fn open(source: &Source, listed: &Listed, reading: &Reading) -> Result<Extract> {
     listed.require_complete()?;
-    let intake = Intake::new(source, reading)?;
+    let context = ReadContext::new(source, reading)?;
     let parts = match listed.delta_version() {
-        Some(version) => with_reconnects(|| formats::delta::read(listed.folder(), version, &intake))?,
-        None => formats::read(listed, &intake)?,
+        Some(version) => with_reconnects(|| formats::delta::read(listed.folder(), version, &context))?,
+        None => formats::read(listed, &context)?,
     };
-    resolve::extract(parts, &intake).map_err(|error| listed.placed(error))
+    resolve_types::extract(parts, &context).map_err(|error| {
+        let unterminated = context.unterminated.lock();
+        let suspect =
+            unterminated.iter().find(|text| text.last_column.is_some() && error.message.starts_with(&text.file));
+        let doubt =
+            suspect.map(|text| format!("{} has no final line end, so check first that it is not cut short", text.file));
+        listed.placed(error).details(doubt)
+    })
 }
 
 /// Makes an extract of rows that come from SQL.
 pub fn stage(label: &str, schema: SchemaRef, batches: Batches, reading: &Reading) -> Result<Extract> {
     let source = Source::default();
-    let intake = Intake::new(&source, reading)?;
-    resolve::extract(intake.batches(&intake.origin(label), schema, batches)?, &intake)
+    let context = ReadContext::new(&source, reading)?;
+    resolve_types::extract(context.batches(&context.origin(label), schema, batches)?, &context)
 }
 
 impl Extract {
@@ -143,7 +148,7 @@ impl Extract {
         let part::Values::Parquet(index, found) = &part.column(&target.key)?.values else { return None };
         let same = match (found, &target.data_type) {
             (DataType::Timestamp(unit, None), DataType::Timestamp(wanted, Some(_))) => {
-                unit == wanted && part.origin.spelling.zone == chrono_tz::UTC
+                unit == wanted && part.origin.text_format.zone == chrono_tz::UTC
             }
             (found, wanted) => found == wanted,
         };

@@ -9,14 +9,14 @@ use arrow::datatypes::{DataType, SchemaRef, UInt32Type};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::evidence::Evidence;
-use super::names::Expected;
-use super::staged::Staged;
-use super::target::Target;
-use crate::columnar::cast;
-use crate::columnar::spelling::Spelling;
-use crate::columnar::{Batches, ParquetFile, Span, batch_rows, types};
+use super::column_conversion::ColumnConversion;
+use super::column_names::Expected;
+use super::staged_array::Staged;
+use super::type_inference::TypeInference;
+use crate::columnar::{Batches, ParquetFile, Span, batch_rows};
 use crate::model::{Error, Result};
+use crate::values::text_format::TextFormat;
+use crate::values::{cast, types};
 
 /// A unit of parallel work.
 pub struct Part {
@@ -32,7 +32,7 @@ pub struct Part {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Origin {
     pub name: String,
-    pub spelling: Spelling,
+    pub text_format: TextFormat,
 }
 
 pub(super) enum Numbering {
@@ -46,7 +46,7 @@ pub(super) struct Column {
     pub expected: Arc<Expected>,
     pub values: Values,
     /// For cells of a text format that are still text: what they could be read as.
-    pub evidence: Option<Evidence>,
+    pub inference: Option<TypeInference>,
     /// Whether it is there only if it holds a value somewhere, as after a trailing delimiter.
     pub optional: bool,
 }
@@ -61,7 +61,7 @@ pub(super) enum Values {
 
 impl Column {
     pub fn new(expected: Arc<Expected>, values: Values) -> Self {
-        Self { expected, values, evidence: None, optional: false }
+        Self { expected, values, inference: None, optional: false }
     }
 
     pub fn data_type(&self) -> &DataType {
@@ -109,7 +109,7 @@ impl Part {
         }
     }
 
-    pub(super) fn prefetch<'a>(&self, targets: impl Iterator<Item = &'a Target>) -> Result<()> {
+    pub(super) fn prefetch<'a>(&self, targets: impl Iterator<Item = &'a ColumnConversion>) -> Result<()> {
         let in_file = targets.filter_map(|target| match self.column(&target.key)?.values {
             Values::Parquet(index, _) => Some(index),
             _ => None,
@@ -122,7 +122,7 @@ impl Part {
     pub(super) fn read<'a>(
         &'a self,
         schema: SchemaRef,
-        targets: Vec<&'a Target>,
+        targets: Vec<&'a ColumnConversion>,
         rows: Option<&[u32]>,
     ) -> Result<Batches<'a>> {
         let mut feeds = Vec::new();
@@ -170,15 +170,20 @@ impl Part {
         })))
     }
 
-    fn convert(&self, array: &ArrayRef, target: &Target, row_of: impl Fn(usize) -> usize) -> Result<ArrayRef> {
-        let mut spelling = Cow::Borrowed(&self.origin.spelling);
+    fn convert(
+        &self,
+        array: &ArrayRef,
+        target: &ColumnConversion,
+        row_of: impl Fn(usize) -> usize,
+    ) -> Result<ArrayRef> {
+        let mut text_format = Cow::Borrowed(&self.origin.text_format);
         if target.declared || target.date_order.is_some() {
-            let spelling = spelling.to_mut();
-            spelling.declared = target.declared;
-            spelling.date_order = target.date_order;
+            let text_format = text_format.to_mut();
+            text_format.declared = target.declared;
+            text_format.date_order = target.date_order;
         }
-        cast::spelled(array, &target.data_type, &spelling)
-            .map_err(|misfit| target.refusal(&misfit.value, &self.locate(row_of(misfit.row)), &spelling))
+        cast::spelled(array, &target.data_type, &text_format)
+            .map_err(|cast_error| target.refusal(&cast_error.value, &self.locate(row_of(cast_error.row)), &text_format))
     }
 }
 

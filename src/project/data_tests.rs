@@ -10,9 +10,9 @@ use super::files::Text;
 use super::jinja::{Scope, literal};
 use super::node::Body;
 use super::nodes::name_of;
-use super::shape::suggest;
 use super::yaml::{Data, Yaml};
-use super::{Kind, Node, Project, keys, quoted};
+use super::yaml_validation::suggest;
+use super::{Kind, Node, Project, config_keys, quoted};
 use crate::model::{Query, Result};
 
 /// One use of a test macro on a source, model or snapshot.
@@ -81,7 +81,7 @@ impl Project {
         let tags = tagged.flat_map(|level| level.list("tags")).cloned().collect();
         config.set("tags", Yaml { at: declared.at.clone(), data: Data::List(tags) });
         config.overlay(&take_config(&mut arguments));
-        keys::TEST_CONFIG.conform(&mut config, &self.jinja)?;
+        config_keys::TEST_CONFIG.conform(&mut config, &self.jinja)?;
         arguments
             .take("arguments")
             .inspect(|nested| nested.entries().for_each(|(key, value)| arguments.set(key, value.clone())));
@@ -169,7 +169,8 @@ fn name_and_options(declared: &Yaml) -> Result<(String, Yaml)> {
 
 /// Takes out `config`, and the config keys that older projects write beside it.
 fn take_config(options: &mut Yaml) -> Yaml {
-    let is_config = |key: &&str| keys::TEST_CONFIG.shape_of(key).is_some() || keys::TEST_CONFIG.ignores(key);
+    let is_config =
+        |key: &&str| config_keys::TEST_CONFIG.shape_of(key).is_some() || config_keys::TEST_CONFIG.ignores(key);
     let beside: Vec<_> = options.entries().map(|(key, _)| key).filter(is_config).map(str::to_owned).collect();
     let mut config = Yaml::default();
     for key in beside {

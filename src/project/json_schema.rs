@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
-use super::keys::PROJECT_FILE;
-use super::shape::{Keys, Shape};
+use super::config_keys::PROJECT_FILE;
+use super::yaml_validation::{Keys, Shape};
 
 pub fn json_schema() -> Json {
     let mut definitions = serde_json::Map::new();

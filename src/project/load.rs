@@ -9,7 +9,7 @@ use super::files::{self, At, Found, Text};
 use super::jinja::{Jinja, blocks};
 use super::node::Body;
 use super::yaml::{Data, Yaml};
-use super::{Kind, Project, keys};
+use super::{Kind, Project, config_keys};
 use crate::model::{Error, Result};
 
 /// A YAML file of sources, snapshots and the like.
@@ -33,11 +33,11 @@ impl Project {
         let mut jinja = Jinja::default();
         jinja.vars = Arc::new(all_vars(&dbt, &settings, vars)?);
         if let Some(mut target) = settings.take("target") {
-            keys::TARGET.conform(&mut target, &jinja)?;
+            config_keys::TARGET.conform(&mut target, &jinja)?;
             jinja.target = Arc::new(target);
         }
-        keys::DBT_PROJECT.conform(&mut dbt, &jinja)?;
-        keys::PROJECT_FILE.conform(&mut settings, &jinja)?;
+        config_keys::DBT_PROJECT.conform(&mut dbt, &jinja)?;
+        config_keys::PROJECT_FILE.conform(&mut settings, &jinja)?;
         jinja.project = dbt.text("name").or(settings.text("name")).unwrap_or("lakesnap").into();
 
         let hooks = ["on-run-start", "on-run-end"].into_iter().filter(|hook| !dbt.list(hook).is_empty());
@@ -97,7 +97,7 @@ impl Project {
                     match kind {
                         _ if matches!(file.extension.as_str(), "yml" | "yaml") && seen.insert(file.path.clone()) => {
                             let mut yaml = Yaml::parse(&Text::read(&self.root, &file.path)?)?;
-                            keys::PROPERTY_FILE.conform(&mut yaml, &self.jinja)?;
+                            config_keys::PROPERTY_FILE.conform(&mut yaml, &self.jinja)?;
                             properties.push(Properties { yaml, folders: file.folders });
                         }
                         Some(kind) => self.read_file(kind, file)?,

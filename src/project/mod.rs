@@ -4,23 +4,23 @@
 //! compiled the first time that a selection or a definition needs it, so a broken one fails only what depends on it.
 
 mod compile;
+mod config_keys;
 mod data_tests;
 mod files;
 mod freshness;
 mod graph;
 mod jinja;
 mod json_schema;
-mod keys;
 mod load;
 mod node;
 mod nodes;
 mod query;
 mod rules;
 mod select;
-mod shape;
 mod snapshots;
 mod sources;
 mod yaml;
+mod yaml_validation;
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -79,7 +79,7 @@ impl Project {
         self.find(kinds, name).ok_or_else(|| {
             let names = self.nodes.iter().filter(|node| kinds.contains(&node.kind)).map(|node| node.name.as_str());
             let error = Error::config(format!("the project has no {noun} `{name}`"));
-            shape::suggest(error, name, names, "`lakesnap list` shows what it has")
+            yaml_validation::suggest(error, name, names, "`lakesnap list` shows what it has")
         })
     }
 }

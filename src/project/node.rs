@@ -2,12 +2,12 @@
 
 use std::sync::OnceLock;
 
+use super::config_keys;
 use super::data_tests::GenericTest;
 use super::files::{At, Text};
 use super::jinja::Handle;
-use super::keys;
-use super::shape::Keys;
 use super::yaml::Yaml;
+use super::yaml_validation::Keys;
 use crate::model::Error;
 
 /// What a node is, by dbt's name for it.
@@ -46,12 +46,12 @@ impl Kind {
 
     fn facts(self) -> (&'static str, &'static str, &'static Keys) {
         match self {
-            Self::Source => ("source", "sources", &keys::SOURCE_CONFIG),
-            Self::Seed => ("seed", "seeds", &keys::SEED_CONFIG),
-            Self::Model => ("model", "models", &keys::MODEL_CONFIG),
-            Self::Snapshot => ("snapshot", "snapshots", &keys::SNAPSHOT_CONFIG),
-            Self::Analysis => ("analysis", "analyses", &keys::MODEL_CONFIG),
-            Self::Test => ("test", "data_tests", &keys::TEST_CONFIG),
+            Self::Source => ("source", "sources", &config_keys::SOURCE_CONFIG),
+            Self::Seed => ("seed", "seeds", &config_keys::SEED_CONFIG),
+            Self::Model => ("model", "models", &config_keys::MODEL_CONFIG),
+            Self::Snapshot => ("snapshot", "snapshots", &config_keys::SNAPSHOT_CONFIG),
+            Self::Analysis => ("analysis", "analyses", &config_keys::MODEL_CONFIG),
+            Self::Test => ("test", "data_tests", &config_keys::TEST_CONFIG),
         }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::node::Body;
 use super::nodes::name_of;
-use super::shape::suggest;
 use super::yaml::Yaml;
+use super::yaml_validation::suggest;
 use super::{Kind, Node, Project, files};
 use crate::model::{ColumnSpec, FileFormat, Location, ReadOptions, Result, Source, same_name};
 

@@ -3,6 +3,8 @@
 //! A history is a fold: [`Policy::step`] takes a key's [`Head`] and one [`Observation`], and gives the [`Edit`]
 //! to make. One extract is one step. A change log and a backfill are many.
 
+pub mod change_log;
+pub mod change_token;
 #[cfg(test)]
 mod tests;
 
@@ -26,8 +28,15 @@ pub enum Head {
 /// What an extract says about a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Observation {
-    Row { updated_at: Option<Micros>, fingerprint: u64 },
-    Delete { updated_at: Option<Micros> },
+    /// Where stored times may be in milliseconds, `fingerprint` cuts the row's times to them and the other rounds them.
+    Row {
+        updated_at: Option<Micros>,
+        fingerprint: u64,
+        rounded_fingerprint: Option<u64>,
+    },
+    Delete {
+        updated_at: Option<Micros>,
+    },
     Absence,
 }
 
@@ -46,7 +55,7 @@ pub enum Edit {
         end: Micros,
     },
     /// Ends the live version and opens a tombstone.
-    Bury {
+    Tombstone {
         end: Micros,
     },
 }
@@ -91,22 +100,25 @@ impl Head {
 }
 
 impl Observation {
+    /// Its own time, unless that is too far past the moment `now` to be believed.
+    fn believable_time(self, now: Micros) -> Option<Micros> {
+        match self {
+            Self::Row { updated_at, .. } | Self::Delete { updated_at } => {
+                updated_at.filter(|time| *time <= now.saturating_add(CLOCK_TOLERANCE))
+            }
+            Self::Absence => None,
+        }
+    }
+
     /// When it took effect, in an extract that describes the moment `now`.
     fn time(self, now: Micros) -> Micros {
-        match self {
-            Self::Row { updated_at: Some(time), .. } | Self::Delete { updated_at: Some(time) }
-                if time <= now.saturating_add(CLOCK_TOLERANCE) =>
-            {
-                time
-            }
-            _ => now,
-        }
+        self.believable_time(now).unwrap_or(now)
     }
 }
 
 /// Whether `stored` is `time` with its microseconds dropped or rounded away.
-fn could_be_cut_to(time: Micros, stored: Micros) -> bool {
-    stored % 1000 == 0 && time.abs_diff(stored) < 1000
+pub fn could_be_cut_to(time: Micros, stored: Micros) -> bool {
+    stored % 1000 == 0 && (-500..1000).contains(&time.saturating_sub(stored))
 }
 
 impl Policy {
@@ -118,11 +130,11 @@ impl Policy {
             _ if self.is_log => head.floor(),
             _ => now.max(head.floor()),
         };
-        let Observation::Row { updated_at, fingerprint } = seen else {
+        let Observation::Row { updated_at, fingerprint, rounded_fingerprint } = seen else {
             return match self.hard_deletes {
                 HardDeletes::Invalidate if head.is_live() => (Head::Ended { end: when() }, Edit::Close { end: when() }),
                 HardDeletes::NewRecord if head.is_live() => {
-                    (Head::Tombstone { start: when() }, Edit::Bury { end: when() })
+                    (Head::Tombstone { start: when() }, Edit::Tombstone { end: when() })
                 }
                 _ => (head, Edit::Nothing),
             };
@@ -131,7 +143,7 @@ impl Policy {
         if let Head::Live { updated_at: known, fingerprint: stored, .. } = head {
             let is_same_time = updated_at == known || self.has_cut_times && could_be_cut_to(updated_at, known);
             if self.compares_values || (self.is_log && is_same_time) {
-                if fingerprint == stored {
+                if fingerprint == stored || rounded_fingerprint == Some(stored) {
                     return (head, Edit::Nothing);
                 }
             } else if is_same_time {
@@ -142,14 +154,5 @@ impl Policy {
         }
         let start = when();
         (Head::Live { updated_at, start, fingerprint }, Edit::Open { updated_at, start })
-    }
-
-    /// Applies one event of a change log. `latest` is the time of the key's latest event, which may have left no version.
-    pub fn step_log(&self, head: Head, latest: &mut Micros, seen: Observation, now: Micros) -> (Head, Edit) {
-        if seen.time(now) < *latest && !head.is_from_the_future() {
-            return (head, Edit::Stale);
-        }
-        *latest = seen.time(now);
-        self.step(head, seen, now)
     }
 }

@@ -5,7 +5,7 @@ const TIMESTAMP: Policy =
     Policy { compares_values: false, hard_deletes: HardDeletes::Invalidate, is_log: false, has_cut_times: false };
 
 fn row(updated_at: Micros, fingerprint: u64) -> Observation {
-    Observation::Row { updated_at: Some(updated_at), fingerprint }
+    Observation::Row { updated_at: Some(updated_at), fingerprint, rounded_fingerprint: None }
 }
 
 #[test]
@@ -34,4 +34,29 @@ fn a_delete_that_did_nothing_still_outranks_an_older_row() {
     assert_eq!(log.step_log(Head::None, &mut latest, delete, NOW), (Head::None, Edit::Nothing));
     assert_eq!(log.step_log(Head::None, &mut latest, row(8, 1), NOW), (Head::None, Edit::Stale));
     assert_eq!(log.step_log(Head::None, &mut latest, row(9, 1), NOW).1, Edit::Open { updated_at: 9, start: 9 });
+}
+
+#[test]
+fn a_row_with_its_keys_change_token_changes_nothing() {
+    let rng = &mut fastrand::Rng::with_seed(0);
+    let mut skipped = 0;
+    for _ in 0..2000 {
+        let policy = Policy { compares_values: rng.bool(), has_cut_times: rng.u8(..4) == 0, ..TIMESTAMP };
+        let mut head = Head::None;
+        let mut known = change_token::DELETED;
+        for day in 0..8 {
+            let time = [0, 400, 1000, NOW, NOW + 900 * DAY][rng.usize(..5)];
+            let fingerprint = rng.u64(..3);
+            let seen = policy.change_tokens(1, Some(&[time]), &[fingerprint])[0];
+            let (next, edit) = policy.step(head, row(time, fingerprint), NOW + day);
+            if seen == known {
+                assert_eq!(edit, Edit::Nothing, "{policy:?} at {head:?}");
+                skipped += 1;
+            } else {
+                known = if head == Head::None { seen } else { policy.token_after(known, seen) };
+            }
+            head = next;
+        }
+    }
+    assert!(skipped > 1000);
 }

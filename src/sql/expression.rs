@@ -19,8 +19,8 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::micros::expression_in_micros;
-use crate::columnar::{cast, types};
 use crate::model::{Error, Micros, Result, nearest, same_name, time};
+use crate::values::{cast, types};
 
 #[derive(Clone, Debug)]
 pub struct Expression {
@@ -151,12 +151,12 @@ impl Expression {
         let values = program.evaluate(&inputs).and_then(|values| values.into_array(batch.num_rows()));
         let values = values.map_err(|error| failed(error.strip_backtrace()))?;
         cast::lossless(&values, &self.data_type, chrono_tz::UTC)
-            .map_err(|misfit| failed(format!("`{}` cannot be stored", misfit.value)))
+            .map_err(|cast_error| failed(format!("`{}` cannot be stored", cast_error.value)))
     }
 }
 
 fn find(schema: &Schema, name: &str) -> Option<usize> {
-    types::namesake(schema.fields(), name)
+    types::find_field(schema.fields(), name)
 }
 
 /// The refusal of an extract that lacks a column which the config names.

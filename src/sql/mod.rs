@@ -1,7 +1,7 @@
 //! DataFusion: compiling expressions, and running SELECTs over the tables that it is handed.
 
+mod errors;
 mod expression;
-mod failure;
 mod memory;
 mod micros;
 mod names;

@@ -13,8 +13,9 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use itertools::Itertools;
 
-use crate::columnar::{Batches, ITEM_BYTES, in_order};
+use crate::columnar::Batches;
 use crate::model::{Micros, Result};
+use crate::parallel::{ITEM_BYTES, in_order};
 use crate::storage::Budget;
 
 /// Rows that can be read a part at a time, from any thread, as often as needed.

@@ -11,7 +11,7 @@ use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode}
 
 use super::single_delete::SingleDelete;
 use super::upload::CloudUpload;
-use super::{Children, Store, Upload, Version, block_on, changed_while_read};
+use super::{Children, ObjectVersion, Store, Upload, block_on, changed_while_read};
 use crate::model::{Error, Result};
 
 const RECONNECT_PAUSES_MS: [u64; 4] = [0, 50, 200, 800];
@@ -85,15 +85,19 @@ fn request_unless<T>(
     block_on(call())
 }
 
-fn version_of(meta: ObjectMeta) -> Version {
-    Version { size: meta.size, etag: meta.e_tag.unwrap_or_default(), modified: meta.last_modified.timestamp_micros() }
+fn version_of(meta: ObjectMeta) -> ObjectVersion {
+    ObjectVersion {
+        size: meta.size,
+        etag: meta.e_tag.unwrap_or_default(),
+        modified: meta.last_modified.timestamp_micros(),
+    }
 }
 
 fn relative(folder: &str, path: &Path) -> String {
     path.as_ref().get(folder.len()..).unwrap_or_default().trim_start_matches('/').to_owned()
 }
 
-fn named(folder: &str, objects: Vec<ObjectMeta>) -> Vec<(String, Version)> {
+fn named(folder: &str, objects: Vec<ObjectMeta>) -> Vec<(String, ObjectVersion)> {
     let files = objects.into_iter().map(|meta| (relative(folder, &meta.location), version_of(meta)));
     files.filter(|(name, _)| !name.is_empty()).collect()
 }
@@ -107,7 +111,7 @@ impl Store for Cloud {
         false
     }
 
-    fn head(&self, key: &str) -> Result<Option<Version>> {
+    fn head(&self, key: &str) -> Result<Option<ObjectVersion>> {
         if key.is_empty() {
             return Ok(None);
         }
@@ -123,13 +127,13 @@ impl Store for Cloud {
         Ok(Children { folders, files: named(key, listed.objects) })
     }
 
-    fn descendants(&self, key: &str) -> Result<Vec<(String, Version)>> {
+    fn descendants(&self, key: &str) -> Result<Vec<(String, ObjectVersion)>> {
         let folder = self.path(key)?;
         let listed = request(async || self.store.list(Some(&folder)).try_collect().await);
         Ok(named(key, listed.map_err(|error| self.failed("list", key, &error))?))
     }
 
-    fn read(&self, key: &str, version: &Version, range: Range<u64>) -> Result<Bytes> {
+    fn read(&self, key: &str, version: &ObjectVersion, range: Range<u64>) -> Result<Bytes> {
         let path = self.path(key)?;
         let if_match = Some(version.etag.clone()).filter(|etag| !etag.is_empty());
         let options = GetOptions { if_match, range: Some(range.into()), ..GetOptions::default() };

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::cloud::Cloud;
 use super::disk::Disk;
 use super::single_delete::SingleDelete;
-use super::{Place, Store, block_on, without_secrets};
+use super::{Store, StorePath, block_on, without_secrets};
 use crate::model::{Error, Location, Result};
 
 type Options = BTreeMap<String, String>;
@@ -34,13 +34,13 @@ impl Stores {
     }
 
     /// The location's text is taken literally: it is neither percent-decoded nor a pattern.
-    pub fn place(&self, location: &Location) -> Result<Place> {
+    pub fn place(&self, location: &Location) -> Result<StorePath> {
         let url = location.url.strip_prefix("file://").unwrap_or(&location.url);
         let Some((scheme, rest)) = url.split_once("://") else {
             let path =
                 std::path::absolute(url).map_err(|error| Error::config(format!("`{url}` is not a path: {error}")))?;
             let key = path.components().collect::<std::path::PathBuf>().to_string_lossy().into_owned();
-            return Ok(Place { store: Arc::new(Disk), key });
+            return Ok(StorePath { store: Arc::new(Disk), key });
         };
         if location.to_string() != url {
             return Err(Error::config(format!("the URL of {location} holds credentials or a query"))
@@ -53,7 +53,7 @@ impl Stores {
             let cloud = connect(scheme, &id.0, &id.1).map_err(|error| error.within(location))?;
             connections.insert(id.clone(), Arc::new(cloud));
         }
-        Ok(Place { store: connections[&id].clone(), key: key.trim_matches('/').to_owned() })
+        Ok(StorePath { store: connections[&id].clone(), key: key.trim_matches('/').to_owned() })
     }
 }
 

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 
-use super::{Children, Pending, Store, Upload, Version, changed_while_read};
+use super::{Children, ObjectVersion, Store, SyncHandle, Upload, changed_while_read};
 use crate::model::time::SECOND;
 use crate::model::{Error, Result};
 
@@ -28,10 +28,10 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn version_of(file: &Metadata) -> Version {
+fn version_of(file: &Metadata) -> ObjectVersion {
     // Tools can put a modification time back, but not the change time.
     let etag = format!("{:x}.{:x}-{:x}.{:x}", file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec());
-    Version { size: file.len(), etag, modified: file.mtime() * SECOND + file.mtime_nsec() / 1000 }
+    ObjectVersion { size: file.len(), etag, modified: file.mtime() * SECOND + file.mtime_nsec() / 1000 }
 }
 
 /// Creates a folder and its parents, so that they survive a power cut.
@@ -56,7 +56,7 @@ impl Store for Disk {
         true
     }
 
-    fn head(&self, key: &str) -> Result<Option<Version>> {
+    fn head(&self, key: &str) -> Result<Option<ObjectVersion>> {
         let file = unless_missing(fs::metadata(key)).map_err(failed("read", key))?;
         Ok(file.filter(|file| !file.is_dir()).as_ref().map(version_of))
     }
@@ -82,7 +82,7 @@ impl Store for Disk {
         list().map_err(failed("list", key))
     }
 
-    fn descendants(&self, key: &str) -> Result<Vec<(String, Version)>> {
+    fn descendants(&self, key: &str) -> Result<Vec<(String, ObjectVersion)>> {
         let Children { folders, mut files } = self.children(key)?;
         for folder in folders {
             let below = self.descendants(&format!("{key}/{folder}"))?;
@@ -91,8 +91,8 @@ impl Store for Disk {
         Ok(files)
     }
 
-    fn read(&self, key: &str, version: &Version, range: Range<u64>) -> Result<Bytes> {
-        let read = || -> io::Result<(Vec<u8>, Version)> {
+    fn read(&self, key: &str, version: &ObjectVersion, range: Range<u64>) -> Result<Bytes> {
+        let read = || -> io::Result<(Vec<u8>, ObjectVersion)> {
             let mut file = File::open(key)?;
             file.seek(SeekFrom::Start(range.start))?;
             let length = range.end.min(version.size).saturating_sub(range.start);
@@ -172,11 +172,11 @@ impl Write for DiskUpload {
 }
 
 impl Upload for DiskUpload {
-    fn finish(&mut self) -> Result<Pending> {
+    fn finish(&mut self) -> Result<SyncHandle> {
         self.sync()
     }
 
-    fn sync(&mut self) -> Result<Pending> {
+    fn sync(&mut self) -> Result<SyncHandle> {
         let file = self.file.try_clone().map_err(failed("write", &self.key))?;
         let key = self.key.clone();
         let sync = std::thread::spawn(move || file.sync_all().map_err(failed("write", &key)));

@@ -1,17 +1,17 @@
 //! Bytes on disk and in clouds, behind one blocking interface.
 //!
-//! [`Stores`] turns a location into a [`Place`], which is a key in a store. Listing a place gives [`Object`]s,
+//! [`Stores`] turns a location into a [`StorePath`], which is a key in a store. Listing a place gives [`Object`]s,
 //! each pinned to the version that was listed. [`Scratch`] holds working data in memory up to a [`Budget`], and
 //! in a temporary file past it.
 
-mod budget;
 mod cloud;
 mod connect;
 mod disk;
-mod failure;
-mod place;
+mod errors;
+mod memory_budget;
 mod scratch;
 mod single_delete;
+mod store_path;
 mod upload;
 
 use std::io::Write;
@@ -22,12 +22,12 @@ use bytes::Bytes;
 use object_store::ObjectStore;
 use serde::{Deserialize, Serialize};
 
-pub use budget::{Budget, Reservation};
 pub use connect::Stores;
-use failure::changed_while_read;
-pub use failure::{library_failure, with_reconnects, without_secrets};
-pub use place::{Object, Place};
+use errors::changed_while_read;
+pub use errors::{library_failure, with_reconnects, without_secrets};
+pub use memory_budget::{Budget, Reservation};
 pub use scratch::{Kept, Scratch};
+pub use store_path::{Object, StorePath};
 
 use crate::model::{Micros, Result};
 
@@ -40,14 +40,14 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 /// What a listing says about an object.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Version {
+pub struct ObjectVersion {
     pub size: u64,
     /// Differs whenever the content may.
     pub etag: String,
     pub modified: Micros,
 }
 
-impl Version {
+impl ObjectVersion {
     /// For a file that is never overwritten, so that its size pins it.
     pub fn of_size(size: u64) -> Self {
         Self { size, etag: String::new(), modified: 0 }
@@ -58,19 +58,19 @@ impl Version {
 #[derive(Default)]
 struct Children {
     folders: Vec<String>,
-    files: Vec<(String, Version)>,
+    files: Vec<(String, ObjectVersion)>,
 }
 
-/// A file being written, which readers must not be told about until its [`Pending`] is done.
+/// A file being written, which readers must not be told about until its [`SyncHandle`] is done.
 pub trait Upload: Write + Send {
     /// Starts to make what has been written so far durable.
-    fn sync(&mut self) -> Result<Pending>;
+    fn sync(&mut self) -> Result<SyncHandle>;
     /// Ends the file. Making it durable goes on in the background.
-    fn finish(&mut self) -> Result<Pending>;
+    fn finish(&mut self) -> Result<SyncHandle>;
 }
 
 /// Waits until a finished file is durable.
-pub type Pending = Box<dyn FnOnce() -> Result<()> + Send>;
+pub type SyncHandle = Box<dyn FnOnce() -> Result<()> + Send>;
 
 /// One bucket, or the local file system. Keys are `/`-separated, with no trailing slash.
 trait Store: Send + Sync {
@@ -78,11 +78,11 @@ trait Store: Send + Sync {
     fn prefix(&self) -> &str;
     fn is_local(&self) -> bool;
     /// `None` only when the store says that there is no such object.
-    fn head(&self, key: &str) -> Result<Option<Version>>;
+    fn head(&self, key: &str) -> Result<Option<ObjectVersion>>;
     fn children(&self, key: &str) -> Result<Children>;
     /// Every file below `key`, by its relative name.
-    fn descendants(&self, key: &str) -> Result<Vec<(String, Version)>>;
-    fn read(&self, key: &str, version: &Version, range: Range<u64>) -> Result<Bytes>;
+    fn descendants(&self, key: &str) -> Result<Vec<(String, ObjectVersion)>>;
+    fn read(&self, key: &str, version: &ObjectVersion, range: Range<u64>) -> Result<Bytes>;
     fn read_all(&self, key: &str) -> Result<Option<Bytes>>;
     fn create(&self, key: &str) -> Result<Box<dyn Upload>>;
     /// Writes the whole object atomically and durably, or returns false if the key is taken.

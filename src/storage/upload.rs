@@ -10,7 +10,7 @@ use object_store::{MultipartUpload, ObjectStoreExt};
 use tokio::task::JoinHandle;
 
 use super::cloud::Cloud;
-use super::{Pending, Upload, block_on};
+use super::{SyncHandle, Upload, block_on};
 use crate::model::{Error, Result};
 
 const PART_BYTES: usize = 8 << 20;
@@ -92,13 +92,13 @@ impl Write for CloudUpload {
 }
 
 impl Upload for CloudUpload {
-    fn finish(&mut self) -> Result<Pending> {
+    fn finish(&mut self) -> Result<SyncHandle> {
         self.attempt(Self::complete)?;
         self.sync()
     }
 
     /// An object store makes durable whatever it accepts.
-    fn sync(&mut self) -> Result<Pending> {
+    fn sync(&mut self) -> Result<SyncHandle> {
         Ok(Box::new(|| Ok(())))
     }
 }

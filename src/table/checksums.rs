@@ -8,6 +8,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::delta_log::Metadata;
 use super::{Contents, FileEntry};
 
 pub(super) const PROPERTY: &str = "lakesnap.checksums";
@@ -16,6 +17,8 @@ pub(super) const PROPERTY: &str = "lakesnap.checksums";
 pub(super) struct Checksums {
     /// Another engine's commit may change the files and their statistics, so those checksums hold for this version only.
     pub version: u64,
+    /// Of the table's id, which a clone does not share.
+    pub table: u64,
     pub state: u64,
     /// Of the columns' names and the list of files.
     pub files: u64,
@@ -23,14 +26,14 @@ pub(super) struct Checksums {
 }
 
 impl Checksums {
-    /// `properties` are all of the table's.
-    pub fn of(version: u64, contents: &Contents, properties: &BTreeMap<String, String>) -> Self {
+    pub fn of(version: u64, contents: &Contents, metadata: &Metadata) -> Self {
         let files = contents.files.iter().sorted_by_key(|file| &file.add.path).collect_vec();
         let columns = contents.schema.fields().iter().map(|field| field.name()).collect_vec();
         let entries = files.iter().map(|file| (file.id(), file.size())).collect_vec();
         Self {
             version,
-            state: of_state(properties),
+            table: checksum(&metadata.rest.get("id")),
+            state: of_state(&metadata.configuration),
             files: checksum(&(columns, entries)),
             statistics: checksum(&files.into_iter().map(FileEntry::statistics).collect_vec()),
         }

@@ -9,10 +9,10 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::checksums::{self, Checksums};
-use super::log::{self, Metadata};
-use super::{Contents, FileEntry, Operation, STATE_FOLDER, Table, features, schema};
+use super::delta_log::{self, Metadata};
+use super::{Contents, FileEntry, Operation, STATE_FOLDER, Table, protocol, schema};
 use crate::model::{Error, ErrorKind, Micros, Result};
-use crate::storage::{Place, block_on};
+use crate::storage::{StorePath, block_on};
 
 /// A commit that has passed every check.
 pub(super) struct Prepared {
@@ -24,7 +24,7 @@ pub(super) struct Prepared {
 
 /// Describes `contents` as a change to `base`, or as a new table.
 pub(super) fn prepare(
-    place: &Place,
+    place: &StorePath,
     base: Option<&Table>,
     mut contents: Contents,
     operation: Operation,
@@ -43,7 +43,7 @@ pub(super) fn prepare(
 
     let metadata = metadata(&contents, base, version, millis)?;
     let protocol = base.map(|base| base.protocol.clone()).unwrap_or_default().covering(&metadata);
-    features::check_writable(&protocol, &metadata)?;
+    protocol::check_writable(&protocol, &metadata)?;
 
     // The id makes these bytes ours alone, so that reading them back says who won.
     let mut actions = vec![json!({"commitInfo": {
@@ -72,8 +72,6 @@ pub(super) fn prepare(
 fn metadata(contents: &Contents, base: Option<&Table>, version: u64, millis: i64) -> Result<Metadata> {
     let mut configuration = contents.properties.clone();
     configuration.extend(contents.state.to_properties()?);
-    let sums = Checksums::of(version, contents, &configuration);
-    configuration.insert(checksums::PROPERTY.to_owned(), json!(sums).to_string());
     let new_table = || {
         serde_json::Map::from_iter([
             ("id".to_owned(), json!(uuid::Uuid::new_v4())),
@@ -81,12 +79,15 @@ fn metadata(contents: &Contents, base: Option<&Table>, version: u64, millis: i64
             ("createdTime".to_owned(), json!(millis)),
         ])
     };
-    Ok(Metadata {
+    let mut metadata = Metadata {
         schema_string: schema::to_delta(&contents.schema)?,
         partition_columns: Vec::new(),
         configuration,
         rest: base.map_or_else(new_table, |base| base.metadata.rest.clone()),
-    })
+    };
+    let sums = Checksums::of(version, contents, &metadata);
+    metadata.configuration.insert(checksums::PROPERTY.to_owned(), json!(sums).to_string());
+    Ok(metadata)
 }
 
 impl Prepared {
@@ -96,7 +97,7 @@ impl Prepared {
         if self.adds_files {
             place.sync_folder()?;
         }
-        let file = log::commit_file(place, *version);
+        let file = delta_log::commit_file(place, *version);
         let is_ours = file
             .put_once((self.actions.iter().join("\n") + "\n").into())
             .map_err(|error| error.hint("the commit may or may not have landed; running again is safe either way"))?;
@@ -106,7 +107,7 @@ impl Prepared {
         }
         if *version > 0 && version.is_multiple_of(contents.checkpoint_interval()) {
             // A checkpoint only saves readers time, and the next one makes up for this one's failure.
-            let replayed = log::replay(place, *version);
+            let replayed = delta_log::replay(place, *version);
             _ = replayed.map(|table| block_on(deltalake::checkpoints::create_checkpoint(&table, None)));
         }
         Ok(self.table)
@@ -127,7 +128,7 @@ fn file_action(file: &FileEntry, changes: Value) -> serde_json::Map<String, Valu
 }
 
 /// Some S3 clones ignore `If-None-Match`, and would let one commit silently replace another.
-pub(super) fn check_conditional_writes(table: &Place) -> Result<()> {
+pub(super) fn check_conditional_writes(table: &StorePath) -> Result<()> {
     let probe = table.join(&format!("{STATE_FOLDER}/conditional-put"));
     let overwrites = || probe.put_new(Bytes::from_static(b"lakesnap"));
     if !table.is_local() && overwrites()? && overwrites()? {

@@ -7,10 +7,11 @@ use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use roaring::RoaringTreemap;
 
-use super::{FileEntry, mask};
-use crate::columnar::{Batches, Chunk, ParquetFile, Seals, Span, cast, types};
+use super::{FileEntry, deletion_vector};
+use crate::columnar::{Batches, Chunk, FileChecksums, ParquetFile, Span};
 use crate::model::{Error, Result};
 use crate::storage::{Scratch, with_reconnects};
+use crate::values::{cast, types};
 
 /// Other writers' row groups can be of any size.
 const FOREIGN_SPAN_ROWS: usize = 1 << 17;
@@ -22,9 +23,9 @@ pub struct DataFile {
     /// In a file of our own, one for each row group.
     pub spans: Vec<Span>,
     /// Present in files of our own.
-    pub seals: Option<Seals>,
+    pub checksums: Option<FileChecksums>,
     /// The rows that a deletion vector has taken out of the table.
-    pub masked: RoaringTreemap,
+    pub removed_rows: RoaringTreemap,
     /// Where stored dates and zoneless times are, if the table now wants instants of them.
     pub zone: chrono_tz::Tz,
     schema: SchemaRef,
@@ -35,18 +36,21 @@ pub struct DataFile {
 impl DataFile {
     pub fn open(entry: &FileEntry, schema: &SchemaRef, scratch: &Scratch) -> Result<Self> {
         let parquet = ParquetFile::open(entry.object(), scratch).map_err(|error| unreadable(entry, error))?;
-        let seals =
-            entry.is_own().then(|| Seals::of(&parquet)).transpose().map_err(|error| unreadable(entry, error))?;
+        let checksums = entry
+            .is_own()
+            .then(|| FileChecksums::of(&parquet))
+            .transpose()
+            .map_err(|error| unreadable(entry, error))?;
         let spans = parquet.spans(if entry.is_own() { usize::MAX } else { FOREIGN_SPAN_ROWS }, usize::MAX);
         let stored = parquet.schema().fields();
-        let positions = schema.fields().iter().map(|field| types::namesake(stored, field.name())).collect();
-        let masked = with_reconnects(|| mask::read_mask(entry))?;
+        let positions = schema.fields().iter().map(|field| types::find_field(stored, field.name())).collect();
+        let removed_rows = with_reconnects(|| deletion_vector::read_deletion_vector(entry))?;
         Ok(Self {
             entry: entry.clone(),
             parquet,
             spans,
-            seals,
-            masked,
+            checksums,
+            removed_rows,
             zone: chrono_tz::UTC,
             schema: schema.clone(),
             positions,
@@ -69,23 +73,23 @@ impl DataFile {
     }
 
     /// The offsets of a span's masked rows, ascending.
-    pub fn masked_in(&self, span: &Span) -> impl Iterator<Item = u32> {
-        let mut masked = self.masked.iter();
+    pub fn removed_in(&self, span: &Span) -> impl Iterator<Item = u32> {
+        let mut removed_rows = self.removed_rows.iter();
         let rows = span.first_row..span.first_row + span.rows.len() as u64;
-        masked.advance_to(rows.start);
-        masked.take_while(move |row| *row < rows.end).map(move |row| (row - rows.start) as u32)
+        removed_rows.advance_to(rows.start);
+        removed_rows.take_while(move |row| *row < rows.end).map(move |row| (row - rows.start) as u32)
     }
 
     /// The offsets of a span's rows that are in the table, or `None` for all of them.
-    pub fn unmasked(&self, span: &Span) -> Option<Vec<u32>> {
-        let mut masked = self.masked_in(span).peekable();
-        masked.peek()?;
-        Some((0..span.rows.len() as u32).filter(|row| masked.next_if_eq(row).is_none()).collect())
+    pub fn remaining_rows(&self, span: &Span) -> Option<Vec<u32>> {
+        let mut removed_rows = self.removed_in(span).peekable();
+        removed_rows.peek()?;
+        Some((0..span.rows.len() as u32).filter(|row| removed_rows.next_if_eq(row).is_none()).collect())
     }
 
     /// Reads the table's `columns` for a span's rows that are in the table.
-    pub fn read_unmasked(&self, span: &Span, columns: &[usize]) -> Result<Batches<'static>> {
-        self.read(span, columns, self.unmasked(span).as_deref())
+    pub fn read_remaining(&self, span: &Span, columns: &[usize]) -> Result<Batches<'static>> {
+        self.read(span, columns, self.remaining_rows(span).as_deref())
     }
 
     /// Reads the table's `columns` for `rows` of a span, or for all its rows, masked or not. They must fit their checksums.
@@ -102,12 +106,12 @@ impl DataFile {
             let mut stored = batch.columns().iter();
             let columns = schema.fields().iter().zip(&positions).map(|(field, position)| {
                 match position.and_then(|_| stored.next()) {
-                    Some(values) => cast::lossless(values, field.data_type(), zone).map_err(|misfit| {
+                    Some(values) => cast::lossless(values, field.data_type(), zone).map_err(|cast_error| {
                         let name = field.name();
                         let kind = types::type_name(field.data_type());
                         Error::refused(format!(
                             "the stored value `{}` of column `{name}` is not a {kind}",
-                            misfit.value
+                            cast_error.value
                         ))
                         .details([entry.place().to_string()])
                         .hint("nothing was written; choose a `data_type` that holds every stored value")
@@ -127,8 +131,8 @@ impl DataFile {
 
     /// `stored` are positions in the file.
     fn check_columns(&self, span: &Span, stored: &[usize]) -> Result<()> {
-        let Some(seals) = &self.seals else { return Ok(()) };
-        let checked = seals.check(&self.parquet, span.row_group, self.parquet.leaves(stored));
+        let Some(checksums) = &self.checksums else { return Ok(()) };
+        let checked = checksums.check(&self.parquet, span.row_group, self.parquet.leaves(stored));
         checked.map_err(|error| unreadable(&self.entry, error))
     }
 
@@ -137,8 +141,9 @@ impl DataFile {
         self.parquet.expect_row_group(span.row_group);
         let leaves = first_leaf..self.parquet.footer().row_group(span.row_group).num_columns();
         leaves.map(move |leaf| {
-            let seals = self.seals.as_ref().ok_or_else(|| Error::internal("another writer's file was copied"))?;
-            seals.checked_chunk(&self.parquet, span.row_group, leaf).map_err(|error| unreadable(&self.entry, error))
+            let checksums =
+                self.checksums.as_ref().ok_or_else(|| Error::internal("another writer's file was copied"))?;
+            checksums.checked_chunk(&self.parquet, span.row_group, leaf).map_err(|error| unreadable(&self.entry, error))
         })
     }
 
@@ -166,5 +171,5 @@ fn unreadable(entry: &FileEntry, error: Error) -> Error {
     }
     Error::refused(format!("the table's data file {} is missing or damaged", entry.place()))
         .details([error.message])
-        .hint("nothing was written; restore the file from a backup, or return to a version without it with the `rollback` command")
+        .hint("nothing was written; restore the file from a backup, or return to a commit without it with the `rollback` command")
 }

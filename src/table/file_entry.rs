@@ -5,27 +5,27 @@ use deltalake::kernel::Add;
 
 use super::{FileStatistics, Layout};
 use crate::model::Micros;
-use crate::storage::{Object, Place, Version};
+use crate::storage::{Object, ObjectVersion, StorePath};
 
 const OWN_PREFIX: &str = "lakesnap-";
 
 #[derive(Clone, Debug)]
 pub struct FileEntry {
     /// The table's folder, or a dry run's temporary one.
-    pub folder: Place,
+    pub folder: StorePath,
     pub add: Add,
     /// Present only for files that lakesnap wrote: another writer's are not believed.
     statistics: Option<FileStatistics>,
 }
 
 impl FileEntry {
-    pub fn new(folder: &Place, add: Add) -> Self {
+    pub fn new(folder: &StorePath, add: Add) -> Self {
         let statistics = add.stats.as_deref().filter(|_| Self::is_own_name(&add.path)).and_then(FileStatistics::parse);
         Self { folder: folder.clone(), add, statistics }
     }
 
     /// A file that no log lists.
-    pub fn stray(folder: &Place, object: &Object) -> Self {
+    pub fn stray(folder: &StorePath, object: &Object) -> Self {
         let path = object.place.relative_to(folder).to_owned();
         Self::new(folder, Add { path, size: object.size() as i64, ..Add::default() })
     }
@@ -42,12 +42,12 @@ impl FileEntry {
         Self::is_own_name(&self.add.path)
     }
 
-    pub fn place(&self) -> Place {
+    pub fn place(&self) -> StorePath {
         self.folder.join(&self.add.path)
     }
 
     pub fn object(&self) -> Object {
-        self.place().pinned(Version::of_size(self.size()))
+        self.place().pinned(ObjectVersion::of_size(self.size()))
     }
 
     pub fn size(&self) -> u64 {
@@ -72,7 +72,7 @@ impl FileEntry {
     }
 
     /// Whether a deletion vector has taken some of its rows out of the table.
-    pub fn is_masked(&self) -> bool {
+    pub fn has_deletion_vector(&self) -> bool {
         self.add.deletion_vector.is_some()
     }
 
@@ -88,17 +88,25 @@ impl FileEntry {
 
     /// False only when the statistics show that every version in the file is closed.
     pub fn may_hold_open(&self, layout: &Layout) -> bool {
-        let ends_early = |end| layout.valid_to_current.is_none_or(|current| end < current);
+        let ends_early =
+            |end| layout.valid_to_current.is_none_or(|current| end < current && layout.end(Some(end)).is_some());
         !(self.null_ends(layout) == Some(0) && self.latest_end(layout).is_some_and(ends_early))
     }
 
     /// The data file and the file of its deletion vector, relative to the table.
     pub fn paths(&self) -> impl Iterator<Item = String> {
-        std::iter::once(self.add.path.clone()).chain(self.add.deletion_vector.as_ref().and_then(super::mask::path_of))
+        std::iter::once(self.add.path.clone())
+            .chain(self.add.deletion_vector.as_ref().and_then(super::deletion_vector::path_of))
     }
 
     /// Delta knows a file by its path and its deletion vector together.
     pub(super) fn id(&self) -> (&str, Option<(&str, Option<i32>)>) {
-        (&self.add.path, self.add.deletion_vector.as_ref().map(|mask| (mask.path_or_inline_dv.as_str(), mask.offset)))
+        (
+            &self.add.path,
+            self.add
+                .deletion_vector
+                .as_ref()
+                .map(|descriptor| (descriptor.path_or_inline_dv.as_str(), descriptor.offset)),
+        )
     }
 }

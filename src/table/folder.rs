@@ -2,7 +2,7 @@
 
 use super::FileEntry;
 use crate::model::{Error, Result};
-use crate::storage::{Object, Place};
+use crate::storage::{Object, StorePath};
 
 /// Holds lakesnap's own files. It lies in the log's folder, the only one that every engine's vacuum spares.
 pub const STATE_FOLDER: &str = "_delta_log/_lakesnap";
@@ -19,19 +19,19 @@ pub(super) fn new_marker() -> String {
     format!("{STATE_FOLDER}/{}{MARKER_ENDING}", uuid::Uuid::new_v4())
 }
 
-fn markers(table: &Place) -> Result<Vec<Object>> {
+fn markers(table: &StorePath) -> Result<Vec<Object>> {
     let (_, mut files) = table.join(STATE_FOLDER).children()?;
     files.retain(|file| file.place.name().ends_with(MARKER_ENDING));
     Ok(files)
 }
 
 /// `vacuum` removes those that this fails to.
-pub(super) fn remove_markers(table: &Place) {
+pub(super) fn remove_markers(table: &StorePath) {
     _ = markers(table).and_then(|markers| markers.iter().try_for_each(|marker| marker.place.delete()));
 }
 
 /// Whether a folder with no commit holds data files that no first run accounts for.
-pub(super) fn has_orphans(table: &Place) -> Result<bool> {
+pub(super) fn has_orphans(table: &StorePath) -> Result<bool> {
     let (_, files) = table.children()?;
     let Some(orphan) = files.iter().find(|file| FileEntry::is_own_name(file.place.name())) else { return Ok(false) };
     // A first run that gives up deletes its data files before its marker, hence the second look.
@@ -39,7 +39,7 @@ pub(super) fn has_orphans(table: &Place) -> Result<bool> {
 }
 
 /// `vacuum` would take any Parquet file in a table's folder for a dead one.
-pub(super) fn check_vacant(place: &Place) -> Result<()> {
+pub(super) fn check_vacant(place: &StorePath) -> Result<()> {
     let is_ours = |name: &str| name.starts_with(['_', '.']) || FileEntry::is_own_name(name);
     let files = place.list()?;
     let Some(name) = files.iter().map(|file| file.place.relative_to(place)).find(|name| !is_ours(name)) else {
@@ -59,7 +59,7 @@ pub fn is_parquet(file: &Object) -> bool {
 }
 
 /// The data files, deletion vectors and state files of a table, live or dead. Other files are not ours to delete.
-pub fn stored_files(table: &Place) -> Result<Vec<Object>> {
+pub fn stored_files(table: &StorePath) -> Result<Vec<Object>> {
     let (_, mut files) = table.children()?;
     files.retain(|file| {
         let name = file.place.name();

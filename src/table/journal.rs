@@ -7,10 +7,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use super::Output;
+use super::UncommittedFiles;
 use super::folder::{FORMAT_1_STATE_FOLDER, JOURNAL_ENDING, STATE_FOLDER};
 use crate::model::{Error, ErrorKind, Result};
-use crate::storage::{Place, Version};
+use crate::storage::{ObjectVersion, StorePath};
 
 /// The most that is read at a time, or merged into one file.
 pub const JOURNAL_BLOCK_BYTES: usize = 8 << 20;
@@ -46,7 +46,7 @@ fn hex(checksum: u64) -> String {
 }
 
 impl Segment {
-    fn write(bytes: Bytes, output: &Output) -> Result<Self> {
+    fn write(bytes: Bytes, output: &UncommittedFiles) -> Result<Self> {
         let checksum = hex(xxh3_64(&bytes));
         let segment = Self { id: uuid::Uuid::new_v4(), size: bytes.len(), checksum, is_format_1: false };
         output.put(&segment.path(), bytes)?;
@@ -59,9 +59,9 @@ impl Segment {
     }
 
     /// Damage may show only after `visit` has seen some blocks.
-    fn read_blocks(&self, table: &Place, visit: &mut dyn FnMut(Bytes) -> Result<()>) -> Result<()> {
+    fn read_blocks(&self, table: &StorePath, visit: &mut dyn FnMut(Bytes) -> Result<()>) -> Result<()> {
         let size = self.size as u64;
-        let object = table.join(&self.path()).pinned(Version::of_size(size));
+        let object = table.join(&self.path()).pinned(ObjectVersion::of_size(size));
         let damaged = || {
             Error::refused(format!("the table's journal {} is missing or damaged", object.place)).hint(format_args!(
                 "nothing was written; restore the file from a backup, or run `lakesnap repair {table}`, which keeps every row"
@@ -79,7 +79,7 @@ impl Segment {
 }
 
 impl Journal {
-    pub fn read(&self, table: &Place) -> Result<Vec<u8>> {
+    pub fn read(&self, table: &StorePath) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.read_blocks(table, |block| {
             bytes.extend_from_slice(&block);
@@ -89,7 +89,7 @@ impl Journal {
     }
 
     /// Reads it a block at a time. What `visit` has seen can be believed only if this succeeds.
-    pub fn read_blocks(&self, table: &Place, mut visit: impl FnMut(Bytes) -> Result<()>) -> Result<()> {
+    pub fn read_blocks(&self, table: &StorePath, mut visit: impl FnMut(Bytes) -> Result<()>) -> Result<()> {
         for segment in &self.segments {
             segment.read_blocks(table, &mut visit)?;
         }
@@ -105,7 +105,7 @@ impl Journal {
     }
 
     /// Like [`Self::append`], but writes a file whenever a block has gathered, so that little stays in memory.
-    pub fn append_large(&mut self, bytes: &[u8], output: &Output) -> Result<()> {
+    pub fn append_large(&mut self, bytes: &[u8], output: &UncommittedFiles) -> Result<()> {
         self.append(bytes);
         if self.unsaved.len() >= JOURNAL_BLOCK_BYTES {
             let full = std::mem::take(&mut self.unsaved);
@@ -115,7 +115,7 @@ impl Journal {
     }
 
     /// Drops the files that are missing or damaged, and says whether there were any.
-    pub fn drop_damaged(&mut self, table: &Place) -> Result<bool> {
+    pub fn drop_damaged(&mut self, table: &StorePath) -> Result<bool> {
         let count = self.segments.len();
         for segment in std::mem::take(&mut self.segments) {
             match segment.read_blocks(table, &mut |_| Ok(())) {
@@ -136,7 +136,7 @@ impl Journal {
     }
 
     /// Writes what has been appended, and moves the files of format 1.
-    pub(super) fn save(&mut self, output: &Output) -> Result<()> {
+    pub(super) fn save(&mut self, output: &UncommittedFiles) -> Result<()> {
         let table = output.folder();
         for segment in std::mem::take(&mut self.segments) {
             if segment.is_format_1 {

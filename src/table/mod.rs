@@ -6,42 +6,43 @@
 mod checksums;
 mod commit;
 mod data_file;
-mod features;
+mod deletion_vector;
+mod delta_log;
 mod file_entry;
 mod folder;
 mod journal;
 mod ledger;
-mod log;
-mod mask;
-mod output;
+mod lost_precision;
 mod properties;
+mod protocol;
 mod schema;
 mod state;
 mod statistics;
 mod transaction;
+mod uncommitted_files;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::datatypes::{Schema, SchemaRef};
 
 pub use data_file::DataFile;
+pub use deletion_vector::write_deletion_vector;
+pub use delta_log::{LOG_FOLDER, latest_version, peek, references_since, versions};
 pub use file_entry::FileEntry;
-#[cfg(feature = "cluster")]
 pub use folder::JOB_ENDING;
 pub use folder::{STATE_FOLDER, is_journal, is_parquet, stored_files};
 pub use journal::{JOURNAL_BLOCK_BYTES, Journal};
 pub use ledger::{Applied, Counts, InputVersion};
-pub use log::{LOG_FOLDER, latest_version, peek, references_since, versions};
-pub use mask::write_mask;
-pub use output::{NewFile, Output};
+pub use lost_precision::has_cut_times;
 pub use properties::check_properties;
 pub use schema::{Layout, SourceTypes};
 pub use state::{Delivery, SourceDelivery, State};
 pub use statistics::FileStatistics;
 pub use transaction::{Operation, Transaction};
+pub use uncommitted_files::{NewFile, UncommittedFiles};
 
 use crate::model::{Error, Result};
-use crate::storage::{Place, with_reconnects};
+use crate::storage::{StorePath, with_reconnects};
 
 /// Everything that a version of a table holds.
 #[derive(Clone, Debug)]
@@ -75,31 +76,31 @@ impl Contents {
 /// One committed version of a table.
 #[derive(Clone, Debug)]
 pub struct Table {
-    pub place: Place,
+    pub place: StorePath,
     pub version: u64,
     pub contents: Contents,
-    protocol: features::Protocol,
-    metadata: log::Metadata,
+    protocol: protocol::Protocol,
+    metadata: delta_log::Metadata,
     /// This process made it, and so has already tried the store.
     is_own_commit: bool,
 }
 
 impl Table {
     /// The latest version, or `None` if the store says that there is no table here.
-    pub fn open(place: &Place) -> Result<Option<Self>> {
+    pub fn open(place: &StorePath) -> Result<Option<Self>> {
         latest_version(place)?.map(|version| Self::open_at(place, version)).transpose()
     }
 
     /// The latest version of a table that has to exist.
-    pub fn require(place: &Place) -> Result<Self> {
+    pub fn require(place: &StorePath) -> Result<Self> {
         Self::open(place)?.ok_or_else(|| Self::missing(place))
     }
 
-    pub fn missing(place: &Place) -> Error {
+    pub fn missing(place: &StorePath) -> Error {
         Error::refused(format!("there is no table at {place}")).hint("`lakesnap snapshot` creates it")
     }
 
-    pub fn open_at(place: &Place, version: u64) -> Result<Self> {
+    pub fn open_at(place: &StorePath, version: u64) -> Result<Self> {
         match Self::open_unchecked(place, version)? {
             (table, None) => Ok(table),
             (_, Some(damage)) => Err(damage),
@@ -107,7 +108,7 @@ impl Table {
     }
 
     /// Opens a version whose list of files may fail its checksum, and gives that failure beside it.
-    pub fn open_unchecked(place: &Place, version: u64) -> Result<(Self, Option<Error>)> {
-        with_reconnects(|| log::load(place, version))
+    pub fn open_unchecked(place: &StorePath, version: u64) -> Result<(Self, Option<Error>)> {
+        with_reconnects(|| delta_log::load(place, version))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arrow::datatypes::Schema;
 use delta_kernel::table_properties::{DataSkippingNumIndexedCols, TableProperties};
 
-use super::{Contents, FileEntry, features};
+use super::{Contents, FileEntry, protocol};
 use crate::model::{Error, Micros, Result, Snapshot, same_name};
 
 pub(super) const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
@@ -36,7 +36,7 @@ pub fn check_properties(properties: &BTreeMap<String, String>) -> Result<()> {
             Some(name) if name != key => {
                 return refusal(format!("`{key}` is not a table property"), &format!("spell it `{name}`"));
             }
-            Some(_) if !TableProperties::from([(key, value)]).unknown_properties.is_empty() => {
+            Some(name) if !is_valid(name, value) => {
                 let fix = "write a count as `100`, and a duration as `interval 30 days`";
                 return refusal(format!("`{value}` is not a value of the table property `{key}`"), fix);
             }
@@ -51,13 +51,21 @@ pub fn check_properties(properties: &BTreeMap<String, String>) -> Result<()> {
     Ok(())
 }
 
+fn is_valid(name: &str, value: &str) -> bool {
+    // The Delta kernel's arithmetic overflows on a very long duration.
+    let is_too_long = name.ends_with("Duration") && value.matches(|letter: char| letter.is_ascii_digit()).count() > 9;
+    !is_too_long && TableProperties::from([(name, value)]).unknown_properties.is_empty()
+}
+
 /// Whether a property only says that a feature is not used.
 fn is_off(key: &str, value: &str) -> bool {
     match key {
         "delta.columnmapping.mode" => value == "none",
         "delta.checkpointpolicy" => value == "classic",
-        _ if key.starts_with("delta.checkpoint.") || key.starts_with("delta.feature.") => false,
-        _ => key.starts_with("delta.") && !key.starts_with("delta.constraints.") && value == "false",
+        _ => {
+            let switches = ["delta.enable", "delta.appendonly", "delta.autooptimize.", "delta.compatibility."];
+            value == "false" && switches.iter().any(|switch| key.starts_with(switch))
+        }
     }
 }
 
@@ -73,8 +81,8 @@ pub(super) fn configure(contents: &mut Contents, snapshot: &Snapshot) -> Result<
 }
 
 /// Trino and Daft ignore deletion vectors unless the property is on, and would show the masked rows.
-pub(super) fn cover_masked_files(contents: &mut Contents) {
-    if contents.files.iter().any(FileEntry::is_masked) && !contents.allows_deletion_vectors() {
+pub(super) fn cover_deletion_vectors(contents: &mut Contents) {
+    if contents.files.iter().any(FileEntry::has_deletion_vector) && !contents.allows_deletion_vectors() {
         contents.properties.insert(DELETION_VECTORS.to_owned(), true.to_string());
         // This makes the next snapshot turn it off properly, if its config says so.
         contents.state.deletion_vectors = true;
@@ -83,7 +91,7 @@ pub(super) fn cover_masked_files(contents: &mut Contents) {
 
 impl Contents {
     pub fn allows_deletion_vectors(&self) -> bool {
-        features::is_on(&self.properties, DELETION_VECTORS)
+        protocol::is_on(&self.properties, DELETION_VECTORS)
     }
 
     /// How long `vacuum` must keep replaced files by default, if the table says.

@@ -8,8 +8,9 @@ use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryFromKernel};
 use delta_kernel::schema::StructType;
 use serde::{Deserialize, Serialize};
 
-use crate::columnar::types;
 use crate::model::{Error, HardDeletes, Micros, Result, Rules, same_name};
+use crate::scd::could_be_cut_to;
+use crate::values::types;
 
 /// Where each kind of column is in a table's schema.
 #[derive(Clone, Debug)]
@@ -28,7 +29,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn of(schema: &SchemaRef, rules: &Rules) -> Result<Self> {
-        let find = |name: &str| types::namesake(schema.fields(), name);
+        let find = |name: &str| types::find_field(schema.fields(), name);
         let meta = &rules.meta;
         let require = |name: &str, data_type: DataType| {
             find(name).filter(|column| *schema.field(*column).data_type() == data_type).ok_or_else(|| {
@@ -77,7 +78,9 @@ impl Layout {
     /// When a version ended, given its stored `dbt_valid_to`; `None` while it is open.
     #[inline]
     pub fn end(&self, valid_to: Option<Micros>) -> Option<Micros> {
-        valid_to.filter(|end| Some(*end) != self.valid_to_current)
+        // Another engine may have rounded the time that stands for "open", and no real version ends that close to it.
+        let is_open = |end: Micros, current: Micros| end == current || could_be_cut_to(current, end);
+        valid_to.filter(|end| self.valid_to_current.is_none_or(|current| !is_open(*end, current)))
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::checksums::{self, Checksums};
 use super::{Applied, Journal, SourceTypes};
 use crate::model::{Error, Micros, Result, Rules};
-use crate::storage::Place;
+use crate::storage::StorePath;
 
 pub(super) const PREFIX: &str = "lakesnap.";
 const FORMAT_KEY: &str = "lakesnap.format";
@@ -39,6 +39,9 @@ pub struct State {
     pub delivery: Option<Delivery>,
     /// The table's columns that the last extract lacked.
     pub absent_columns: Vec<String>,
+    /// Pairs of a column that has gone and a newer one, whose values have yet to show whether it is a rename.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub possible_renames: Vec<(String, String)>,
     #[serde(skip_serializing_if = "SourceTypes::is_empty")]
     pub source_types: SourceTypes,
     /// `backfill --from` passed over the extracts before this time, so they are not late.
@@ -61,6 +64,8 @@ pub struct State {
     pub ledger: Journal,
     /// The files of a change log that have been applied.
     pub applied_files: Journal,
+    /// When each of them was applied, in that order.
+    pub applied_file_times: Journal,
     /// Events of a change log whose time no version shows.
     pub hidden_events: Journal,
     pub erased_keys: Journal,
@@ -89,13 +94,13 @@ pub struct SourceDelivery {
     pub has_success_file: bool,
     /// The files' names stated a total, as `-of-00010` does, that was not there.
     pub lacks_stated_parts: bool,
-    /// Every text file ended with a line end.
-    pub has_final_line_ends: bool,
+    /// How many text files did not end with a line end.
+    pub unterminated_files: usize,
 }
 
 impl State {
     /// The applied extracts, oldest first.
-    pub fn applied(&self, table: &Place) -> Result<Vec<Applied>> {
+    pub fn applied(&self, table: &StorePath) -> Result<Vec<Applied>> {
         let lines = self.ledger.read(table)?;
         let entries = serde_json::Deserializer::from_slice(&lines).into_iter().collect::<Result<_, _>>();
         entries.map_err(|error| Error::refused(format!("the ledger of {table} cannot be read: {error}")))
@@ -112,8 +117,14 @@ impl State {
         entries.iter().try_for_each(|applied| self.record(applied))
     }
 
-    pub fn journals(&mut self) -> [&mut Journal; 4] {
-        [&mut self.ledger, &mut self.applied_files, &mut self.hidden_events, &mut self.erased_keys]
+    pub fn journals(&mut self) -> [&mut Journal; 5] {
+        [
+            &mut self.ledger,
+            &mut self.applied_files,
+            &mut self.applied_file_times,
+            &mut self.hidden_events,
+            &mut self.erased_keys,
+        ]
     }
 
     /// The files that the journals are in, relative to the table.
@@ -158,7 +169,7 @@ impl State {
         if format == 1 {
             state.journals().into_iter().for_each(Journal::mark_as_format_1);
             // Format 1 set the property in every commit, so it is the config's.
-            state.deletion_vectors = super::features::is_on(all, super::properties::DELETION_VECTORS);
+            state.deletion_vectors = super::protocol::is_on(all, super::properties::DELETION_VECTORS);
         }
         Ok((state, others))
     }

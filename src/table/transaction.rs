@@ -2,10 +2,10 @@
 
 use parking_lot::Mutex;
 
-use super::{Contents, FileEntry, Output, Table, commit, features, folder, properties};
-use crate::columnar::in_parallel;
+use super::{Contents, FileEntry, Table, UncommittedFiles, commit, folder, properties, protocol};
 use crate::model::{Error, Micros, Result, Snapshot};
-use crate::storage::{Object, Place};
+use crate::parallel::in_parallel;
+use crate::storage::{Object, StorePath};
 
 /// The command that a commit records in the Delta log.
 #[derive(Clone, Copy, Debug)]
@@ -23,10 +23,10 @@ pub enum Operation {
 pub struct Transaction {
     /// What the table will hold. A new table has no columns at first.
     pub contents: Contents,
-    place: Place,
+    place: StorePath,
     /// The version that the next commit builds on.
     base: Option<Table>,
-    output: Output,
+    output: UncommittedFiles,
     /// Whether the folder has to be marked as a new table's before any file is written.
     needs_marker: Mutex<bool>,
     /// Deleted once the commit has landed.
@@ -37,21 +37,21 @@ pub struct Transaction {
 
 impl Transaction {
     /// Starts a new table in a folder that holds nothing else.
-    pub fn create(place: &Place, now: Micros) -> Result<Self> {
+    pub fn create(place: &StorePath, now: Micros) -> Result<Self> {
         folder::check_vacant(place)?;
         Ok(Self::new(place.clone(), None, now))
     }
 
     /// Starts a change to a table, unless it has Delta features that a commit of ours would break.
     pub fn update(table: Table, now: Micros) -> Result<Self> {
-        features::check_writable(&table.protocol, &table.metadata).map_err(|error| error.within(&table.place))?;
+        protocol::check_writable(&table.protocol, &table.metadata).map_err(|error| error.within(&table.place))?;
         Ok(Self::new(table.place.clone(), Some(table), now))
     }
 
-    fn new(place: Place, base: Option<Table>, now: Micros) -> Self {
+    fn new(place: StorePath, base: Option<Table>, now: Micros) -> Self {
         Self {
             contents: base.as_ref().map_or_else(Contents::empty, |base| base.contents.clone()),
-            output: Output::new(&place, now),
+            output: UncommittedFiles::new(&place, now),
             needs_marker: Mutex::new(base.is_none()),
             doomed: Vec::new(),
             is_dry_run: false,
@@ -62,11 +62,16 @@ impl Transaction {
     }
 
     /// The same transaction for a dry run: it writes its files to `folder`, and cannot commit.
-    pub fn writing_to(self, folder: &Place) -> Self {
-        Self { output: Output::new(folder, self.now), needs_marker: Mutex::new(false), is_dry_run: true, ..self }
+    pub fn writing_to(self, folder: &StorePath) -> Self {
+        Self {
+            output: UncommittedFiles::new(folder, self.now),
+            needs_marker: Mutex::new(false),
+            is_dry_run: true,
+            ..self
+        }
     }
 
-    pub fn place(&self) -> &Place {
+    pub fn place(&self) -> &StorePath {
         &self.place
     }
 
@@ -80,7 +85,7 @@ impl Transaction {
     }
 
     /// Where to write new files.
-    pub fn output(&self) -> Result<&Output> {
+    pub fn output(&self) -> Result<&UncommittedFiles> {
         let mut needs_marker = self.needs_marker.lock();
         if *needs_marker {
             self.output.put(&folder::new_marker(), Default::default())?;
@@ -115,7 +120,7 @@ impl Transaction {
             commit::check_conditional_writes(&self.place)?;
         }
         let mut contents = self.contents.clone();
-        properties::cover_masked_files(&mut contents);
+        properties::cover_deletion_vectors(&mut contents);
         contents.state.dead_bytes = self.dead_bytes();
         for journal in contents.state.journals() {
             journal.save(self.output()?)?;

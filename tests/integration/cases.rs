@@ -35,8 +35,10 @@ fn check(path: &Path, storage: Storage) {
         sandbox.put(&format!("source/{number}.csv"), &step.extract);
         let command = format!("snapshot --as-of {}", step.as_of);
         let commits = sandbox.commits("history");
-        if step.refused.is_some() {
-            sandbox.run(&command).exits(1).reports("hint:");
+        if let Some(words) = &step.refused {
+            let run = sandbox.run(&command).exits(1).reports("hint:");
+            let message = run.stderr.replace('`', "").to_lowercase();
+            assert!(message.contains(&words.to_lowercase()), "no `{words}` in {run}");
             assert_eq!(sandbox.commits("history"), commits, "a refusal commits nothing");
         } else {
             sandbox.ok(&command);

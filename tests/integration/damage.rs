@@ -157,3 +157,18 @@ fn vacuum_spares_the_files_of_a_commit_that_was_lost() {
     sandbox.delete(&commit(1));
     sandbox.ok("vacuum").prints("deleted 0 files");
 }
+
+#[test]
+fn a_commit_that_is_cut_short_is_found_under_later_commits_too() {
+    for (lines, has_later_commit) in [(0, false), (1, false), (1, true), (2, true)] {
+        let sandbox = table(CHECK, 3);
+        sandbox.write(&commit(2), sandbox.read(&commit(2)).split_inclusive('\n').take(lines).collect::<String>());
+        if has_later_commit {
+            sandbox.write(&commit(3), r#"{"commitInfo":{"operation":"OPTIMIZE","engineInfo":"another"}}"#);
+        }
+        put_day(&sandbox, 4);
+        for command in ["snapshot", "verify", "vacuum"] {
+            sandbox.run(command).exits(1).reports("is damaged at or before commit 2");
+        }
+    }
+}

@@ -106,3 +106,10 @@ fn damage_to_an_earlier_builds_file_is_found_by_reading() {
     }
     sandbox.run("show items").exits(1).reports("fails its checksum");
 }
+
+#[test]
+fn the_first_run_after_an_upgrade_notices_a_half_upload() {
+    let sandbox = fixture();
+    sandbox.write("in/2026-01-04.jsonl", sandbox.read("in/2026-01-03.jsonl").lines().next().unwrap());
+    sandbox.ok("snapshot").reports("lacks its final line end");
+}

@@ -89,6 +89,8 @@ fn a_last_field_that_is_cut_short_waits() {
         ("25000", ""),
         ("12.55", "12.5"),
         ("a long text", "a lo"),
+        ("2026-01-15", "2026-01-1"),
+        ("2026-01-15 10:30:45+02", "2026-01-15 10:30"),
         ("2026-01-01 10:30:45", "2026-01-01 10:30"),
     ];
     for (whole, cut) in cuts {
@@ -188,4 +190,53 @@ fn max_changes_refuses_a_mass_update() {
         }
         sandbox.ok(if is_refused { "snapshot --allow-changes" } else { "snapshot" }).prints("1000 changed");
     }
+}
+
+#[test]
+fn a_cut_is_noticed_in_a_key_through_sql_and_beside_a_part_without_a_line_end() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .snapshot("t", "a.csv", CHECK)
+        .put("a.csv", format!("v,id\n{}", (1000..1020).map(|id| format!("a,{id}\n")).collect::<String>()));
+    let whole = sandbox.read("a.csv");
+    sandbox.ok("snapshot");
+    waits(sandbox.put("a.csv", &whole[..whole.len() - 2]), "its `id` is a shortened form");
+    sandbox.put("a.csv", whole + "a,101").ok("snapshot").prints("1 new");
+
+    let sandbox = Sandbox::new();
+    let config = "{{ config(unique_key='cid', strategy='check', check_cols='all') }}";
+    sandbox.write("snapshots.yml", "sources: [{name: s, tables: [{name: x, external: {location: d/}}]}]\n");
+    let select = "select id as cid, v as amount from {{ source('s', 'x') }}";
+    sandbox.write("snapshots/t.sql", format!("{{% snapshot t %}}{config}{select}{{% endsnapshot %}}"));
+    sandbox.put("d/a.csv", "id,v\n1,7").put("d/b.csv", "id,v\n2,25000\n").ok("snapshot");
+    waits(sandbox.put("d/b.csv", "id,v\n2,25"), "its `v` is a shortened form");
+}
+
+#[test]
+fn the_flag_does_not_sweep_in_a_newer_extract_that_is_on_its_way() {
+    let name = "{}-of-00010.csv";
+    let sandbox = after_a_whole_day(CHECK, name);
+    put_parts(&sandbox, 2, name, 0..9);
+    put_parts(&sandbox, 3, name, 0..6);
+    sandbox.ok("snapshot --allow-incomplete").prints("1800 unchanged").reports("and it has 6");
+    assert_eq!(sandbox.commits("t"), 2);
+}
+
+#[test]
+fn a_marker_vouches_for_the_files_that_came_before_it() {
+    for (marker_age, outcome) in [(0, "1800 unchanged"), (60, "waiting")] {
+        let sandbox = Sandbox::new();
+        let snapshot =
+            format!("{{name: t, relation: 'd/{{as_of}}/', external: {{ready_marker: _OK}}, config: {{{CHECK}}}}}");
+        put_parts(sandbox.write("snapshots.yml", format!("snapshots: [{snapshot}]\n")), 1, "{}.csv", 0..10);
+        sandbox.put("d/2026-01-01/_OK", "").ok("snapshot");
+        put_parts(&sandbox, 2, "{}.csv", 0..9);
+        sandbox.put("d/2026-01-02/_OK", "").age("d/2026-01-02/_OK", marker_age).ok("snapshot").prints(outcome);
+    }
+}
+
+#[test]
+fn a_year_is_not_a_number_of_parts() {
+    let sandbox = Sandbox::new();
+    sandbox.snapshot("t", "d/", CHECK).put("d/week_01_of_2026.csv", rows(0..2)).ok("snapshot").prints("2 new");
 }

@@ -12,6 +12,9 @@ use crate::support::Sandbox;
 
 const CHECK: &str = "unique_key: id, strategy: check, check_cols: all";
 const SERIES: &str = "d/{as_of}.csv";
+const CUT: fn(i64) -> i64 = |time| time / 1000 * 1000;
+/// As Trino does.
+const ROUND: fn(i64) -> i64 = |time| (time + 500) / 1000 * 1000;
 
 fn commit(version: usize) -> String {
     format!("warehouse/t/_delta_log/{version:020}.json")
@@ -31,14 +34,14 @@ fn apply(sandbox: &Sandbox, day: usize, text: &str) -> crate::support::Run {
     sandbox.put(&format!("d/2026-01-{day:02}.csv"), text).ok("snapshot")
 }
 
-/// Replaces the first commit's file with another engine's, in which times are multiples of `unit` microseconds.
-fn optimize(sandbox: &Sandbox, unit: i64) {
+/// Replaces the first commit's file with another engine's, in which times have passed through `convert`.
+fn optimize(sandbox: &Sandbox, convert: fn(i64) -> i64) {
     let old = action(sandbox, 0, "add");
     let bytes = bytes::Bytes::from(sandbox.get(&format!("warehouse/t/{}", old["path"].as_str().unwrap())));
     let batch = ParquetRecordBatchReaderBuilder::try_new(bytes).unwrap().build().unwrap().next().unwrap().unwrap();
     let cut = |values: &ArrayRef| match values.as_primitive_opt::<TimestampMicrosecondType>() {
         Some(times) => {
-            let times = times.unary::<_, TimestampMicrosecondType>(|time| time / unit * unit);
+            let times = times.unary::<_, TimestampMicrosecondType>(convert);
             Arc::new(times.with_data_type(values.data_type().clone())) as ArrayRef
         }
         None => values.clone(),
@@ -54,10 +57,13 @@ fn optimize(sandbox: &Sandbox, unit: i64) {
 #[test]
 fn times_that_were_cut_to_milliseconds_open_no_versions() {
     let rows = |second: &str| format!("id,u\n1,2025-01-01 10:00:00.123456\n2,2025-01-01 10:00:{second}\n");
-    for config in [CHECK, "unique_key: id, strategy: timestamp, updated_at: u"] {
+    let configs = [CHECK, "unique_key: id, strategy: timestamp, updated_at: u"];
+    for (config, convert) in itertools::iproduct!(configs, [CUT, ROUND]) {
         let sandbox = Sandbox::new();
-        apply(sandbox.snapshot("t", SERIES, config), 1, &rows("00.999999"));
-        optimize(&sandbox, 1000);
+        let open = "dbt_valid_to_current: '9999-12-31 23:59:59.999999'";
+        apply(sandbox.snapshot("t", SERIES, &format!("{config}, {open}")), 1, &rows("00.999999"));
+        optimize(&sandbox, convert);
+        sandbox.ok("verify --deep").prints("(2 live)");
         assert_eq!(apply(&sandbox, 2, &rows("00.999999")).prints("2 unchanged").stderr, "");
         // This takes the cut times into a file of lakesnap's own.
         apply(&sandbox, 3, &rows("01.001001")).prints("1 changed");
@@ -65,7 +71,7 @@ fn times_that_were_cut_to_milliseconds_open_no_versions() {
 
         let sandbox = Sandbox::new();
         apply(sandbox.snapshot("t", SERIES, config), 1, &rows("00.000000"));
-        optimize(&sandbox, 1);
+        optimize(&sandbox, |time| time);
         apply(&sandbox, 2, &rows("00.000001")).prints("1 changed");
     }
 }
@@ -113,6 +119,8 @@ fn a_property_that_would_be_ignored_is_refused_by_snapshot_and_import() {
         "delta.universalFormat.enabledFormats: iceberg",
         "delta.compatibility.symlinkFormatManifest.enabled: 'true'",
         "delta.checkpointPolicy: v2",
+        "delta.minWriterVersion: 'false'",
+        "delta.deletedFileRetentionDuration: interval 99999999999999 weeks",
         "delta.minReaderVersion: '3'",
         "delta.checkpointInterval: often",
         "delta.checkpointinterval: '5'",
@@ -164,4 +172,15 @@ fn vacuum_works_on_a_log_that_was_cleaned_between_checkpoints() {
     sandbox.delete(&commit(0));
     sandbox.ok("vacuum --retain 60d").prints("from 3 on");
     sandbox.ok("verify").prints("5 versions");
+}
+
+#[test]
+fn keys_whose_times_were_cut_are_refused_and_not_taken_for_new() {
+    let sandbox = Sandbox::new();
+    let rows = "id,v\n2025-01-01 10:00:00.123456,a\n";
+    apply(sandbox.snapshot("t", SERIES, CHECK), 1, rows);
+    optimize(&sandbox, ROUND);
+    sandbox.put("d/2026-01-02.csv", rows).run("snapshot").exits(1).reports("cut the times in the table's keys");
+    sandbox.ok("rollback t --to-version 0");
+    sandbox.ok("snapshot").prints("1 unchanged");
 }

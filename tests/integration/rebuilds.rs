@@ -174,3 +174,42 @@ fn an_imported_history_is_neither_lost_nor_told_to_rebuild() {
     assert!(!sandbox.ok("snapshot").reports("arrived late").stderr.contains("--rebuild"));
     refused(&sandbox, "", &["id=1  reads differently as of 2025-01-01", "imported from"]);
 }
+
+#[test]
+fn a_log_is_replayed_in_the_order_and_at_the_times_of_its_runs() {
+    let sandbox = Sandbox::new();
+    sandbox.snapshot("t", "d/", &format!("{LOG}, deleted_when: v = 'D'"));
+    // The names sort against the order of arrival.
+    let files = [("z", "1,2026-01-01,a\n2,2026-01-01,old\n"), ("m", "1,,D\n"), ("a", "2,2026-01-01,new\n")];
+    for ((name, rows), day) in files.into_iter().zip(1..) {
+        sandbox
+            .put(&format!("d/{name}.csv"), format!("id,u,v\n{rows}"))
+            .ok(&format!("snapshot --as-of 2026-01-0{day}"));
+    }
+    let before = sandbox.table("t").rows;
+    for _ in 0..2 {
+        sandbox.ok("backfill --rebuild");
+        assert_eq!(sandbox.table("t").rows, before);
+    }
+}
+
+#[test]
+fn sql_over_a_log_may_not_lose_what_separate_runs_kept() {
+    let sandbox = Sandbox::new();
+    let config = "{{ config(unique_key='id', strategy='timestamp', updated_at='u', extract='changes') }}";
+    let select = "select * from {{ source('s', 'x') }} qualify row_number() over (partition by id order by u desc) = 1";
+    sandbox.write("snapshots.yml", "sources: [{name: s, tables: [{name: x, external: {location: d/}}]}]\n");
+    sandbox.write("snapshots/t.sql", format!("{{% snapshot t %}}{config}{select}{{% endsnapshot %}}"));
+    (1..=3)
+        .for_each(|day| _ = sandbox.put(&format!("d/{day}.csv"), format!("id,u\n1,2026-01-0{day}\n")).ok("snapshot"));
+    refused(&sandbox, "", &["2 stored versions would be gone"]);
+}
+
+#[test]
+fn a_loss_is_reported_before_any_other_hint_of_the_same_flag() {
+    let sandbox = three_days(&format!("{CHECK}, hard_deletes: invalidate"));
+    sandbox.put("d/2026-01-02.csv", "id,v\n").put("d/2026-01-03.csv", "id,v\n1,b\n");
+    refused(&sandbox, "", &["id=2  loses its version"]);
+    sandbox.put("d/2026-01-03.csv", "id,v\n1,b\n2,only\n");
+    sandbox.run("backfill --rebuild").exits(1).reports("too many deletes");
+}

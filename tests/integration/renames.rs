@@ -80,3 +80,23 @@ fn an_alias_cannot_join_columns_that_hold_different_values() {
     sandbox.run("snapshot").exits(1).reports("other values in each");
     assert_eq!(sandbox.table("t"), before);
 }
+
+#[test]
+fn a_rename_is_refused_by_the_first_extract_that_shows_it() {
+    let first = "id,u,qty\n1,2025-01-01,1\n2,2025-01-01,2\n3,2025-01-01,3\n4,2025-01-01,4\n";
+    let renamed = format!("{}5,2025-01-01,1.5\n", first.replace("qty", "quantity"));
+    for between in ["id,u,quantity\n", "id,u,quantity\n1,2025-01-01,\n", "id,u,quantity\n9,2025-01-01,9\n"] {
+        let sandbox = series(TIMESTAMP, &[first, between, &renamed]);
+        sandbox.run("backfill").exits(1).reports("2026-01-03.csv: it renames `qty` to `quantity`");
+    }
+}
+
+#[test]
+fn two_flags_that_are_mostly_false_are_not_one() {
+    let rows = |name: &str, step: usize| {
+        let lines = (1..=100).map(|id| format!("{id},2025-01-01,{}\n", id % step == 0));
+        format!("id,u,{name}\n{}", lines.collect::<String>())
+    };
+    series(TIMESTAMP, &[&rows("legacy", 13), &rows("vip", 17)]).ok("snapshot").prints("added `vip`");
+    series(TIMESTAMP, &[&rows("legacy", 13), &rows("vip", 13)]).run("snapshot").exits(1).reports("renames");
+}

@@ -15,8 +15,8 @@ use super::{in_pieces, next_piece};
 use crate::cli::output::Output;
 use crate::cli::text::harmless;
 use crate::columnar::Batches;
+use crate::history::Rows;
 use crate::model::{Result, counted};
-use crate::ops::Rows;
 use crate::storage::Budget;
 
 const PAGE_ROWS: usize = 10_000;

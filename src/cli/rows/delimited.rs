@@ -7,8 +7,8 @@ use super::cells::{self, Times};
 use super::in_pieces;
 use crate::cli::output::Output;
 use crate::cli::text::harmless_lines;
+use crate::history::Rows;
 use crate::model::Result;
-use crate::ops::Rows;
 use crate::storage::Budget;
 
 const PIECE_ROWS: usize = 16_384;

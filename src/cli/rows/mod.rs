@@ -18,8 +18,8 @@ use super::Status;
 use super::output::Output;
 use super::session::Session;
 use crate::columnar::Batches;
+use crate::history::Rows;
 use crate::model::{Error, Result};
-use crate::ops::Rows;
 use crate::storage::Budget;
 
 #[derive(Args)]

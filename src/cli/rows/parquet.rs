@@ -11,8 +11,8 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::in_pieces;
 use crate::cli::output::Output;
+use crate::history::Rows;
 use crate::model::{Error, Result};
-use crate::ops::Rows;
 use crate::storage::Budget;
 
 const ROW_GROUP_ROWS: usize = 1 << 17;

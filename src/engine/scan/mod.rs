@@ -1,20 +1,16 @@
-//! The first stage: rows of the [`extracted`] parts and of the [`stored`] ones become records in their keys' partitions.
+//! The first stage: rows of the [`extract`] parts and of the [`stored`] ones become records in their keys' partitions.
 
-mod extracted;
-mod facts;
-mod live;
+mod extract;
+mod row_values;
 mod stored;
 
 use arrow::array::{Array, RecordBatch, TimestampMicrosecondArray};
 
-#[cfg(feature = "cluster")]
-pub use self::extracted::extract_part;
-pub use self::extracted::{ExtractNotes, ScannedPart, extract_parts};
-pub use self::facts::Facts;
-pub use self::live::{SiftedSpan, live_rows};
-pub use self::stored::{StoredNotes, Wanted, stored_fingerprints, stored_part};
-use super::key::{self, Keys};
-use super::plan::{Plan, evaluate_all};
+pub use self::extract::{AllRows, ExtractScanStats, RowFilter, ScannedPart, Selection, extract_part, extract_parts};
+pub use self::row_values::RowValues;
+pub use self::stored::{StoredScan, StoredScanStats, read_versions, stored_fingerprints, stored_part};
+use super::compiled_rules::{CompiledRules, evaluate_all};
+use super::key::{self, EncodedKeys};
 use crate::model::{Micros, Result};
 
 /// About what a record with a short key takes.
@@ -27,11 +23,11 @@ fn time_at(times: &TimestampMicrosecondArray, index: usize) -> Option<Micros> {
 }
 
 /// A hash of each row's `delete_scope`, or nothing where there is none.
-fn scopes(plan: &Plan, batch: &RecordBatch, buffer: &mut Keys) -> Result<Vec<u64>> {
-    if plan.scope.is_empty() {
+fn scopes(compiled: &CompiledRules, batch: &RecordBatch, buffer: &mut EncodedKeys) -> Result<Vec<u64>> {
+    if compiled.scope.is_empty() {
         return Ok(Vec::new());
     }
-    buffer.fill(&evaluate_all(&plan.scope, batch)?)?;
+    buffer.fill(&evaluate_all(&compiled.scope, batch)?)?;
     let scopes = (0..batch.num_rows()).map(|row| buffer.get(row));
     Ok(scopes.map(|scope| if key::is_null(scope) { NULL_SCOPE } else { key::hash(scope) }).collect())
 }

@@ -5,28 +5,30 @@ use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
 use super::{RECORD_BYTES, scopes, time_at};
-use crate::columnar::{Span, cast, types};
+use crate::columnar::Span;
 use crate::engine::Job;
-use crate::engine::key::{self, Keys};
-use crate::engine::plan::{Plan, inputs};
-use crate::engine::record::Record;
+use crate::engine::compiled_rules::{CompiledRules, inputs};
+use crate::engine::key::{self, EncodedKeys};
 use crate::engine::shuffle::Buckets;
-use crate::engine::sieve::{self, DOUBTFUL};
+use crate::engine::shuffle_record::Record;
 use crate::model::{Micros, Result};
+use crate::scd::Policy;
+use crate::scd::change_token::ALWAYS_CHECK;
 use crate::table::{DataFile, Layout};
+use crate::values::{cast, types};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct StoredNotes {
+pub struct StoredScanStats {
     pub closed: u64,
     /// Live versions that were left out, as no extract can change them.
-    pub bystanders: u64,
+    pub skipped_live: u64,
     /// The stored fingerprints were missing, damaged or of another definition.
     pub lacked_fingerprints: bool,
 }
 
 /// Which facts about stored versions a scan gathers.
 #[derive(Clone, Copy)]
-pub struct Wanted<'a> {
+pub struct StoredScan<'a> {
     pub fingerprints: bool,
     pub updated_at: bool,
     /// Takes `updated_at` from a version's own values, where they give one.
@@ -40,7 +42,7 @@ pub struct Wanted<'a> {
     pub ended_after: Micros,
 }
 
-impl Wanted<'_> {
+impl StoredScan<'_> {
     /// What a job needs of its current files.
     pub fn by(job: &Job) -> Self {
         Self {
@@ -61,11 +63,11 @@ impl Wanted<'_> {
 }
 
 /// One batch of stored versions.
-pub(super) struct Versions<'a> {
-    pub(super) batch: &'a RecordBatch,
+pub struct Versions<'a> {
+    pub batch: &'a RecordBatch,
     /// How many rows were read before it.
-    pub(super) first: usize,
-    pub(super) ends: &'a TimestampMicrosecondArray,
+    pub first: usize,
+    pub ends: &'a TimestampMicrosecondArray,
     starts: Option<&'a TimestampMicrosecondArray>,
     updates: Option<&'a TimestampMicrosecondArray>,
     own_times: Option<&'a TimestampMicrosecondArray>,
@@ -80,39 +82,38 @@ impl Versions<'_> {
         at(self.own_times).or_else(|| at(self.updates))
     }
 
-    /// What the sieve compares: the `updated_at` where that was read, else the fingerprint.
-    pub(super) fn marks(&self) -> Vec<u64> {
+    pub fn change_tokens(&self, policy: &Policy) -> Vec<u64> {
+        let rows = self.batch.num_rows();
         match self.updates {
-            None => self.fingerprints.iter().map(|fingerprint| sieve::mark(*fingerprint)).collect(),
-            Some(times) if times.null_count() == 0 && self.own_times.is_none() => {
-                times.values().iter().map(|time| sieve::mark(*time as u64)).collect()
+            Some(times) if times.null_count() > 0 || self.own_times.is_some() => {
+                let times: Vec<_> =
+                    (0..rows).map(|row| self.updated_at(row).unwrap_or(ALWAYS_CHECK as Micros)).collect();
+                policy.change_tokens(rows, Some(&times), self.fingerprints)
             }
-            Some(times) => (0..times.len())
-                .map(|row| self.updated_at(row).map_or(DOUBTFUL, |time| sieve::mark(time as u64)))
-                .collect(),
+            times => policy.change_tokens(rows, times.map(|times| times.values().as_ref()), self.fingerprints),
         }
     }
 
     #[inline(always)]
-    pub(super) fn is_tombstone(&self, index: usize) -> bool {
+    pub fn is_tombstone(&self, index: usize) -> bool {
         self.deletes.is_some_and(|deletes| deletes.is_valid(index) && deletes.value(index) == "True")
     }
 }
 
-/// Visits the wanted rows, masked or not, and says whether their fingerprints had to be computed.
-pub(super) fn read(
-    plan: &Plan,
+/// Visits the wanted rows, whether or not a deletion vector has removed them, and says whether their fingerprints had to be computed.
+pub fn read_versions(
+    compiled: &CompiledRules,
     layout: &Layout,
     file: &DataFile,
     span: &Span,
-    wanted: Wanted,
+    wanted: StoredScan,
     with_starts: bool,
     mut visit: impl FnMut(&Versions) -> Result<()>,
 ) -> Result<bool> {
-    let stored = if wanted.fingerprints { stored_fingerprints(plan, file, span)? } else { None };
+    let stored = if wanted.fingerprints { stored_fingerprints(compiled, file, span)? } else { None };
     let is_lacking = wanted.fingerprints && stored.is_none();
-    let checked = plan.checked.iter().filter(|_| is_lacking);
-    let recomputed = plan
+    let checked = compiled.checked.iter().filter(|_| is_lacking);
+    let recomputed = compiled
         .updated_at
         .as_ref()
         .filter(|e| wanted.recomputed_updated_at && !e.inputs.fields().is_empty() && !e.reads_clock);
@@ -123,7 +124,7 @@ pub(super) fn read(
         layout.is_deleted,
     ];
     let mut columns = meta.map(|column| column.unwrap_or(layout.valid_to)).to_vec();
-    columns.extend(inputs(plan.key.iter().chain(&plan.scope).chain(checked).chain(recomputed), &layout.schema));
+    columns.extend(inputs(compiled.key.iter().chain(&compiled.scope).chain(checked).chain(recomputed), &layout.schema));
 
     let mut fingerprints = stored.unwrap_or_default();
     let mut first = 0;
@@ -136,10 +137,10 @@ pub(super) fn read(
     for batch in file.read(span, &columns, wanted.rows)? {
         let batch = &batch?;
         if is_lacking {
-            plan.fingerprints(batch, &mut fingerprints)?;
+            compiled.fingerprints(batch, &mut fingerprints)?;
         }
         let own_times =
-            recomputed.and_then(|e| cast::lossless(&e.evaluate(batch).ok()?, &types::instant(), plan.zone).ok());
+            recomputed.and_then(|e| cast::lossless(&e.evaluate(batch).ok()?, &types::instant(), compiled.zone).ok());
         visit(&Versions {
             batch,
             first,
@@ -155,37 +156,37 @@ pub(super) fn read(
     Ok(is_lacking)
 }
 
-pub fn stored_fingerprints(plan: &Plan, file: &DataFile, span: &Span) -> Result<Option<Vec<u64>>> {
-    let Some(seals) = &file.seals else { return Ok(None) };
-    seals.fingerprints(&file.parquet, span.row_group, plan.fingerprint_definition(Some(file)))
+pub fn stored_fingerprints(compiled: &CompiledRules, file: &DataFile, span: &Span) -> Result<Option<Vec<u64>>> {
+    let Some(checksums) = &file.checksums else { return Ok(None) };
+    checksums.fingerprints(&file.parquet, span.row_group, compiled.fingerprint_definition(Some(file)))
 }
 
 /// `layout` is the one that the file was written under.
 pub fn stored_part(
-    plan: &Plan,
+    compiled: &CompiledRules,
     layout: &Layout,
     file: &DataFile,
     span: &Span,
-    wanted: Wanted,
+    wanted: StoredScan,
     partitions: usize,
-) -> Result<(Buckets, StoredNotes)> {
+) -> Result<(Buckets, StoredScanStats)> {
     let mut buckets = Buckets::new(partitions, wanted.rows.map_or(span.rows.len(), <[u32]>::len) * RECORD_BYTES);
-    let mut notes = StoredNotes::default();
-    let mut keys = Keys::default();
-    let has_mask = !file.masked.is_empty();
-    notes.lacked_fingerprints = read(plan, layout, file, span, wanted, true, |versions| {
-        let scopes = scopes(plan, versions.batch, &mut keys)?;
-        plan.keys(versions.batch, &mut keys)?;
+    let mut scan_stats = StoredScanStats::default();
+    let mut keys = EncodedKeys::default();
+    let has_removed_rows = !file.removed_rows.is_empty();
+    scan_stats.lacked_fingerprints = read_versions(compiled, layout, file, span, wanted, true, |versions| {
+        let scopes = scopes(compiled, versions.batch, &mut keys)?;
+        compiled.keys(versions.batch, &mut keys)?;
         for index in 0..versions.batch.num_rows() {
             let row = wanted.rows.map_or((versions.first + index) as u32, |rows| rows[versions.first + index]);
-            if has_mask && file.masked.contains(span.first_row + u64::from(row)) {
+            if has_removed_rows && file.removed_rows.contains(span.first_row + u64::from(row)) {
                 continue;
             }
             let key = keys.get(index);
             let start = versions.starts.and_then(|starts| time_at(starts, index));
             let mut record = Record { key, row, end: layout.end(time_at(versions.ends, index)), ..Record::default() };
             if let Some(end) = record.end {
-                notes.closed += 1;
+                scan_stats.closed += 1;
                 if end <= wanted.ended_after {
                     continue;
                 }
@@ -201,10 +202,10 @@ pub fn stored_part(
             if wanted.keys.is_none_or(|keys| keys.find(hash, |known| *known == hash).is_some()) {
                 record.write(buckets.of_hash(hash));
             } else {
-                notes.bystanders += u64::from(record.end.is_none() && !record.is_deleted);
+                scan_stats.skipped_live += u64::from(record.end.is_none() && !record.is_deleted);
             }
         }
         Ok(())
     })?;
-    Ok((buckets, notes))
+    Ok((buckets, scan_stats))
 }

@@ -1,43 +1,44 @@
 //! The third stage: turning changes into data files.
 //!
-//! [`upkeep`] decides what happens to each stored file. Most are [`splice`]d, with a [`head_start`]; [`stored`] masks
-//! or rewrites the others. [`versions`] makes new versions of rows. Decoded rows go to a [`sink`], which fills new files
-//! in the [`Output`].
+//! [`compaction`] decides what happens to each stored file. Most are [`splice`]d, which may begin early as a
+//! [`speculative_copy`]. [`rewrite`] decodes the others, or gives them a deletion vector. [`new_versions`] makes versions of
+//! rows. Decoded rows go to a [`file_sink`], which fills new files.
 
+mod compaction;
 mod erase;
-mod head_start;
-mod ids;
-mod sink;
+mod file_sink;
+mod md5;
+mod new_versions;
+mod rewrite;
+mod scd_ids;
+mod speculative_copy;
 mod splice;
-mod stored;
-mod upkeep;
-mod versions;
 
 use std::collections::HashSet;
 
 use itertools::Itertools;
 
+pub use compaction::Stored;
 pub use erase::KeyFilter;
-pub use head_start::{HeadStart, OnChange};
-pub use sink::{Sinks, past_current, write_versions};
-pub use upkeep::{Stored, file_rows};
-pub use versions::every_row;
+pub use file_sink::{Sinks, past_current, write_versions};
+pub use new_versions::every_row;
+pub use speculative_copy::{OnChange, SpeculativeCopies};
 
+use self::compaction::{Compaction, FileAction};
 use self::splice::Splice;
-use self::upkeep::{Treatment, Upkeep};
-use super::changes::Changes;
-use super::suspects::Suspects;
+use super::row_cache::RowCache;
+use super::row_changes::Changes;
 use super::{EXPANSION, Job, Step};
-use crate::columnar::in_parallel;
 use crate::model::{Error, Event, HardDeletes, Result};
-use crate::table::{FileEntry, Output};
+use crate::parallel::in_parallel;
+use crate::table::{FileEntry, UncommittedFiles};
 
 enum Task<'a> {
     /// An extract's part, and its number in the job.
     Open(&'a Step<'a>, usize, usize),
-    /// Files that become one, and the head start of the first.
+    /// Files that become one, and what has already been copied of the first.
     Splice(Vec<&'a Stored>, Option<Box<Splice>>),
-    Mask(&'a Stored),
+    DeletionVector(&'a Stored),
     /// One span of a file that is taken apart.
     Rewrite(&'a Stored, usize),
 }
@@ -50,7 +51,7 @@ impl Task<'_> {
         match self {
             Self::Open(step, part, _) => step.extract.parts()[*part].stored_bytes() * EXPANSION,
             Self::Splice(files, _) => files.iter().filter_map(|file| largest(file)).max().unwrap_or(0),
-            Self::Mask(file) | Self::Rewrite(file, _) => largest(file).unwrap_or(0) * EXPANSION,
+            Self::DeletionVector(file) | Self::Rewrite(file, _) => largest(file).unwrap_or(0) * EXPANSION,
         }
     }
 }
@@ -59,31 +60,32 @@ impl Task<'_> {
 pub(super) fn all(
     job: &Job,
     scanned: &[Stored],
-    suspects: &[Option<Suspects>],
+    row_cache: &[Option<RowCache>],
     changes: &Changes,
     keys: usize,
-    output: &Output,
-    HeadStart(mut begun): HeadStart,
+    output: &UncommittedFiles,
+    SpeculativeCopies(mut begun): SpeculativeCopies,
 ) -> Result<Vec<FileEntry>> {
-    let file_rows = file_rows(keys);
-    let upkeep = Upkeep::plan(job, scanned, file_rows);
-    let unscanned = upkeep.unscanned(job, scanned);
-    let opened = in_parallel(unscanned, |file| Ok(Stored::unscanned(job.plan.open(file, job.scratch)?)))?;
-    let treated = scanned.iter().chain(&opened).filter_map(|file| Some((file, upkeep.treat(job, file, changes)?)));
+    let file_rows = job.tuning.file_rows(keys);
+    let compaction = Compaction::new(job, scanned, file_rows);
+    let unscanned = compaction.unscanned(job, scanned);
+    let opened = in_parallel(unscanned, |file| Ok(Stored::unscanned(job.compiled.open(file, job.scratch)?)))?;
+    let actions =
+        scanned.iter().chain(&opened).filter_map(|file| Some((file, compaction.action_for(job, file, changes)?)));
 
     let mut tasks = Vec::new();
     let mut spliced = Vec::new();
     let mut replaced = HashSet::new();
-    for (file, treatment) in treated {
+    for (file, action) in actions {
         replaced.insert(&file.file.entry.add.path);
-        match treatment {
-            Treatment::Splice => spliced.push(file),
-            Treatment::Mask => tasks.push(Task::Mask(file)),
-            Treatment::Rewrite => tasks.extend((0..file.file.spans.len()).map(|span| Task::Rewrite(file, span))),
+        match action {
+            FileAction::Splice => spliced.push(file),
+            FileAction::DeletionVector => tasks.push(Task::DeletionVector(file)),
+            FileAction::Rewrite => tasks.extend((0..file.file.spans.len()).map(|span| Task::Rewrite(file, span))),
         }
     }
     tasks.extend(job.parts().zip(0..).map(|((step, part), number)| Task::Open(step, part, number)));
-    let splices = upkeep::join(spliced, file_rows).into_iter().map(|mut files| {
+    let splices = compaction::join(spliced, file_rows).into_iter().map(|mut files| {
         files.sort_by_key(|stored| !begun.contains_key(&stored.file.entry.add.path));
         let begun = begun.remove(&files[0].file.entry.add.path);
         Task::Splice(files, begun.map(Box::new))
@@ -91,16 +93,16 @@ pub(super) fn all(
     // Those with most to copy go first, which keeps the disk at work.
     let splices = splices.sorted_by_key(|task| matches!(task, Task::Splice(_, Some(_))));
 
-    let sinks = Sinks::new(job.plan, output, file_rows, job.scratch.budget());
+    let sinks = Sinks::new(job.compiled, output, file_rows, job.scratch.budget());
     let run = |task: Task| {
-        let _turn = job.scratch.budget().admit(task.bytes());
+        let _permit = job.scratch.budget().admit(task.bytes());
         let (rows, replacement) = match task {
             Task::Open(step, part, number) => {
-                versions::from_extract(
-                    job.plan,
+                new_versions::from_extract(
+                    job,
                     step.extract,
                     part,
-                    suspects.get(number).and_then(Option::as_ref),
+                    row_cache.get(number).and_then(Option::as_ref),
                     &changes.of(number)?,
                     &sinks,
                 )?;
@@ -110,9 +112,11 @@ pub(super) fn all(
                 let splice = begun.map_or_else(|| Splice::new(job, &files[0].file, output), |begun| Ok(*begun))?;
                 (files.iter().map(|file| file.file.rows()).sum(), Some(splice.finish(job, &files, changes, &sinks)?))
             }
-            Task::Mask(file) => (file.file.rows(), stored::mask(job, file, changes, &sinks)?),
+            Task::DeletionVector(file) => {
+                (file.file.rows(), rewrite::write_deletion_vector_for(job, file, changes, &sinks)?)
+            }
             Task::Rewrite(file, span) => {
-                stored::rewrite(job, file, span, changes, &sinks)?;
+                rewrite::rewrite(job, file, span, changes, &sinks)?;
                 (file.file.spans[span].rows.len() as u64, None)
             }
         };
@@ -125,12 +129,12 @@ pub(super) fn all(
     let copiers = rayon::ThreadPoolBuilder::new().num_threads(copiers).build().map_err(Error::internal)?;
     let others = copiers.in_place_scope(|scope| {
         scope.spawn(|_| spliced = in_parallel(splices, run));
-        let masked = in_parallel(tasks, run)?;
+        let replacements = in_parallel(tasks, run)?;
         // Only tombstones come from splices to the sinks.
         if job.policy.hard_deletes != HardDeletes::NewRecord {
             sinks.flush()?;
         }
-        Ok::<_, Error>(masked)
+        Ok::<_, Error>(replacements)
     });
     let replacements = spliced?.into_iter().chain(others?);
     let kept = job.files.iter().filter(|file| !replaced.contains(&file.add.path)).cloned();

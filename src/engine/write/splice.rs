@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, TimestampMicrosecondArray};
 
-use super::sink::{Sinks, encoder, stored_end};
-use super::stored::closes;
-use super::upkeep::Stored;
-use crate::columnar::{Begun, Chunk, Fingerprints, RowGroup, Span};
-use crate::engine::changes::Changes;
-use crate::engine::plan::inputs;
+use super::compaction::Stored;
+use super::file_sink::{Sinks, encoder, stored_end};
+use super::rewrite::closes;
+use crate::columnar::{Chunk, Fingerprints, PartialRowGroup, RowGroup, Span};
+use crate::engine::compiled_rules::inputs;
+use crate::engine::row_changes::Changes;
 use crate::engine::{Job, scan};
 use crate::model::{Error, Micros, Result};
-use crate::table::{DataFile, FileEntry, NewFile, Output};
+use crate::table::{DataFile, FileEntry, NewFile, UncommittedFiles};
 
 /// A new file that takes the place of one or more with the same columns.
 pub struct Splice {
@@ -21,12 +21,12 @@ pub struct Splice {
     /// The leaf column of `dbt_valid_to`.
     leaf: usize,
     /// The first row groups of the first file, where they were copied ahead.
-    begun: VecDeque<Begun>,
+    begun: VecDeque<PartialRowGroup>,
 }
 
 impl Splice {
-    pub fn new(job: &Job, first: &DataFile, output: &Output) -> Result<Self> {
-        let fit = first.position(job.plan.layout.valid_to).zip(first.stored_schema());
+    pub fn new(job: &Job, first: &DataFile, output: &UncommittedFiles) -> Result<Self> {
+        let fit = first.position(job.compiled.layout.valid_to).zip(first.stored_schema());
         let (position, schema) =
             fit.ok_or_else(|| Error::internal("a file that cannot be spliced was chosen for it"))?;
         let leaf = (0..position).map(|column| first.parquet.chunks(0, column).count()).sum();
@@ -38,15 +38,15 @@ impl Splice {
         self.begin(file, span).map(|begun| self.begun.push_back(begun))
     }
 
-    fn begin(&mut self, file: &DataFile, span: &Span) -> Result<Begun> {
-        let mut begun = Begun::default();
+    fn begin(&mut self, file: &DataFile, span: &Span) -> Result<PartialRowGroup> {
+        let mut begun = PartialRowGroup::default();
         for chunk in file.checked_chunks(span, 0).take(self.leaf) {
             self.new.writer.extend(&mut begun, &chunk?)?;
         }
         Ok(begun)
     }
 
-    pub fn sync(&mut self, output: &Output) -> Result<()> {
+    pub fn sync(&mut self, output: &UncommittedFiles) -> Result<()> {
         output.sync(&mut self.new)
     }
 
@@ -59,7 +59,7 @@ impl Splice {
                 if !closes.is_empty() {
                     chunks.splice(..1, encode_ends(job, file, span, &closes)?);
                 }
-                let has_fingerprints = job.plan.stores_fingerprints && stored.holds_open();
+                let has_fingerprints = job.compiled.stores_fingerprints && stored.holds_open();
                 let fingerprints = has_fingerprints.then(|| fingerprints(job, file, span)).transpose()?;
                 self.new.writer.complete(begun, RowGroup { rows: span.rows.len(), chunks, fingerprints })?;
             }
@@ -71,7 +71,7 @@ impl Splice {
 
 /// The span's `dbt_valid_to`, with the `closes` laid over it.
 fn encode_ends(job: &Job, file: &DataFile, span: &Span, mut closes: &[(u32, Micros)]) -> Result<Vec<Chunk>> {
-    let layout = &job.plan.layout;
+    let layout = &job.compiled.layout;
     let mut encoder = encoder(layout, layout.valid_to);
     let mut first = 0;
     for batch in file.read(span, &[layout.valid_to], None)? {
@@ -97,12 +97,12 @@ fn encode_ends(job: &Job, file: &DataFile, span: &Span, mut closes: &[(u32, Micr
 }
 
 fn fingerprints(job: &Job, file: &DataFile, span: &Span) -> Result<Fingerprints> {
-    let plan = job.plan;
-    let mut values = scan::stored_fingerprints(plan, file, span)?.unwrap_or_default();
+    let compiled = job.compiled;
+    let mut values = scan::stored_fingerprints(compiled, file, span)?.unwrap_or_default();
     if values.is_empty() {
-        for batch in file.read(span, &inputs(&plan.checked, &plan.layout.schema), None)? {
-            plan.fingerprints(&batch?, &mut values)?;
+        for batch in file.read(span, &inputs(&compiled.checked, &compiled.layout.schema), None)? {
+            compiled.fingerprints(&batch?, &mut values)?;
         }
     }
-    Ok(Fingerprints { definition: plan.fingerprint_definition(Some(file)), values })
+    Ok(Fingerprints { definition: compiled.fingerprint_definition(Some(file)), values })
 }

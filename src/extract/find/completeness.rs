@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Completeness, Listed, Skip, pattern};
 use crate::extract::formats::dms;
 use crate::model::{Error, FileFormat, Micros, Result, Source, counted};
-use crate::storage::{Object, Place};
+use crate::storage::{Object, StorePath};
 
 pub const SUCCESS_FILE: &str = "_SUCCESS";
 
@@ -43,7 +43,7 @@ pub struct Candidate {
     pub as_of: Option<Micros>,
     /// What each `{as_of}` stood for.
     pub dates: Vec<String>,
-    pub folder: Place,
+    pub folder: StorePath,
     pub not_columns: BTreeSet<String>,
     /// The file that the location names outright, which is data whatever it is called.
     pub named: Vec<Object>,
@@ -53,13 +53,13 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub fn new(label: String, folder: Place) -> Self {
+    pub fn new(label: String, folder: StorePath) -> Self {
         let (dates, not_columns, named, below) = Default::default();
         Self { label, as_of: None, dates, folder, not_columns, named, below, has_success_file: false }
     }
 
     /// `None` for an extract of a series whose files are all skipped.
-    pub fn judge(self, source: &Source, root: &Place, skip: &Skip) -> Result<Option<Listed>> {
+    pub fn judge(self, source: &Source, root: &StorePath, skip: &Skip) -> Result<Option<Listed>> {
         let options = &source.options;
         let mut listed = Listed {
             label: self.label.clone(),
@@ -67,6 +67,7 @@ impl Candidate {
             files: Vec::new(),
             completeness: Completeness::Complete,
             has_success_file: self.has_success_file || self.has(SUCCESS_FILE),
+            is_vouched_for: options.manifest.is_some(),
             missing_parts: None,
             root: root.clone(),
             folder: self.folder.clone(),
@@ -101,7 +102,10 @@ impl Candidate {
 
         let mut awaited = None;
         if let Some(name) = &marker {
-            awaited = self.beside(name)?.is_none().then(|| format!("its `ready_marker`, `{name}`, is not there"));
+            let written = self.beside(name)?.map(|marker| marker.version.modified);
+            // A copying program may deliver the marker first.
+            listed.is_vouched_for |= written >= listed.modified();
+            awaited = written.is_none().then(|| format!("its `ready_marker`, `{name}`, is not there"));
         } else if self.has("_temporary/") && !self.has(SUCCESS_FILE) {
             awaited = Some("it has a `_temporary` folder and no `_SUCCESS`".to_owned());
         }
@@ -209,7 +213,11 @@ fn missing_parts<'a>(names: impl Iterator<Item = &'a str>) -> Option<String> {
     let mut found: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
     for path in names.filter(|path| path.contains("of")) {
         let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
-        let numbers = NUMBERED.captures(name).map(|numbers| numbers.extract().1.map(str::parse::<u32>));
+        let digits = NUMBERED.captures(name).map(|numbers| numbers.extract::<2>().1);
+        // In `week_01_of_2024` the total is a year.
+        let digits =
+            digits.filter(|[part, total]| part.len() == total.len() || total.trim_start_matches('0').len() < 4);
+        let numbers = digits.map(|digits| digits.map(str::parse::<u32>));
         if let Some([Ok(part), Ok(total)]) = numbers
             && part <= total
         {

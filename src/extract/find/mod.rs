@@ -1,7 +1,7 @@
 //! Listing a source's extracts, without reading any of their data.
 
 mod completeness;
-mod listed;
+mod listing;
 mod near_misses;
 mod pattern;
 
@@ -10,11 +10,11 @@ use std::collections::{BTreeMap, HashSet};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-pub use listed::{Completeness, Listed};
+pub use listing::{Completeness, Listed};
 
 use crate::model::time::{self, DAY};
 use crate::model::{Error, Location, Micros, Result, Source};
-use crate::storage::{Object, Place, Stores};
+use crate::storage::{Object, StorePath, Stores};
 use completeness::Candidate;
 use pattern::Pattern;
 
@@ -39,7 +39,7 @@ pub fn discover_with_near_misses(source: &Source, stores: &Stores) -> Result<(Ve
 }
 
 /// Asks first about whichever the name suggests, which mostly saves a request.
-fn file_or_folder(place: Place) -> Result<Candidate> {
+fn file_or_folder(place: StorePath) -> Result<Candidate> {
     let label = place.to_string();
     let is_likely_file = place.name().contains('.');
     let below = if is_likely_file { Vec::new() } else { place.list()? };
@@ -51,7 +51,7 @@ fn file_or_folder(place: Place) -> Result<Candidate> {
 }
 
 /// The folders directly below `root` that a pattern may lead into, and every file that it may match.
-fn reach(root: &Place, pattern: &Pattern) -> Result<(Vec<Place>, Vec<Object>)> {
+fn reach(root: &StorePath, pattern: &Pattern) -> Result<(Vec<StorePath>, Vec<Object>)> {
     let (mut folders, mut files) = root.children()?;
     let all = folders.len();
     folders.retain(|folder| pattern.may_start_with(folder.name()));
@@ -59,13 +59,18 @@ fn reach(root: &Place, pattern: &Pattern) -> Result<(Vec<Place>, Vec<Object>)> {
     if !root.is_local() && folders.len() > 1 && folders.len() * 2 >= all {
         return Ok((folders, root.list()?));
     }
-    let below: Vec<_> = folders.par_iter().map(Place::list).collect::<Result<_>>()?;
+    let below: Vec<_> = folders.par_iter().map(StorePath::list).collect::<Result<_>>()?;
     files.extend(below.into_iter().flatten());
     files.sort_by(|a, b| a.place.relative_to(root).cmp(b.place.relative_to(root)));
     Ok((folders, files))
 }
 
-fn matching(source: &Source, root: &Place, pattern: &Pattern, skip: &Skip) -> Result<(Vec<Candidate>, Vec<String>)> {
+fn matching(
+    source: &Source,
+    root: &StorePath,
+    pattern: &Pattern,
+    skip: &Skip,
+) -> Result<(Vec<Candidate>, Vec<String>)> {
     let (folders, files) = reach(root, pattern)?;
     let mut extracts = BTreeMap::new();
     let mut matched = Vec::new();
@@ -136,7 +141,7 @@ impl Skip {
         self.times.iter().any(|span| span.contains(&as_of))
     }
 
-    fn has_name(&self, place: &Place) -> bool {
+    fn has_name(&self, place: &StorePath) -> bool {
         !self.names.is_empty() && self.has_text(&place.to_string())
     }
 

@@ -7,14 +7,14 @@ use arrow_avro::reader::ReaderBuilder;
 use super::input::{Input, Tail};
 use super::{cut_off, damaged};
 use crate::columnar::batch_rows;
-use crate::extract::intake::Intake;
 use crate::extract::part::Part;
+use crate::extract::read_context::ReadContext;
 use crate::model::Result;
 
 /// How many records show their size.
 const PROBE_ROWS: usize = 16;
 
-pub fn read(input: &Input, intake: &Intake) -> Result<Vec<Part>> {
+pub fn read(input: &Input, context: &ReadContext) -> Result<Vec<Part>> {
     let failed = |error| damaged(input.name, &error);
     let probe = ReaderBuilder::new().with_batch_size(PROBE_ROWS).build(input.stream()?).map_err(failed)?.next();
     let rows = probe.transpose().map_err(failed)?.map_or(PROBE_ROWS, |batch| {
@@ -25,7 +25,7 @@ pub fn read(input: &Input, intake: &Intake) -> Result<Vec<Part>> {
     let reader = ReaderBuilder::new().with_batch_size(rows).build(BufReader::new(&mut bytes)).map_err(failed)?;
     let schema = reader.schema();
     let marker = reader.avro_header().sync();
-    let parts = intake.batches(&intake.origin(input.name), schema, reader.map(|batch| batch.map_err(failed)))?;
+    let parts = context.batches(&context.origin(input.name), schema, reader.map(|batch| batch.map_err(failed)))?;
     // The reader passes over half a block in silence.
     if bytes.last != marker {
         return Err(cut_off(input.name, "it ends in the middle of a block"));

@@ -8,12 +8,12 @@ use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use delta_kernel::engine::arrow_data::EngineDataArrowExt;
 use deltalake::logstore::{StorageConfig, default_logstore};
 
-use crate::extract::intake::Intake;
 use crate::extract::part::Part;
+use crate::extract::read_context::ReadContext;
 use crate::model::Result;
-use crate::storage::{Place, block_on, library_failure};
+use crate::storage::{StorePath, block_on, library_failure};
 
-pub fn read(table: &Place, version: u64, intake: &Intake) -> Result<Vec<Part>> {
+pub fn read(table: &StorePath, version: u64, context: &ReadContext) -> Result<Vec<Part>> {
     let failed = |error: delta_kernel::Error| library_failure(format_args!("the Delta table {table}"), &error);
     let (store, url) = table.for_library()?;
     let log = default_logstore(store.clone(), store, &url, &StorageConfig::default());
@@ -26,5 +26,5 @@ pub fn read(table: &Place, version: u64, intake: &Intake) -> Result<Vec<Part>> {
         .execute(engine)
         .map_err(failed)?
         .map(|data| data.and_then(|data| data.try_into_record_batch()).map_err(failed));
-    intake.batches(&intake.origin(table.name()), Arc::new(schema), batches)
+    context.batches(&context.origin(table.name()), Arc::new(schema), batches)
 }

@@ -1,7 +1,7 @@
 //! AWS DMS: load files and change files, read as one log whose column `op` holds `I`, `U` or `D`.
 
-use crate::extract::intake::Intake;
 use crate::extract::part::Part;
+use crate::extract::read_context::ReadContext;
 use crate::model::same_name;
 use crate::storage::Object;
 
@@ -24,11 +24,11 @@ pub fn name_the_operation(names: &mut Vec<String>, path: &str, width: Option<usi
 }
 
 /// Makes inserts of the rows that name no operation, and gives DMS's `Op` the same name as in files without a header.
-pub fn complete(parts: &mut [Part], intake: &Intake) {
-    let operation = intake.names.expected(OPERATION, 0);
+pub fn complete(parts: &mut [Part], context: &ReadContext) {
+    let operation = context.names.expected(OPERATION, 0);
     let columns = parts.iter_mut().flat_map(|part| &mut part.columns);
     columns
         .filter(|column| column.expected.key == operation.key)
         .for_each(|column| column.expected = operation.clone());
-    intake.fill(parts, OPERATION, Some("I"), 0);
+    context.fill(parts, OPERATION, Some("I"), 0);
 }

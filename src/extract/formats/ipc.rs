@@ -9,8 +9,8 @@ use arrow::ipc::{Block, Message, convert, root_as_footer, root_as_message};
 
 use super::input::Input;
 use super::{cut_off, damaged};
-use crate::extract::intake::Intake;
 use crate::extract::part::Part;
+use crate::extract::read_context::ReadContext;
 use crate::model::Result;
 use crate::storage::Object;
 
@@ -18,11 +18,11 @@ use crate::storage::Object;
 const MAX_COMPRESSION: i64 = 40_000;
 const END_OF_STREAM: [u8; 8] = [0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];
 
-pub fn read(input: &Input, intake: &Intake) -> Result<Vec<Part>> {
-    let origin = intake.origin(input.name);
+pub fn read(input: &Input, context: &ReadContext) -> Result<Vec<Part>> {
+    let origin = context.origin(input.name);
     let failed = |error| damaged(input.name, &error);
     if input.start().starts_with(b"ARROW1") {
-        return read_file(input.name, input.seekable()?, intake);
+        return read_file(input.name, input.seekable()?, context);
     }
     if !input.start().starts_with(&END_OF_STREAM[..4]) {
         return Err(cut_off(input.name, "it does not start as Arrow does"));
@@ -43,7 +43,7 @@ pub fn read(input: &Input, intake: &Intake) -> Result<Vec<Part>> {
         }
         Ok(None)
     };
-    intake.batches(&origin, schema, std::iter::from_fn(|| next_batch().transpose()))
+    context.batches(&origin, schema, std::iter::from_fn(|| next_batch().transpose()))
 }
 
 /// A stream's next message, or `None` at its end marker. Unlike Arrow's own reader, this allocates only what is there.
@@ -77,7 +77,7 @@ fn message_of<'a>(bytes: &'a [u8], block: &Block) -> Option<Message<'a>> {
 }
 
 /// Arrow's own file reader allocates whatever length a file states, and a damaged one would end the process.
-fn read_file(name: &str, object: &Object, intake: &Intake) -> Result<Vec<Part>> {
+fn read_file(name: &str, object: &Object, context: &ReadContext) -> Result<Vec<Part>> {
     let size = object.size();
     let failed = |error| damaged(name, &error);
     let wrong = || cut_off(name, "its footer and its contents disagree");
@@ -100,7 +100,7 @@ fn read_file(name: &str, object: &Object, intake: &Intake) -> Result<Vec<Part>> 
         decoder.read_dictionary(block, &fetch(block)?).map_err(failed)?;
     }
     let decode = |block| decoder.read_record_batch(block, &fetch(block)?).map_err(failed)?.ok_or_else(wrong);
-    intake.batches(&intake.origin(name), schema, footer.recordBatches().into_iter().flatten().map(decode))
+    context.batches(&context.origin(name), schema, footer.recordBatches().into_iter().flatten().map(decode))
 }
 
 /// Each compressed buffer starts with its uncompressed length.

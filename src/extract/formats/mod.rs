@@ -17,8 +17,8 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::Listed;
-use super::intake::Intake;
 use super::part::Part;
+use super::read_context::ReadContext;
 use super::text::Blocks;
 use crate::columnar::ParquetFile;
 use crate::model::{Error, FileFormat, Result};
@@ -41,34 +41,34 @@ fn guarded<T>(name: &str, decode: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// The parts of all of an extract's files, in order.
-pub fn read(listed: &Listed, intake: &Intake) -> Result<Vec<Part>> {
+pub fn read(listed: &Listed, context: &ReadContext) -> Result<Vec<Part>> {
     // A store answers many requests in the time of one, so the start of many files is fetched at once.
     static FETCHERS: LazyLock<Option<ThreadPool>> =
         LazyLock::new(|| ThreadPoolBuilder::new().num_threads(16).build().ok());
-    let at_once = (intake.reading.scratch.budget().for_tasks() / 8 / input::HEAD_BYTES as usize).clamp(2, 256);
+    let at_once = (context.reading.scratch.budget().for_tasks() / 8 / input::HEAD_BYTES as usize).clamp(2, 256);
     let mut parts = Vec::new();
     let mut overhead = 0;
     let mut done = 0;
     for files in listed.files.chunks(at_once) {
-        let fetch = || files.par_iter().map(|file| Fetched::new(listed.name_of(file), file, intake)).collect();
+        let fetch = || files.par_iter().map(|file| Fetched::new(listed.name_of(file), file, context)).collect();
         let is_slow = files.len() > 1 && !listed.folder().is_local();
         let fetched: Vec<_> = if is_slow && let Some(pool) = &*FETCHERS { pool.install(fetch) } else { fetch() };
-        let read = files.par_iter().zip(fetched).map(|(file, fetched)| read_file(file, fetched?, listed, intake));
+        let read = files.par_iter().zip(fetched).map(|(file, fetched)| read_file(file, fetched?, listed, context));
         for file in read.collect::<Vec<_>>() {
             let file = file.map_err(|error| listed.placed(error))?;
             overhead += file.first().map_or(0, Part::file_overhead);
             parts.extend(file);
         }
         done += files.len();
-        check_file_count(listed, overhead / done, intake)?;
+        check_file_count(listed, overhead / done, context)?;
     }
     Ok(parts)
 }
 
 /// Every file's footer and columns stay in memory, at about `each` bytes a file.
-fn check_file_count(listed: &Listed, each: usize, intake: &Intake) -> Result<()> {
+fn check_file_count(listed: &Listed, each: usize, context: &ReadContext) -> Result<()> {
     const LEAST_LIMIT: usize = 64 << 20;
-    let budget = intake.reading.scratch.budget();
+    let budget = context.reading.scratch.budget();
     let count = listed.files.len();
     if each * count <= budget.for_work().max(LEAST_LIMIT) {
         return Ok(());
@@ -90,40 +90,40 @@ enum Fetched<'a> {
 }
 
 impl<'a> Fetched<'a> {
-    fn new(name: &'a str, file: &'a Object, intake: &Intake) -> Result<Self> {
-        let format = chosen(intake).or(by_extension(name));
+    fn new(name: &'a str, file: &'a Object, context: &ReadContext) -> Result<Self> {
+        let format = chosen(context).or(by_extension(name));
         if format == Some(FileFormat::Parquet) && input::without_compression(name) == name {
-            return ParquetFile::open(file.clone(), intake.reading.scratch).map(Self::Footer);
+            return ParquetFile::open(file.clone(), context.reading.scratch).map(Self::Footer);
         }
-        Input::open(name, file, 2 * intake.block_bytes() as u64).map(Self::Start)
+        Input::open(name, file, 2 * context.block_bytes() as u64).map(Self::Start)
     }
 }
 
-fn chosen(intake: &Intake) -> Option<FileFormat> {
-    intake.options.file_format.filter(|format| *format != FileFormat::Dms)
+fn chosen(context: &ReadContext) -> Option<FileFormat> {
+    context.options.file_format.filter(|format| *format != FileFormat::Dms)
 }
 
 /// The parts of one file, with the columns that its Hive folders add.
-fn read_file(file: &Object, fetched: Fetched, listed: &Listed, intake: &Intake) -> Result<Vec<Part>> {
+fn read_file(file: &Object, fetched: Fetched, listed: &Listed, context: &ReadContext) -> Result<Vec<Part>> {
     let mut parts = match fetched {
-        Fetched::Footer(footer) => parquet::read(listed.name_of(file), footer, intake)?,
-        Fetched::Start(input) => read_input(&input, file.size(), intake)?,
+        Fetched::Footer(footer) => parquet::read(listed.name_of(file), footer, context)?,
+        Fetched::Start(input) => read_input(&input, file.size(), context)?,
     };
     parts.retain(|part| !part.columns.is_empty());
     for (column, value) in listed.partition_of(file) {
-        intake.fill(&mut parts, &column, value.as_deref(), usize::MAX);
+        context.fill(&mut parts, &column, value.as_deref(), usize::MAX);
     }
-    if intake.options.file_format == Some(FileFormat::Dms) {
-        dms::complete(&mut parts, intake);
+    if context.options.file_format == Some(FileFormat::Dms) {
+        dms::complete(&mut parts, context);
     }
     Ok(parts)
 }
 
-fn read_input(input: &Input, size: u64, intake: &Intake) -> Result<Vec<Part>> {
+fn read_input(input: &Input, size: u64, context: &ReadContext) -> Result<Vec<Part>> {
     use FileFormat::*;
     let name = input.name;
-    let chosen = chosen(intake);
-    let text = || Blocks::new(name, input.stream()?, size, intake.options.encoding.as_deref(), intake);
+    let chosen = chosen(context);
+    let text = || Blocks::new(name, input.stream()?, size, context.options.encoding.as_deref(), context);
     let format = match (by_content(name, input.start())?, chosen) {
         (Some(found), Some(chosen)) if found != chosen => {
             let found = format!("{found:?}").to_lowercase();
@@ -134,15 +134,17 @@ fn read_input(input: &Input, size: u64, intake: &Intake) -> Result<Vec<Part>> {
     };
     match format {
         Some(Parquet) => {
-            parquet::read(name, ParquetFile::open(input.seekable()?.clone(), intake.reading.scratch)?, intake)
+            parquet::read(name, ParquetFile::open(input.seekable()?.clone(), context.reading.scratch)?, context)
         }
-        Some(Avro) => guarded(name, || avro::read(input, intake)),
-        Some(Arrow) => guarded(name, || ipc::read(input, intake)),
-        Some(Xlsx) => guarded(name, || xlsx::read(input, intake)),
-        Some(Json) => json::read(name, text()?, intake),
-        Some(Tsv) => csv::read(name, text, "\t", intake),
-        None if intake.options.delimiter.is_none() && json::starts(input.start()) => json::read(name, text()?, intake),
-        Some(Csv | Delta | Dms) | None => csv::read(name, text, ",", intake),
+        Some(Avro) => guarded(name, || avro::read(input, context)),
+        Some(Arrow) => guarded(name, || ipc::read(input, context)),
+        Some(Xlsx) => guarded(name, || xlsx::read(input, context)),
+        Some(Json) => json::read(name, text()?, context),
+        Some(Tsv) => csv::read(name, text, "\t", context),
+        None if context.options.delimiter.is_none() && json::starts(input.start()) => {
+            json::read(name, text()?, context)
+        }
+        Some(Csv | Delta | Dms) | None => csv::read(name, text, ",", context),
     }
 }
 

@@ -9,10 +9,10 @@ use itertools::Itertools;
 use parquet::basic::LogicalType;
 
 use crate::columnar::{ParquetFile, Span};
-use crate::extract::intake::{Intake, PART_ROWS, compact};
-use crate::extract::names::Expected;
+use crate::extract::column_names::Expected;
 use crate::extract::part::{Column, Numbering, Part, Values};
-use crate::extract::staged::Staged;
+use crate::extract::read_context::{PART_ROWS, ReadContext, compact};
+use crate::extract::staged_array::Staged;
 use crate::model::Result;
 
 /// A row group of up to this many rows stays one part, so that its chunks can be copied as they are.
@@ -20,11 +20,11 @@ const MAX_PART_ROWS: usize = 1_100_000;
 /// Cutting a row group of this size saves little memory, since every part needs much the same pages.
 const SMALL_GROUP_BYTES: usize = 48 << 20;
 
-pub fn read(name: &str, file: ParquetFile, intake: &Intake) -> Result<Vec<Part>> {
-    let budget = intake.reading.scratch.budget();
-    let origin = intake.origin(name);
+pub fn read(name: &str, file: ParquetFile, context: &ReadContext) -> Result<Vec<Part>> {
+    let budget = context.reading.scratch.budget();
+    let origin = context.origin(name);
     let fields = file.schema().fields();
-    let mut header = intake.header(&origin, fields.iter().map(|field| field.name().as_str()))?;
+    let mut header = context.header(&origin, fields.iter().map(|field| field.name().as_str()))?;
     for (expected, stored) in header.iter_mut().zip(file.footer().file_metadata().schema().get_fields()) {
         if stored.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid) {
             *expected = expected.as_uuid();
@@ -36,11 +36,11 @@ pub fn read(name: &str, file: ParquetFile, intake: &Intake) -> Result<Vec<Part>>
     };
     let part_bytes = (budget.per_task() / 3).max(SMALL_GROUP_BYTES.min(budget.for_tasks() / 2)).max(1);
     if file.has_pages_over(budget.per_task().max(SMALL_GROUP_BYTES))? {
-        let _turn = budget.admit(usize::MAX);
+        let _permit = budget.admit(usize::MAX);
         let mut parts = Vec::new();
         for (_, spans) in &file.spans(PART_ROWS, part_bytes / 4 + 1).into_iter().chunk_by(|span| span.row_group) {
             let spans = spans.collect_vec();
-            let staged = stage(&file, &spans, &header, intake)?;
+            let staged = stage(&file, &spans, &header, context)?;
             parts.extend(spans.iter().zip(staged).map(|(span, columns)| part(span, columns, None)));
         }
         return Ok(parts);
@@ -60,7 +60,12 @@ pub fn read(name: &str, file: ParquetFile, intake: &Intake) -> Result<Vec<Part>>
 }
 
 /// The columns of each of the `spans` that make up one row group.
-fn stage(file: &ParquetFile, spans: &[Span], header: &[Arc<Expected>], intake: &Intake) -> Result<Vec<Vec<Column>>> {
+fn stage(
+    file: &ParquetFile,
+    spans: &[Span],
+    header: &[Arc<Expected>],
+    context: &ReadContext,
+) -> Result<Vec<Vec<Column>>> {
     let whole = Span { rows: 0..spans.iter().map(|span| span.rows.len()).sum(), ..spans[0].clone() };
     let mut staged = spans.iter().map(|_| Vec::new()).collect_vec();
     for (column, expected) in header.iter().enumerate() {
@@ -74,7 +79,7 @@ fn stage(file: &ParquetFile, spans: &[Span], header: &[Arc<Expected>], intake: &
                 pieces.push(rest.slice(0, count));
                 rest = rest.slice(count, rest.len() - count);
                 row = span.rows.end;
-                let values = Staged::new(&compact(std::mem::take(&mut pieces).iter())?, intake.reading.scratch)?;
+                let values = Staged::new(&compact(std::mem::take(&mut pieces).iter())?, context.reading.scratch)?;
                 columns.push(Column::new(expected.clone(), Values::Staged(values)));
             }
             row += rest.len();

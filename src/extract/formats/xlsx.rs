@@ -8,8 +8,8 @@ use calamine::{DataRef, Reader, SheetVisible, Xlsx};
 use super::csv::{self, Dialect};
 use super::damaged;
 use super::input::Input;
-use crate::extract::intake::Intake;
 use crate::extract::part::Part;
+use crate::extract::read_context::ReadContext;
 use crate::extract::text::Blocks;
 use crate::model::{Error, Result, same_name};
 use crate::storage::Kept;
@@ -18,13 +18,13 @@ use crate::storage::Kept;
 const MAX_ROWS: u32 = 1 << 20;
 const MAX_COLUMNS: u32 = 1 << 14;
 
-pub fn read(input: &Input, intake: &Intake) -> Result<Vec<Part>> {
+pub fn read(input: &Input, context: &ReadContext) -> Result<Vec<Part>> {
     let name = input.name;
     let failed = |error| damaged(input.name, &error);
     input.seekable()?;
     let mut workbook = Xlsx::new(input.stored()).map_err(failed)?;
     let sheets = workbook.sheets_metadata();
-    let wanted = intake.options.sheet.as_deref();
+    let wanted = context.options.sheet.as_deref();
     let sheet = sheets
         .iter()
         .find(|sheet| wanted.map_or(sheet.visible == SheetVisible::Visible, |name| same_name(name, &sheet.name)));
@@ -39,7 +39,7 @@ pub fn read(input: &Input, intake: &Intake) -> Result<Vec<Part>> {
     let mut row = 0;
     let mut column = 0;
     let mut keep =
-        |text: &mut Vec<u8>| intake.reading.scratch.keep(std::mem::take(text).into()).map(|kept| blocks.push(kept));
+        |text: &mut Vec<u8>| context.reading.scratch.keep(std::mem::take(text).into()).map(|kept| blocks.push(kept));
     while let Some(cell) = cells.next_cell().map_err(failed)? {
         let position = cell.get_position();
         let value = cell.get_value();
@@ -55,19 +55,19 @@ pub fn read(input: &Input, intake: &Intake) -> Result<Vec<Part>> {
         }
         text.extend(std::iter::repeat_n(b'\t', (position.1 - column) as usize));
         (row, column) = position;
-        write_cell(&mut text, value, intake.options.decimal_separator.unwrap_or('.'));
-        if text.len() >= intake.block_bytes() {
+        write_cell(&mut text, value, context.options.decimal_separator.unwrap_or('.'));
+        if text.len() >= context.block_bytes() {
             keep(&mut text)?;
         }
     }
     keep(&mut text)?;
 
     let mut nulls = vec![Vec::new()];
-    nulls.extend(intake.options.null_values.iter().flatten().map(|null| null.replace('\\', "\\\\").into_bytes()));
+    nulls.extend(context.options.null_values.iter().flatten().map(|null| null.replace('\\', "\\\\").into_bytes()));
     let dialect = Dialect { delimiter: vec![b'\t'], quote: None, escape: Some(b'\\'), nulls, line_end: b'\n' };
     let size = blocks.iter().map(Kept::size).sum::<usize>() as u64;
     let text = Joined { blocks: blocks.into_iter(), block: bytes::Bytes::new() };
-    csv::read_as(name, csv::SHEET_ROW, Blocks::new(name, text, size, None, intake)?, vec![dialect], intake)
+    csv::read_as(name, csv::SHEET_ROW, Blocks::new(name, text, size, None, context)?, vec![dialect], context)
 }
 
 fn write_cell(out: &mut Vec<u8>, value: &DataRef, decimal_separator: char) {

@@ -1,5 +1,5 @@
-use super::super::Completeness;
 use super::*;
+use crate::extract::Completeness;
 use crate::model::time;
 
 fn files(names: &str) -> Folder {

@@ -13,9 +13,9 @@ use itertools::Itertools;
 use tempfile::TempDir;
 
 use super::{Extract, Listed, Reading, discover, open};
-use crate::columnar::types::{is_untyped, parse_type, type_name};
 use crate::model::{ColumnSpec, Location, Observer, Result, Source};
 use crate::storage::{Budget, Scratch, Stores};
+use crate::values::types::{is_untyped, parse_type, type_name};
 
 struct Folder {
     root: TempDir,

@@ -10,8 +10,8 @@ use rayon::prelude::*;
 
 use crate::extract::Unterminated;
 use crate::extract::formats::damaged;
-use crate::extract::intake::Intake;
 use crate::extract::part::Part;
+use crate::extract::read_context::ReadContext;
 use crate::model::{Error, Result};
 
 /// Whole records, in UTF-8.
@@ -44,7 +44,7 @@ impl<'a> Blocks<'a> {
         bytes: impl Read + Send + 'a,
         size: u64,
         encoding: Option<&str>,
-        intake: &'a Intake,
+        context: &'a ReadContext,
     ) -> Result<Self> {
         let named = |label: &str| {
             let spellings = [label.to_owned(), label.replace("-sig", ""), label.replace(['-', '_'], "")];
@@ -57,18 +57,18 @@ impl<'a> Blocks<'a> {
         let mut decoder = DecodeReaderBytesBuilder::new();
         let reader =
             Box::new(decoder.encoding(converted).utf8_passthru(true).strip_bom(true).bom_override(true).build(bytes));
-        let block_bytes = intake.block_bytes();
+        let block_bytes = context.block_bytes();
         let next = Block { text: Vec::with_capacity(block_bytes.min(size as usize) + 1), line: 1 };
         let mut blocks = Self {
             name,
             reader,
             converted,
             block_bytes,
-            longest_record: intake.reading.scratch.budget().longest_record(),
+            longest_record: context.reading.scratch.budget().longest_record(),
             next,
             line_end: b'\n',
             ended: false,
-            unterminated: &intake.unterminated,
+            unterminated: &context.unterminated,
             last_column: None,
         };
         blocks.read_to(block_bytes)?;

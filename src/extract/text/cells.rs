@@ -4,7 +4,7 @@ use arrow::array::{NullBufferBuilder, StringArray, UInt32Array};
 use arrow::buffer::OffsetBuffer;
 
 use crate::extract::part::Numbering;
-use crate::extract::staged::Staged;
+use crate::extract::staged_array::Staged;
 use crate::model::Result;
 use crate::storage::Scratch;
 

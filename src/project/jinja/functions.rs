@@ -10,8 +10,8 @@ use minijinja::{ErrorKind, State, Value, context};
 use super::scope::{Frame, Returned, Scope, raise};
 use super::values::{Handle, from_yaml, to_yaml};
 use crate::model::Error;
-use crate::project::shape::suggest;
 use crate::project::yaml::Yaml;
+use crate::project::yaml_validation::suggest;
 
 type Outcome = Result<Value, minijinja::Error>;
 

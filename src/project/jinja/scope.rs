@@ -160,7 +160,7 @@ impl Scope {
                     let names = self.jinja.packages.values().flat_map(|macros| macros.keys().map(String::as_str));
                     let names = names.chain(["ref", "source", "config", "var", "env_var"]);
                     let error = Error::config(format!("there is no macro `{name}`"));
-                    crate::project::shape::suggest(error, name, names, "define it under `macros/`")
+                    crate::project::yaml_validation::suggest(error, name, names, "define it under `macros/`")
                 }
                 ErrorKind::UndefinedError | ErrorKind::UnknownMethod if !source.is_empty() => {
                     Error::config(format!("{}, in `{}`", describe(error), source.lines().next().unwrap_or_default()))

@@ -1,7 +1,7 @@
 //! Delimited text: CSV, TSV and their dialects.
 
-mod layout;
 mod rows;
+mod sniff;
 mod split;
 
 use std::sync::Arc;
@@ -9,20 +9,25 @@ use std::sync::Arc;
 pub use split::Dialect;
 
 use super::dms;
-use crate::extract::intake::Intake;
 use crate::extract::part::{Origin, Part};
+use crate::extract::read_context::ReadContext;
 use crate::extract::text::{Blocks, not_text, quoted};
 use crate::model::{Error, ErrorKind, Event, FileFormat, RaggedRows, ReadOptions, Result, counted};
-use layout::{Record, SAMPLE_RECORDS, Separators};
 use rows::Rows;
+use sniff::{Record, SAMPLE_RECORDS, Separators};
 
 /// What the lines of a spreadsheet are called. They end at their last value, so they may be short.
 pub const SHEET_ROW: &str = "row";
 
 /// Reads a file whose likeliest delimiter is `usual`. `open` starts its text from the beginning.
-pub fn read<'a>(name: &str, open: impl Fn() -> Result<Blocks<'a>>, usual: &str, intake: &Intake) -> Result<Vec<Part>> {
-    let options = intake.options;
-    let attempt = |escape: Option<&str>| read_as(name, "line", open()?, dialects(options, usual, escape)?, intake);
+pub fn read<'a>(
+    name: &str,
+    open: impl Fn() -> Result<Blocks<'a>>,
+    usual: &str,
+    context: &ReadContext,
+) -> Result<Vec<Part>> {
+    let options = context.options;
+    let attempt = |escape: Option<&str>| read_as(name, "line", open()?, dialects(options, usual, escape)?, context);
     match attempt(options.escape.as_deref()) {
         // Spark writes a quote inside a field as `\"`, which never reads as well-formed CSV by the usual rule.
         Err(error) if error.kind == ErrorKind::Refused && options.escape.is_none() && rows::is_about_quotes(&error) => {
@@ -68,32 +73,32 @@ pub fn read_as(
     noun: &'static str,
     mut blocks: Blocks,
     mut dialects: Vec<Dialect>,
-    intake: &Intake,
+    context: &ReadContext,
 ) -> Result<Vec<Part>> {
-    let options = intake.options;
+    let options = context.options;
     let is_dms = options.file_format == Some(FileFormat::Dms);
     let has_header = options.header.unwrap_or(!is_dms);
-    let declared = intake.source.columns.iter().map(|column| column.name.clone());
-    if !has_header && intake.source.columns.is_empty() {
+    let declared = context.source.columns.iter().map(|column| column.name.clone());
+    if !has_header && context.source.columns.is_empty() {
         return Err(Error::config(format!("{name} has no header, and its source lists no `columns`"))
             .hint("list every column under the source's `columns`, in the file's order"));
     }
     dialects.iter_mut().for_each(|dialect| dialect.line_end = blocks.line_end());
     skip_lines(&mut blocks, options.skip_rows.unwrap_or(0))?;
-    let (dialect, sample) = look(name, &mut blocks, dialects, (!has_header).then_some(declared.len()), intake)?;
+    let (dialect, sample) = look(name, &mut blocks, dialects, (!has_header).then_some(declared.len()), context)?;
 
     let first_line = blocks.peek().0.line;
     let at = |line: u32| format!("{name} {noun} {}", first_line + u64::from(line));
     let mut names = declared.collect::<Vec<_>>();
     let mut data = sample.as_slice();
     if has_header {
-        let position = if options.skip_rows.is_some() { 0 } else { layout::header_position(&sample, &intake.names) };
+        let position = if options.skip_rows.is_some() { 0 } else { sniff::header_position(&sample, &context.names) };
         names = sample.get(position).map_or(Vec::new(), |header| header.fields.clone());
         if let Some(header) = sample.get(position) {
-            check_header(&at(header.line), header, intake)?;
+            check_header(&at(header.line), header, context)?;
             if position > 0 {
                 let title = counted(header.line, noun);
-                (intake.reading.observer)(Event::Note(format!("{name}: passed over {title} above the header")));
+                (context.reading.observer)(Event::Note(format!("{name}: passed over {title} above the header")));
             }
             blocks.skip(header.end);
             data = &sample[position + 1..];
@@ -102,8 +107,8 @@ pub fn read_as(
         dms::name_the_operation(&mut names, name, sample.first().map(|record| record.fields.len()));
     }
 
-    let mut origin = Origin::clone(&intake.origin(name));
-    let header = intake.header(&origin, names.iter().map(String::as_str))?;
+    let mut origin = Origin::clone(&context.origin(name));
+    let header = context.header(&origin, names.iter().map(String::as_str))?;
     if options.decimal_separator.is_none() {
         // In other files `1,2` is as likely a list as a number.
         let may_have_commas = |column: usize| match header.get(column)?.data_type() {
@@ -113,9 +118,9 @@ pub fn read_as(
             None => Some(dialect.delimiter.starts_with(b";")),
         };
         let believable: Vec<_> = (0..header.len()).map(may_have_commas).collect();
-        match layout::separators(data, |column| *believable.get(column)?) {
+        match sniff::separators(data, |column| *believable.get(column)?) {
             Separators::Settled { decimal, grouped } => {
-                (origin.spelling.decimal_separator, origin.spelling.grouped) = (decimal, grouped)
+                (origin.text_format.decimal_separator, origin.text_format.grouped) = (decimal, grouped)
             }
             Separators::InDoubt(line, field) => {
                 return Err(Error::refused(format!("{}: `{field}` could be a fraction or thousands", at(line))).hint(
@@ -127,7 +132,7 @@ pub fn read_as(
     blocks.last_column = header.last().map(|column| column.name.clone());
     let pad = options.ragged_rows == RaggedRows::Pad || noun == SHEET_ROW;
     let rows =
-        Rows { origin: Arc::new(origin), noun, dialect: &dialect, header, names, has_header, pad, is_dms, intake };
+        Rows { origin: Arc::new(origin), noun, dialect: &dialect, header, names, has_header, pad, is_dms, context };
     blocks.parse(|block, last| Ok(if last { 0 } else { dialect.whole_records(&block.text) }), |block| rows.parse(block))
 }
 
@@ -159,7 +164,7 @@ fn look(
     blocks: &mut Blocks,
     dialects: Vec<Dialect>,
     width: Option<usize>,
-    intake: &Intake,
+    context: &ReadContext,
 ) -> Result<(Dialect, Vec<Record>)> {
     let mut lines = SAMPLE_RECORDS;
     loop {
@@ -170,12 +175,12 @@ fn look(
         if let Some(at) = memchr::memchr(0, &text[..text.len().min(4)]) {
             return Err(not_text(name, "UTF-8", &quoted(&String::from_utf8_lossy(&text[..=at]))));
         }
-        let (dialect, sample) = layout::best_dialect(text, dialects.clone(), width, &intake.names);
+        let (dialect, sample) = sniff::best_dialect(text, dialects.clone(), width, &context.names);
         if sample.len() > 1 || text.len() == block.text.len() && is_all {
             return Ok((dialect, sample));
         } else if count == lines {
             lines *= 16;
-        } else if !sample.is_empty() && block.text.len() >= intake.block_bytes() / 2 {
+        } else if !sample.is_empty() && block.text.len() >= context.block_bytes() / 2 {
             return Ok((dialect, sample));
         } else {
             blocks.read_more()?;
@@ -183,15 +188,16 @@ fn look(
     }
 }
 
-fn check_header(place: &str, header: &Record, intake: &Intake) -> Result<()> {
+fn check_header(place: &str, header: &Record, context: &ReadContext) -> Result<()> {
     if let Some(name) = header.fields.iter().find(|name| name.contains('\u{fffd}')) {
-        return Err(not_text(place, intake.options.encoding.as_deref().unwrap_or("UTF-8"), &quoted(name)));
+        return Err(not_text(place, context.options.encoding.as_deref().unwrap_or("UTF-8"), &quoted(name)));
     }
-    let expects_names = !intake.reading.known.fields().is_empty() || intake.source.columns.len() == header.fields.len();
-    if intake.options.header.is_none()
+    let expects_names =
+        !context.reading.known.fields().is_empty() || context.source.columns.len() == header.fields.len();
+    if context.options.header.is_none()
         && expects_names
         && header.looks_like_data()
-        && !header.names_a_column(&intake.names)
+        && !header.names_a_column(&context.names)
     {
         return Err(Error::refused(format!(
             "{place} looks like data, not like a header: {}",

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::split::{Dialect, Fault, Splitter};
-use crate::extract::intake::Intake;
-use crate::extract::names::Expected;
+use crate::extract::column_names::Expected;
 use crate::extract::part::{Column, Origin, Part};
+use crate::extract::read_context::ReadContext;
 use crate::extract::text::{Block, Cell, Cells, numbering, quoted};
 use crate::model::{Error, Result, counted};
 
@@ -29,13 +29,13 @@ pub struct Rows<'a> {
     pub has_header: bool,
     pub pad: bool,
     pub is_dms: bool,
-    pub intake: &'a Intake<'a>,
+    pub context: &'a ReadContext<'a>,
 }
 
 impl Rows<'_> {
     pub fn parse(&self, mut block: Block) -> Result<Vec<Part>> {
         let line_count = memchr::memchr_iter(self.dialect.line_end, &block.text).count() + 1;
-        let most_rows = line_count.min(self.intake.part_cells().div_ceil(self.header.len().max(1)));
+        let most_rows = line_count.min(self.context.part_cells().div_ceil(self.header.len().max(1)));
         let mut splitter = Splitter::new(self.dialect, &mut block.text);
         let mut parts = vec![self.part(&mut splitter, block.line, most_rows)?];
         while !splitter.is_done() {
@@ -86,12 +86,12 @@ impl Rows<'_> {
         }
         let columns = columns.iter().zip(&self.header).zip(&self.names).map(|((cells, expected), name)| {
             let column =
-                self.intake.cells(expected, Cells { text: splitter.text, cells, json: false }, &self.origin)?;
+                self.context.cells(expected, Cells { text: splitter.text, cells, json: false }, &self.origin)?;
             Ok::<_, Error>(Column { optional: name.trim().is_empty(), ..column })
         });
         let rows = lines.len();
         let columns = columns.try_collect()?;
-        let numbering = numbering(self.noun, first_line, lines, self.intake.reading.scratch)?;
+        let numbering = numbering(self.noun, first_line, lines, self.context.reading.scratch)?;
         Ok(Part { rows, origin: self.origin.clone(), numbering, parquet: None, columns })
     }
 

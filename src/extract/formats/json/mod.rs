@@ -1,16 +1,16 @@
 //! JSON Lines, a JSON array of objects, and records inside a larger document.
 
-mod frame;
+mod find_records;
 mod records;
 mod scan;
 
 use itertools::Itertools;
 
-use crate::extract::intake::Intake;
 use crate::extract::part::{Numbering, Part};
+use crate::extract::read_context::ReadContext;
 use crate::extract::text::{Block, Blocks};
 use crate::model::{Error, Event, Result};
-use frame::Framer;
+use find_records::Framer;
 use records::invalid;
 
 /// Whether text of no known format starts like JSON records, and not like a header such as `[id],[name]`.
@@ -20,10 +20,10 @@ pub fn starts(text: &[u8]) -> bool {
     matches!(marks.next_tuple(), Some((b'{', b'"' | b'}') | (b'[', b'{' | b']')))
 }
 
-pub fn read(name: &str, blocks: Blocks, intake: &Intake) -> Result<Vec<Part>> {
-    let origin = intake.origin(name);
-    let path = intake.options.records_path.as_deref();
-    let parse = |block| records::parse(block, &origin, intake);
+pub fn read(name: &str, blocks: Blocks, context: &ReadContext) -> Result<Vec<Part>> {
+    let origin = context.origin(name);
+    let path = context.options.records_path.as_deref();
+    let parse = |block| records::parse(block, &origin, context);
     let (Block { text, .. }, is_all) = blocks.peek();
     let is_lines = text.trim_ascii_start().starts_with(b"{") && (is_all || whole_objects(text) > 0);
     let mut parts = if path.is_none() && is_lines {
@@ -45,28 +45,28 @@ pub fn read(name: &str, blocks: Blocks, intake: &Intake) -> Result<Vec<Part>> {
         parts
     };
     if let ([part], None) = (parts.as_slice(), path) {
-        suggest_path(part, intake);
+        suggest_path(part, context);
     }
     if parts.iter().any(|part| part.columns.is_empty()) {
         return Err(Error::refused(format!("{name} holds records with no keys")).hint("check `records_path`"));
     }
     // Writers leave out NULLs, so a declared column that no record has is still there.
-    intake.source.columns.iter().for_each(|column| intake.fill(&mut parts, &column.name, None, usize::MAX));
+    context.source.columns.iter().for_each(|column| context.fill(&mut parts, &column.name, None, usize::MAX));
     Ok(parts)
 }
 
 /// One record that holds a list of objects is most likely an envelope.
-fn suggest_path(part: &Part, intake: &Intake) {
+fn suggest_path(part: &Part, context: &ReadContext) {
     use arrow::datatypes::DataType::{List, Struct};
     let holds_records = |found| matches!(found, List(item) if matches!(item.data_type(), Struct(_)));
     let mut columns = part.columns.iter().filter(|_| part.rows == 1);
-    if let Some(column) = columns.find(|column| column.evidence.as_ref().is_some_and(|e| holds_records(e.data_type())))
+    if let Some(column) = columns.find(|column| column.inference.as_ref().is_some_and(|e| holds_records(e.data_type())))
     {
         let file = &part.origin.name;
         let key = &column.expected.name;
         let warning =
             format!("{file} holds one record; if its rows are those under `{key}`, set `records_path: {key}`");
-        (intake.reading.observer)(Event::Warning(warning));
+        (context.reading.observer)(Event::Warning(warning));
     }
 }
 

@@ -7,19 +7,19 @@ use itertools::Itertools;
 
 use super::scan::{CUT_OFF, Fault, Kind, Scanner};
 use crate::extract::MAX_COLUMNS;
+use crate::extract::column_names::Expected;
 use crate::extract::formats::cut_off;
-use crate::extract::intake::{Intake, too_many_columns};
-use crate::extract::names::Expected;
 use crate::extract::part::{Origin, Part};
+use crate::extract::read_context::{ReadContext, too_many_columns};
 use crate::extract::text::{Block, Cell, Cells, numbering, quoted};
 use crate::model::{Error, Result};
 
-pub fn parse(mut block: Block, origin: &Arc<Origin>, intake: &Intake) -> Result<Vec<Part>> {
+pub fn parse(mut block: Block, origin: &Arc<Origin>, context: &ReadContext) -> Result<Vec<Part>> {
     let likely_rows = memchr::memchr_iter(b'\n', &block.text).count().min(block.text.len() / 128) + 1;
-    let mut found = Members { intake, members: Vec::new(), by_key: HashMap::new(), first: usize::MAX, likely_rows };
+    let mut found = Members { context, members: Vec::new(), by_key: HashMap::new(), first: usize::MAX, likely_rows };
     let mut scanner = Scanner { text: &mut block.text, at: 0, line: 0 };
     let mut parts = Vec::new();
-    let most_cells = intake.part_cells();
+    let most_cells = context.part_cells();
     while scanner.peek().is_some() {
         let mut lines = Vec::new();
         while scanner.peek().is_some() && found.members.len() * lines.len() < most_cells {
@@ -36,10 +36,10 @@ pub fn parse(mut block: Block, origin: &Arc<Origin>, intake: &Intake) -> Result<
         let columns = found.members.iter_mut().filter(|member| !member.cells.is_empty()).map(|member| {
             let mut cells = std::mem::take(&mut member.cells);
             cells.resize(rows, Cell::NULL);
-            intake.cells(&member.expected, Cells { text: scanner.text, cells: &cells, json: member.json }, origin)
+            context.cells(&member.expected, Cells { text: scanner.text, cells: &cells, json: member.json }, origin)
         });
         let columns = columns.try_collect()?;
-        let numbering = numbering("line", block.line, lines, intake.reading.scratch)?;
+        let numbering = numbering("line", block.line, lines, context.reading.scratch)?;
         parts.push(Part { rows, origin: origin.clone(), numbering, parquet: None, columns });
     }
     Ok(parts)
@@ -69,7 +69,7 @@ struct Member {
 
 /// The columns of a block so far.
 struct Members<'a> {
-    intake: &'a Intake<'a>,
+    context: &'a ReadContext<'a>,
     members: Vec<Member>,
     by_key: HashMap<Vec<u8>, usize>,
     first: usize,
@@ -94,7 +94,7 @@ impl Members<'_> {
 
     fn add(&mut self, key: &[u8]) -> usize {
         let name = String::from_utf8_lossy(key);
-        let expected = self.intake.names.expected(&name, 0);
+        let expected = self.context.names.expected(&name, 0);
         let index = self.members.iter().position(|member| member.expected.key == expected.key).unwrap_or_else(|| {
             let written = format!("{}:", serde_json::Value::from(name)).into_bytes();
             let cells = Vec::with_capacity(if self.members.len() < 100 { self.likely_rows } else { 0 });
@@ -111,7 +111,7 @@ impl Members<'_> {
         if scanner.take(b'}') {
             return Ok(());
         }
-        let nulls = self.intake.options.null_values.as_deref().unwrap_or_default();
+        let nulls = self.context.options.null_values.as_deref().unwrap_or_default();
         let mut index = self.key(scanner, self.first)?;
         self.first = index;
         loop {

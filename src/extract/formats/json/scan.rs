@@ -2,8 +2,8 @@
 
 use serde::de::IgnoredAny;
 
-use crate::columnar::types::MAX_NESTING;
 use crate::extract::text::{Cell, find};
+use crate::values::types::MAX_NESTING;
 
 /// What was expected where the scanner stands, or what is wrong there.
 pub type Fault = std::borrow::Cow<'static, str>;

@@ -1,0 +1,275 @@
+//! The commands that look after a table: `verify`, `repair`, `rollback`, `erase`, `vacuum` and `import`.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::{ArgGroup, Args};
+use itertools::Itertools;
+use serde_json::{Value as Json, json};
+
+use super::Status;
+use super::args::{Target, instant};
+use super::session::Session;
+use super::snapshot::{described, in_words};
+use crate::commands::{self, rollback};
+use crate::model::{Error, Location, Micros, Result, counted, time};
+use crate::storage::StorePath;
+
+#[derive(Args)]
+pub struct DryRunFlag {
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl DryRunFlag {
+    /// `rolled back`, or in a dry run `would roll back`.
+    fn verb(&self, done: &str, to_do: &str) -> String {
+        if self.dry_run { format!("would {to_do}") } else { done.to_owned() }
+    }
+}
+
+fn commit(version: Option<u64>) -> String {
+    version.map(|version| format!(", in commit {version}")).unwrap_or_default()
+}
+
+/// A command's JSON: the table, and the fields of `parts`.
+fn document(table: impl ToString, parts: &[Json]) -> Json {
+    let fields = parts.iter().filter_map(Json::as_object).flatten().map(|(key, value)| (key.clone(), value.clone()));
+    std::iter::once(("table".to_owned(), json!(table.to_string()))).chain(fields).collect()
+}
+
+/// Does `work` on each named table, or on every snapshot's that exists. A failure does not stop the others.
+fn on_each_table(
+    session: &Session,
+    names: &[String],
+    work: impl Fn(&str, &StorePath) -> Result<(Json, Option<Error>)>,
+) -> Result<Status> {
+    let mut results = Vec::new();
+    let mut status = Status::Success;
+    for (name, table) in session.tables(names)? {
+        let done = session.context.stores.place(&table).and_then(|place| {
+            if names.is_empty() && crate::table::latest_version(&place)?.is_none() {
+                session.console.say(format!("{name}: no table yet"));
+                return Ok((Json::Null, None));
+            }
+            work(&name, &place)
+        });
+        let (account, error) = done.unwrap_or_else(|error| (Json::Null, Some(error)));
+        if let Some(error) = &error {
+            session.console.error(error);
+            status = status.max(Status::from(error));
+        }
+        results.push(document(table, &[json!({"name": name, "error": error}), account]));
+    }
+    session.console.document(&json!({ "results": results }));
+    Ok(status)
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// Snapshots' names, or tables' paths or URLs [default: every snapshot of the project]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Decode every column to check its statistics, where checksums would otherwise vouch for them
+    #[arg(long)]
+    deep: bool,
+}
+
+impl Verify {
+    pub fn run(self, session: &Session) -> Result<Status> {
+        on_each_table(session, &self.names, |name, place| {
+            let found = commands::verify::run(place, self.deep, &session.context)?;
+            if found.problems.is_empty() {
+                let versions = counted(found.versions, "version");
+                let keys = counted(found.keys, "key");
+                let live = found.live;
+                let files = counted(found.files, "file");
+                session.console.say(format!("{name}: sound, with {versions} of {keys} ({live} live) in {files}"));
+            }
+            let error = (!found.problems.is_empty()).then(|| {
+                Error::refused(format!("`{name}` is not sound"))
+                    .details(found.problems.clone())
+                    .hint(match found.has_damaged_journal {
+                    true => format!(
+                        "restore the journal from a backup, or run `lakesnap repair {name}`, which keeps every row"
+                    ),
+                    false => {
+                        "restore what is damaged from a backup, or return to a sound commit with the `rollback` command"
+                            .to_owned()
+                    }
+                })
+            });
+            Ok((json!(found), error))
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Repair {
+    /// Snapshots' names, or tables' paths or URLs [default: every snapshot of the project]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    #[command(flatten)]
+    flag: DryRunFlag,
+}
+
+impl Repair {
+    pub fn run(self, session: &Session) -> Result<Status> {
+        let dry_run = self.flag.dry_run;
+        on_each_table(session, &self.names, |name, place| {
+            let done = commands::repair::run(place, dry_run, &session.context)?;
+            if done.lost.is_empty() {
+                session.console.say(format!("{name}: every journal is whole"));
+            } else {
+                let verb = self.flag.verb("kept every row and gave up", "keep every row and give up");
+                session.console.say(format!("{name}: {verb} what is damaged{}", commit(done.version)));
+            }
+            done.lost.iter().for_each(|lost| session.console.say(format!("  {lost}")));
+            let mut account = json!(done);
+            account["dry_run"] = json!(dry_run);
+            Ok((account, None))
+        })
+    }
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("destination").required(true)))]
+pub struct Rollback {
+    #[command(flatten)]
+    target: Target,
+    /// The commit to return to, as `log` lists them
+    #[arg(long, value_name = "VERSION", group = "destination")]
+    to_version: Option<u64>,
+    /// Keep the extracts up to this moment, and undo the rest
+    #[arg(long, value_name = "TIME", value_parser = instant, group = "destination")]
+    to: Option<Micros>,
+    #[command(flatten)]
+    flag: DryRunFlag,
+}
+
+impl Rollback {
+    pub fn run(self, session: &Session) -> Result<Status> {
+        let Session { console, context, .. } = session;
+        let dry_run = self.flag.dry_run;
+        let name = &self.target.name;
+        let place = context.stores.place(&session.table(&self.target.name)?)?;
+        let target = self.to_version.map(rollback::Target::Version).or(self.to.map(rollback::Target::Time));
+        let done = rollback::run(&place, target.expect("clap requires one of the two"), dry_run, context)?;
+        if done.version.is_none() && done.undone.is_empty() && !dry_run {
+            console.say(format!("{name}: nothing to undo"));
+        } else {
+            let verb = self.flag.verb("rolled back", "roll back");
+            let undone = match done.undone.len() {
+                0 => String::new(),
+                count => format!(", undoing {}", counted(count, "extract")),
+            };
+            console.say(format!("{name}: {verb} to commit {}{undone}{}", done.to_version, commit(done.version)));
+        }
+        for applied in &done.undone {
+            console.say(format!("  {}  {}", time::text(applied.as_of), in_words(&applied.counts)));
+        }
+        done.hint.iter().for_each(|hint| console.hint(hint));
+        let readable = json!({"undone": done.undone.iter().map(described).collect_vec(), "dry_run": dry_run});
+        console.document(&document(place, &[json!(done), readable]));
+        Ok(Status::Success)
+    }
+}
+
+#[derive(Args)]
+pub struct Erase {
+    #[command(flatten)]
+    target: Target,
+    /// A value of the key; a composite one is written col=value,col=value
+    #[arg(value_name = "KEY", required = true, allow_negative_numbers = true)]
+    keys: Vec<String>,
+    #[command(flatten)]
+    flag: DryRunFlag,
+}
+
+impl Erase {
+    pub fn run(self, session: &Session) -> Result<Status> {
+        let Session { console, context, .. } = session;
+        let dry_run = self.flag.dry_run;
+        let name = &self.target.name;
+        let place = context.stores.place(&session.table(&self.target.name)?)?;
+        let done = commands::erase::run(&place, &self.keys, dry_run, context)?;
+        if done.versions == 0 {
+            console.warn("the table has no version of any of these keys");
+        }
+        let versions = counted(done.versions, "version");
+        let files = counted(done.files.len(), "file");
+        let verb = self.flag.verb("erased", "erase");
+        console.say(format!("{name}: {verb} {versions} and the {files} that held any{}", commit(done.version)));
+        console.say("copies may remain in:");
+        done.remaining.iter().for_each(|copy| console.say(format!("  {copy}")));
+        console.document(&document(place, &[json!(done), json!({ "dry_run": dry_run })]));
+        Ok(Status::Success)
+    }
+}
+
+#[derive(Args)]
+pub struct Vacuum {
+    /// Snapshots' names, or tables' paths or URLs [default: every snapshot of the project]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Keep the commits of this last stretch of time, such as 36h, for rollback and running readers [default: 7d]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    retain: Option<Duration>,
+    #[command(flatten)]
+    flag: DryRunFlag,
+}
+
+impl Vacuum {
+    pub fn run(self, session: &Session) -> Result<Status> {
+        let micros = |retain: Duration| Micros::try_from(retain.as_micros()).unwrap_or(Micros::MAX);
+        let retain = self.retain.map(micros);
+        let dry_run = self.flag.dry_run;
+        on_each_table(session, &self.names, |name, place| {
+            let done = commands::vacuum::run(place, retain, dry_run, &session.context)?;
+            done.files.iter().for_each(|file| session.console.note(&place.join(file).to_string()));
+            let verb = self.flag.verb("deleted", "delete");
+            let files = counted(done.files.len(), "file");
+            let size = ByteSize(done.bytes).display().si();
+            let oldest = done.oldest_version;
+            session.console.say(format!("{name}: {verb} {files} ({size}), keeping commits from {oldest} on"));
+            let mut account = json!(done);
+            account["dry_run"] = json!(dry_run);
+            Ok((account, None))
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// The snapshot that takes the history over
+    name: String,
+    /// The table that dbt made, as Delta, Parquet or CSV: a path or a URL
+    #[arg(long, value_name = "LOCATION")]
+    from: String,
+    #[command(flatten)]
+    flag: DryRunFlag,
+}
+
+impl Import {
+    pub fn run(self, session: &Session) -> Result<Status> {
+        let Session { console, context, .. } = session;
+        let dry_run = self.flag.dry_run;
+        let snapshot = session.project()?.snapshot(&self.name)?;
+        let mut from = Location::new(&self.from);
+        // The warehouse's options suit only its own kind of store.
+        let scheme = |location: &Location| location.url.split_once("://").map(|(scheme, _)| scheme.to_owned());
+        if scheme(&from) == scheme(&snapshot.table) {
+            from.storage_options = snapshot.table.storage_options.clone();
+        }
+        let done = commands::import::run(&snapshot, &from, dry_run, context)?;
+        let versions = counted(done.versions, "version");
+        let keys = counted(done.keys, "key");
+        let verb = self.flag.verb("imported", "import");
+        console.say(format!("{}: {verb} {versions} of {keys} ({} live){}", self.name, done.live, commit(done.version)));
+        done.latest.iter().for_each(|latest| console.say(format!("extracts after {} come next", time::text(*latest))));
+        let readable = json!({"latest": done.latest.map(time::iso), "dry_run": dry_run});
+        console.document(&document(snapshot.table, &[json!(done), readable]));
+        Ok(Status::Success)
+    }
+}

@@ -1,0 +1,94 @@
+//! Describing a group of opened extracts to the engine as one job, and running it.
+
+use itertools::Itertools;
+
+use super::{Merge, Opened};
+use crate::commands::cluster;
+use crate::commands::snapshot::key_change;
+use crate::engine::{CompiledRules, Effect, HiddenEvents, Job, JobResult, Step};
+use crate::model::{ExtractKind, Result, Strategy};
+use crate::scd::Policy;
+use crate::table::{Layout, UncommittedFiles};
+
+impl Merge<'_> {
+    pub(super) fn hidden_events(&self) -> Result<HiddenEvents> {
+        if self.rules.extract != ExtractKind::Changes {
+            return Ok(HiddenEvents::default());
+        }
+        HiddenEvents::read(&self.contents().state.hidden_events, self.transaction.place(), &self.ctx.scratch())
+    }
+
+    /// Runs the engine's job for a group of extracts.
+    pub(super) fn run(
+        &self,
+        group: &[Opened],
+        hidden_events: &HiddenEvents,
+        output: Option<&UncommittedFiles>,
+        check_effect: &(dyn Fn(&Effect) -> Result<()> + Sync),
+    ) -> Result<JobResult> {
+        let rules = &self.rules;
+        let contents = self.contents();
+        let first = &group[0];
+        let mut compiled = CompiledRules::new(&first.layout, rules, self.zone, first.pending.as_of)?;
+        compiled.cuts_times = contents.state.has_cut_times;
+        let before = self.layout()?;
+        let valid_to_current = before.as_ref().map_or(rules.valid_to_current, |before| before.valid_to_current);
+        let stored_layout = Layout { valid_to_current, ..first.layout.clone() };
+        let scratch = self.ctx.scratch();
+        let is_retyped = |old: &arrow::datatypes::FieldRef| {
+            first.layout.schema.field_with_name(old.name()).is_ok_and(|new| new.data_type() != old.data_type())
+        };
+        let retypes = contents.schema.fields().iter().any(is_retyped);
+        if before.is_some() && (key_change::differs(&contents.state.rules, rules) || retypes) {
+            let respellings = |can_rebuild| {
+                key_change::respellings(&self.snapshot.name, &contents.schema, &first.layout.schema, can_rebuild)
+            };
+            let is_respelt = respellings(false).next().is_some();
+            let can_rebuild = is_respelt && self.rebuild_inputs()?.is_some_and(|inputs| inputs.are_all_there());
+            key_change::check_history(contents, &compiled, &stored_layout, can_rebuild, &scratch)?;
+            respellings(can_rebuild).for_each(|warning| self.ctx.warn(warning));
+        }
+
+        let is_log = rules.extract == ExtractKind::Changes;
+        let dates = |Opened { extract, pending, .. }: &Opened| {
+            let dates = (0..extract.parts().len()).map(|part| pending.dates.get(extract.file_of(part)).copied());
+            dates.collect::<Option<Vec<_>>>().unwrap_or_default()
+        };
+        let dates = group.iter().map(dates).collect_vec();
+        let steps = group.iter().zip(&dates).map(|(Opened { extract, pending, .. }, dates)| {
+            // A log's folder may be named after the start of a month, which says nothing about what lies in the future.
+            let as_of = if is_log && pending.is_dated() { pending.as_of.max(self.ctx.now) } else { pending.as_of };
+            Step { extract, label: &pending.label, as_of, written: pending.written, dates }
+        });
+        let job = Job {
+            rules,
+            policy: Policy {
+                compares_values: rules.strategy == Strategy::Check || self.changes_comparison(),
+                hard_deletes: rules.hard_deletes,
+                is_log,
+                has_cut_times: contents.state.has_cut_times,
+            },
+            compiled: &compiled,
+            has_mixed_times: contents.state.has_mixed_times,
+            steps: &steps.collect_vec(),
+            files: &contents.files,
+            stored_layout: &stored_layout,
+            rewrites_all: retypes
+                || valid_to_current != rules.valid_to_current
+                || before.is_some_and(|before| before.is_deleted.is_some() != first.layout.is_deleted.is_some()),
+            drops_deletion_vectors: !contents.allows_deletion_vectors(),
+            uses_deletion_vectors: self.snapshot.deletion_vectors && !self.options.dry_run && !self.options.rebuild,
+            check_effect,
+            erased_keys: &self.erased_keys,
+            hidden_events,
+            tuning: &self.ctx.tuning,
+            scratch: &scratch,
+            observer: &self.ctx.observer,
+        };
+        if cluster::is_distributed(self.options.cluster.as_ref(), self.ctx) {
+            // Executors read the job from the table's folder, even if it writes nothing.
+            self.transaction.output()?;
+        }
+        cluster::run(self.options.cluster.as_ref(), &job, output, self.transaction.place(), self.ctx)
+    }
+}

@@ -1,0 +1,119 @@
+//! Opening a pending extract, and working out the columns that the table has once it is applied.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use itertools::Itertools;
+
+use super::Merge;
+use crate::commands::snapshot::pending_extracts::Pending;
+use crate::commands::snapshot::schema_evolution::Evolution;
+use crate::commands::snapshot::{half_uploads, renames};
+use crate::engine::CompiledRules;
+use crate::extract::{self, Extract, Reading};
+use crate::history::relations::Opener;
+use crate::model::{Error, Input, OnSchemaChange, Result};
+use crate::table::{Layout, SourceDelivery, SourceTypes};
+
+/// An extract that is ready for the engine.
+pub struct Opened<'p> {
+    pub(super) pending: &'p Pending,
+    pub extract: Arc<Extract>,
+    /// The table's columns once it is applied.
+    pub layout: Layout,
+    pub(super) evolution: Evolution,
+    pub(super) source_types: SourceTypes,
+    /// How each source's extract arrived.
+    pub(super) sources: Vec<SourceDelivery>,
+    /// The sources' extracts that have lost their final line end.
+    pub(super) unterminated: Vec<Arc<Extract>>,
+    /// Pairs of an old and a new column that may be one.
+    pub(super) possible_renames: Vec<(String, String)>,
+    /// No other extract can follow it in its job.
+    pub stands_alone: bool,
+}
+
+impl Opened<'_> {
+    /// Whether it is checked against stored values, so that the extracts before it must have been applied.
+    pub fn must_lead(&self) -> bool {
+        !self.unterminated.is_empty() || !self.possible_renames.is_empty()
+    }
+}
+
+impl Merge<'_> {
+    /// Opens an extract as the next one to apply, or as the one after `previous`.
+    pub fn open<'p>(&self, pending: &'p Pending, previous: Option<&Opened>) -> Result<Opened<'p>> {
+        let rules = &self.rules;
+        let state = &self.contents().state;
+        let before = previous.map_or_else(|| self.layout(), |previous| Ok(Some(previous.layout.clone())))?;
+        let known = before.as_ref().map_or_else(Schema::empty, Layout::data_schema);
+        let reading = Reading { known: &known, scratch: &self.ctx.scratch(), observer: &self.ctx.observer };
+        let mut opener = Opener::new(self.ctx, &pending.pick);
+        opener.types = previous.map_or(&state.source_types, |previous| &previous.source_types).clone();
+        let extract = match &self.snapshot.input {
+            Input::Source(source) => {
+                let extract = Arc::new(extract::open(source, &pending.pick.listed(source, self.ctx)?, &reading)?);
+                opener.extracts.push((source.as_ref().clone(), extract.clone()));
+                extract
+            }
+            Input::Query(query) => {
+                let (schema, batches) = opener.run(query)?;
+                Arc::new(extract::stage(&pending.label, schema, batches, &reading)?)
+            }
+        };
+
+        let absent_before = previous.map_or(&state.absent_columns, |previous| &previous.evolution.absent);
+        // An extract with no columns, such as an empty JSON file, says nothing about them.
+        let has_columns = !extract.schema().fields().is_empty();
+        let evolution = Evolution::new(&known, absent_before, if has_columns { extract.schema() } else { &known });
+        let layout =
+            Layout::around(&evolution.fields, rules, before.is_some_and(|before| before.is_deleted.is_some()))?;
+        let is_empty_first = known.fields().is_empty() && extract.parts().is_empty();
+        let compiled = CompiledRules::new(&layout, rules, self.zone, pending.as_of).map_err(|error| match is_empty_first {
+            true => Error::refused(format!("{} has no rows to start a table from, and {}", pending.label, error.message))
+                .hint("nothing was written; list it under `skip`, or give the columns' `data_type` under the source's `columns`"),
+            false => error.within(&pending.label),
+        })?;
+        if has_columns {
+            compiled.check_extract(extract.schema()).map_err(|error| error.within(&pending.label))?;
+        }
+        if self.snapshot.on_schema_change == OnSchemaChange::Fail && !evolution.in_words().is_empty() {
+            return Err(Error::refused(format!(
+                "{} changes the columns, and `on_schema_change` is `fail`",
+                pending.label
+            ))
+            .details(evolution.in_words())
+            .hint("nothing was written; to accept the change, run once with `on_schema_change: append_new_columns`"));
+        }
+        let is_special = self.changes_comparison() || state.as_of == Some(pending.as_of);
+        let stands_alone = is_special || compiled.on_extract().any(|expression| expression.reads_clock);
+        let ledger = if evolution.dropped.is_empty() { Vec::new() } else { state.applied(self.transaction.place())? };
+        let original = ledger.first().map_or(&[][..], |first| &first.columns);
+        let unsettled = previous.map_or(&state.possible_renames, |previous| &previous.possible_renames);
+        let possible_renames = renames::candidates(self.snapshot, &compiled, &evolution, original, unsettled);
+
+        let opened = |source| opener.extracts.iter().find(|(opened, _)| opened == source).map(|(_, extract)| extract);
+        let picked = &pending.pick.extracts;
+        let sources =
+            picked.iter().map(|(source, listed)| half_uploads::delivery_of(listed, opened(source).map(AsRef::as_ref)));
+        let sources = sources.collect_vec();
+        let lost = half_uploads::without_line_ends(pending, &sources, self.sources_before(previous));
+        let unterminated = lost.filter_map(|index| opened(&picked[index].0)).cloned().collect();
+        let source_types = opener.types;
+        Ok(Opened {
+            pending,
+            extract,
+            layout,
+            evolution,
+            source_types,
+            sources,
+            unterminated,
+            possible_renames,
+            stands_alone,
+        })
+    }
+
+    pub(super) fn sources_before<'s>(&'s self, previous: Option<&'s Opened>) -> &'s [SourceDelivery] {
+        previous.map_or(&self.delivery.sources, |previous| &previous.sources)
+    }
+}

@@ -1,0 +1,364 @@
+//! `snapshot` and `backfill`: apply each pending extract, oldest first.
+//!
+//! [`pending_extracts`] says which extracts those are, and a [`Merge`] takes them in. The two commands differ only in how many
+//! extracts go into one job of the engine, and so into one commit. A rebuild commits once, at the end.
+
+mod applied_files;
+mod change_limits;
+mod cut_field;
+mod definition;
+mod half_uploads;
+mod key_change;
+mod merge;
+mod pending_extracts;
+mod rebuild_guard;
+mod renames;
+mod schema_evolution;
+
+use std::time::Instant;
+
+use serde::Serialize;
+
+use self::merge::{Merge, Opened, Verdict};
+use self::pending_extracts::{Pending, Queue};
+use self::rebuild_guard::{Guard, Inputs};
+use super::{cluster, conflict_retry};
+use crate::context::Context;
+use crate::history::relations::Pick;
+use crate::model::{Endpoint, Error, ErrorKind, Event, ExtractKind, Micros, Result, Snapshot, counted};
+use crate::storage::StorePath;
+use crate::table::{self, Applied, Contents, Operation, Table, Transaction};
+
+/// A backfill commits after this many extracts, or after this many rows once it has the fewer.
+const GROUP_EXTRACTS: std::ops::Range<usize> = 8..64;
+const GROUP_ROWS: usize = 64_000_000;
+/// Dead files are worth a hint when they are this many times the live ones, and this large.
+const VACUUM_RATIO: u64 = 8;
+const VACUUM_BYTES: u64 = 64 << 20;
+
+/// How to run a snapshot.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The moment that a single extract describes, or where a series stops. The default is the clock, or no end.
+    pub as_of: Option<Micros>,
+    /// Counts what would change, and commits nothing.
+    pub dry_run: bool,
+    /// Accepts more deletes than `max_deletes` does, and a rebuild that loses history.
+    pub allow_deletes: bool,
+    /// Accepts more changes than `max_changes` does.
+    pub allow_changes: bool,
+    /// Accepts an extract that looks half uploaded.
+    pub allow_incomplete: bool,
+    /// Fails if no extract is new.
+    pub require_new: bool,
+    /// Applies many extracts in each commit.
+    pub backfill: bool,
+    /// Passes over the extracts of a series before this time.
+    pub from: Option<Micros>,
+    /// Replays the whole series, and replaces the table in one commit.
+    pub rebuild: bool,
+    /// The scheduler of a cluster to run on. It needs the cargo feature `cluster`.
+    pub cluster: Option<Endpoint>,
+}
+
+/// One extract that was applied, or in a dry run would be.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    /// What it did, as the table's ledger records it.
+    #[serde(flatten)]
+    pub applied: Applied,
+    /// How long it took. Extracts of one commit share its time evenly.
+    pub seconds: f64,
+}
+
+/// What a run did.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Summary {
+    /// The extracts that were applied, oldest first. Empty if none was new.
+    pub extracts: Vec<Report>,
+    /// The table's version afterwards.
+    pub version: Option<u64>,
+    /// Why an extract has to wait, if one does.
+    pub waiting: Option<String>,
+    /// Advice on upkeep.
+    pub hint: Option<String>,
+}
+
+/// `gate` sees each extract first, and its error stops the run there. `on_applied` hears of each one once it is committed.
+pub fn run(
+    snapshot: &Snapshot,
+    options: &Options,
+    ctx: &Context,
+    gate: &dyn Fn(&Pick) -> Result<()>,
+    on_applied: &mut dyn FnMut(&Report),
+) -> Result<Summary> {
+    let mut apply = || {
+        options.cluster.iter().try_for_each(|_| cluster::require_feature())?;
+        table::check_properties(&snapshot.table_properties)?;
+        let place = ctx.stores.place(&snapshot.table)?;
+        let mut run = Run { snapshot, options, ctx, gate, on_applied, place: &place, summary: Summary::default() };
+        conflict_retry::on_conflict(&place, |version| run.attempt(version))?;
+        if options.require_new && run.summary.extracts.is_empty() {
+            return Err(Error::refused("no extract is new, and `--require-new` asks for one")
+                .details(run.summary.waiting)
+                .hint("check that the job which writes the extracts has run"));
+        }
+        Ok(run.summary)
+    };
+    apply().map_err(|error| error.within(format_args!("snapshot `{}`", snapshot.name)))
+}
+
+struct Run<'a> {
+    snapshot: &'a Snapshot,
+    options: &'a Options,
+    ctx: &'a Context,
+    gate: &'a dyn Fn(&Pick) -> Result<()>,
+    on_applied: &'a mut dyn FnMut(&Report),
+    place: &'a StorePath,
+    summary: Summary,
+}
+
+impl Run<'_> {
+    fn attempt(&mut self, version: &mut Option<u64>) -> Result<()> {
+        let snapshot = self.snapshot;
+        let options = self.options;
+        let ctx = self.ctx;
+        let place = self.place;
+        let open = || version.map(|version| Table::open_at(place, version)).transpose();
+        // Most runs of most snapshots find nothing new, and need not replay the log.
+        let (state, mut table) = match version.map(|version| table::peek(place, version)).transpose()?.flatten() {
+            Some(state) => (Some(state), None),
+            None => open().map(|table| (table.as_ref().map(|table| table.contents.state.clone()), table))?,
+        };
+        let queue = pending_extracts::find(snapshot, options, ctx, place, state.as_ref())?;
+        self.summary.version = *version;
+        self.summary.waiting.clone_from(&queue.waiting);
+        let is_idle = queue.extracts.is_empty() && (queue.file_records.is_empty() || options.dry_run);
+        if is_idle && !(options.rebuild && state.is_some()) {
+            return Ok(());
+        }
+        if table.is_none() {
+            table = open()?;
+        }
+        let guard = state.as_ref().filter(|_| options.rebuild).map(|state| self.guard(state, &queue)).transpose()?;
+        let mut transaction = match table {
+            Some(table) => Transaction::update(table, ctx.now)?,
+            None => Transaction::create(place, ctx.now)?,
+        };
+        if queue.extracts.is_empty() {
+            // Without their new records, files that were only touched would be read again by every run.
+            transaction.contents.state.applied_files.append(&queue.file_records);
+            transaction.contents.state.applied_files_lost_to = None;
+            *version = Some(transaction.commit(Operation::Snapshot)?.version);
+            self.summary.version = *version;
+            return Ok(());
+        }
+        // Executors cannot reach a temporary folder, so a dry run's files go to the table's, and are deleted again.
+        let temporary = (options.dry_run && !cluster::is_distributed(options.cluster.as_ref(), ctx))
+            .then(|| ctx.temporary_folder())
+            .transpose()?;
+        if let Some((_, folder)) = &temporary {
+            transaction = transaction.writing_to(folder);
+        }
+        let mut merge = Merge::new(snapshot, options, ctx, transaction, guard.as_ref())?;
+        merge.join_aliased_columns()?;
+        match &guard {
+            Some(guard) => self.rebuild(merge, guard, &queue.extracts, version),
+            None if options.dry_run => self.dry_run(&mut merge, &queue.extracts, false),
+            None => self.apply(&mut merge, &queue.extracts, Vec::new(), version),
+        }
+    }
+
+    fn guard(&self, state: &table::State, queue: &Queue) -> Result<Guard> {
+        let inputs = Inputs::check(self.snapshot, state, self.place, self.ctx)?;
+        let is_log = self.snapshot.rules.extract == ExtractKind::Changes;
+        let guard = Guard::new(inputs, state, &queue.extracts, is_log, queue.is_cut);
+        if queue.extracts.is_empty() {
+            return Err(Error::refused("a rebuild would lose history: there is no extract to replay")
+                .details(guard.differing_inputs())
+                .hint("nothing was written; put the extracts back"));
+        }
+        Ok(guard)
+    }
+
+    /// Replays the stored history's extracts, compares the result with it if any input differs, and then goes on.
+    fn rebuild(&mut self, mut merge: Merge, guard: &Guard, queue: &[Pending], version: &mut Option<u64>) -> Result<()> {
+        let (mut replayed, newer) = queue.split_at(guard.replayed);
+        let mut reports = Vec::new();
+        let done = match self.options.dry_run {
+            true => self.dry_run(&mut merge, replayed, guard.needs_comparison() || !newer.is_empty()),
+            false => self.take_for_commit(&mut merge, &mut replayed, &mut self.group_size(), &mut reports),
+        };
+        done.map_err(
+            |error| if error.kind == ErrorKind::Refused { error.details(guard.differing_inputs()) } else { error },
+        )?;
+        if let Some(stored) = merge.base().filter(|_| guard.needs_comparison()) {
+            match guard.compare(self.snapshot, stored, merge.contents(), self.ctx) {
+                Err(error) if error.kind == ErrorKind::Refused && self.options.allow_deletes => {
+                    self.ctx.warn(format!(
+                        "snapshot `{}`: `--allow-deletes` accepts that {}",
+                        self.snapshot.name, error.message
+                    ));
+                }
+                compared => compared?,
+            }
+        }
+        merge.check_deferred()?;
+        match self.options.dry_run {
+            true => self.dry_run(&mut merge, newer, false),
+            false => self.apply(&mut merge, newer, reports, version),
+        }
+    }
+
+    /// The most extracts that one job takes.
+    fn group_size(&self) -> usize {
+        if self.options.backfill { GROUP_EXTRACTS.end } else { 1 }
+    }
+
+    /// `reports` are of the extracts that the draft already holds.
+    fn apply(
+        &mut self,
+        merge: &mut Merge,
+        mut queue: &[Pending],
+        mut reports: Vec<Report>,
+        version: &mut Option<u64>,
+    ) -> Result<()> {
+        let mut most = self.group_size();
+        loop {
+            self.take_for_commit(merge, &mut queue, &mut most, &mut reports)?;
+            if reports.is_empty() {
+                return Ok(());
+            }
+            let started = Instant::now();
+            let table = merge.commit()?;
+            *version = Some(table.version);
+            self.summary.version = *version;
+            self.summary.hint = vacuum_hint(&table.contents);
+            let share = started.elapsed().as_secs_f64() / reports.len() as f64;
+            for report in reports.drain(..) {
+                self.report(Report { seconds: report.seconds + share, ..report });
+            }
+        }
+    }
+
+    /// Takes one group of extracts, or in a rebuild all of them.
+    fn take_for_commit(
+        &mut self,
+        merge: &mut Merge,
+        queue: &mut &[Pending],
+        most: &mut usize,
+        reports: &mut Vec<Report>,
+    ) -> Result<()> {
+        while !queue.is_empty() && (reports.is_empty() || self.options.rebuild) {
+            reports.extend(self.take_group(merge, queue, most, true)?);
+        }
+        Ok(())
+    }
+
+    /// Later extracts depend on earlier ones, so all but the last are written after all.
+    fn dry_run(&mut self, merge: &mut Merge, mut queue: &[Pending], writes_last: bool) -> Result<()> {
+        let mut most = self.group_size();
+        let mut refusals = Vec::new();
+        while !queue.is_empty() {
+            let writes = writes_last || queue.len() > 1;
+            match self.take_group(merge, &mut queue, &mut most, writes) {
+                Ok(reports) => reports.into_iter().for_each(|report| self.report(report)),
+                Err(error) if self.options.backfill && error.kind == ErrorKind::Refused => {
+                    refusals.push(error);
+                    queue = &queue[1..];
+                    most = GROUP_EXTRACTS.start;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if refusals.len() < 2 {
+            return refusals.pop().map_or(Ok(()), Err);
+        }
+        let lines = refusals.iter().flat_map(|error| error.to_string().lines().map(str::to_owned).collect::<Vec<_>>());
+        Err(Error::refused(format!("{} would be refused", counted(refusals.len(), "extract"))).details(lines))
+    }
+
+    /// Applies the first few of the queue in one job. If that is refused it halves `most`, until the culprit stands alone.
+    /// An extract that has to wait ends the queue.
+    fn take_group(
+        &mut self,
+        merge: &mut Merge,
+        queue: &mut &[Pending],
+        most: &mut usize,
+        writes: bool,
+    ) -> Result<Vec<Report>> {
+        let started = Instant::now();
+        let first = &queue[0];
+        if let Some(reason) = merge.doubt_listing(first, None).filter(|_| first.problem.is_none()) {
+            merge.check_deletes(first, &reason)?;
+            return self.hold(queue, &reason);
+        }
+        let mut group = self.open_group(merge, &queue[..queue.len().min(*most)])?;
+        let applied = loop {
+            match merge.apply(&group, writes) {
+                Ok(Verdict::Applied(applied)) => break applied,
+                Ok(Verdict::Incomplete(reason)) if group.len() == 1 => return self.hold(queue, &reason),
+                Err(error) if error.kind != ErrorKind::Refused || group.len() == 1 => return Err(error),
+                _ => {
+                    *most = group.len() / 2;
+                    group.truncate(*most);
+                }
+            }
+        };
+        *queue = &queue[group.len()..];
+        let seconds = started.elapsed().as_secs_f64() / group.len() as f64;
+        Ok(applied.into_iter().map(|applied| Report { applied, seconds }).collect())
+    }
+
+    /// Makes the queue's first extract wait, or refuses it, since it looks half uploaded.
+    fn hold(&mut self, queue: &mut &[Pending], reason: &str) -> Result<Vec<Report>> {
+        let cause = half_uploads::hold(&queue[0], reason, self.ctx.now)?;
+        let name = &self.snapshot.name;
+        self.ctx.warn(format!("snapshot `{name}` waits: {cause}; if it is whole, run once with `--allow-incomplete`"));
+        self.summary.waiting = Some(cause);
+        *queue = &[];
+        Ok(Vec::new())
+    }
+
+    fn open_group<'p>(&self, merge: &Merge, candidates: &'p [Pending]) -> Result<Vec<Opened<'p>>> {
+        let mut group: Vec<Opened> = Vec::new();
+        let mut rows = 0;
+        for pending in candidates {
+            let is_full = group.len() >= GROUP_EXTRACTS.start && rows >= GROUP_ROWS;
+            let is_barred = |last: &Opened| last.stands_alone || merge.doubt_listing(pending, Some(last)).is_some();
+            if is_full || group.last().is_some_and(is_barred) {
+                break;
+            }
+            (self.ctx.observer)(Event::Note(format!("reading {}", pending.label)));
+            let checked = pending.problem.clone().map_or_else(|| (self.gate)(&pending.pick), Err);
+            let fits = |opened: &Opened| {
+                group.first().is_none_or(|first| first.layout.schema == opened.layout.schema && !opened.must_lead())
+            };
+            match checked.and_then(|()| merge.open(pending, group.last())) {
+                Ok(opened) if fits(&opened) => {
+                    rows += opened.extract.rows();
+                    group.push(opened);
+                }
+                Err(error) if group.is_empty() => return Err(error),
+                // It will head the next group, once the extracts before it are safe.
+                _ => break,
+            }
+        }
+        Ok(group)
+    }
+
+    fn report(&mut self, report: Report) {
+        (self.on_applied)(&report);
+        self.summary.extracts.push(report);
+    }
+}
+
+fn vacuum_hint(contents: &Contents) -> Option<String> {
+    let dead = contents.state.dead_bytes;
+    let live = contents.files.iter().map(table::FileEntry::size).sum::<u64>();
+    (dead > VACUUM_BYTES.max(VACUUM_RATIO * live)).then(|| {
+        let dead = bytesize::ByteSize(dead);
+        let live = bytesize::ByteSize(live);
+        format!("replaced files take {dead} beside the table's {live}; `lakesnap vacuum` deletes them")
+    })
+}

@@ -1,0 +1,239 @@
+//! Every storage call of every writing command fails in turn, or has other commands run just before it.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::faulty_store::{Fate, FaultyStore};
+use super::fixture::{BUCKET, Fixture, random_rules, random_series};
+use super::model::Version;
+use super::seeds;
+use crate::commands::snapshot::Options;
+use crate::commands::{import, rollback, vacuum};
+use crate::context::Context;
+use crate::model::{ErrorKind, Location, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Command {
+    Snapshot,
+    Backfill,
+    Rebuild,
+    Rollback,
+    Erase,
+    Vacuum,
+    Import,
+}
+use Command::*;
+
+impl Command {
+    fn run(self, fixture: &Fixture, ctx: &Context) -> Result<()> {
+        let place = fixture.place(ctx);
+        match self {
+            Snapshot | Backfill | Rebuild => fixture
+                .run_in(ctx, &Options { backfill: self != Snapshot, rebuild: self == Rebuild, ..Options::default() })
+                .map(drop),
+            Rollback => rollback::run(&place, rollback::Target::Version(0), false, ctx).map(drop),
+            Erase => fixture.erase(ctx, 0).map(drop),
+            Vacuum => vacuum::run(&place, Some(0), false, ctx).map(drop),
+            Import => import::run(&fixture.snapshot, &Location::new(format!("{BUCKET}dbt")), false, ctx).map(drop),
+        }
+    }
+}
+
+/// Three extracts, of which the table has `applied`.
+fn fixture(rng: &mut Rng, applied: usize) -> Fixture {
+    let rules = random_rules(rng);
+    let series = random_series(rng, 5, 3);
+    let mut fixture = Fixture::with_series(rules, &series, rng);
+    fixture.snapshot.deletion_vectors = rng.u8(..3) == 0;
+    if applied > 0 {
+        fixture.run_until(applied - 1);
+    }
+    fixture
+}
+
+fn with_history_to_import(fixture: Fixture) -> Fixture {
+    let mut old = fixture.clone();
+    old.snapshot.table = Location::new(format!("{BUCKET}dbt"));
+    old.run_until(1);
+    fixture
+}
+
+fn fail_every_call(command: Command, applied: usize) {
+    let mut faults = 0;
+    for seed in seeds(1) {
+        let start = fixture(&mut Rng::with_seed(seed), applied);
+        let start = if command == Import { with_history_to_import(start) } else { start };
+        let clean = start.fork();
+        let mut whole = vec![start.versions()];
+        if matches!(command, Snapshot | Backfill) {
+            let stepwise = start.fork();
+            whole.extend((applied..3).map(|number| (stepwise.run_until(number), stepwise.versions()).1));
+        }
+        let counter = FaultyStore::new(&clean.store, |_| Fate::Succeed);
+        command.run(&clean, &clean.context_on(counter.clone())).unwrap();
+        let expected = clean.versions();
+        whole.push(expected.clone());
+
+        let fates = [
+            (Fate::Fail, false),
+            (Fate::Fail, true),
+            (Fate::LoseReply, false),
+            (Fate::LoseReply, true),
+            (Fate::Repeat, false),
+        ];
+        for (at, (fate, lasts)) in (0..counter.calls()).cartesian_product(fates) {
+            let fixture = start.fork();
+            let struck = Arc::new(Mutex::new(None));
+            let store = FaultyStore::new(&fixture.store, {
+                let struck = struck.clone();
+                move |call| match call.number.cmp(&at) {
+                    // A read that takes effect is no different from one that does not.
+                    std::cmp::Ordering::Equal if fate == Fate::Fail || ["put", "delete"].contains(&call.verb) => {
+                        *struck.lock() = Some(call);
+                        fate
+                    }
+                    std::cmp::Ordering::Greater if lasts && struck.lock().is_some() => Fate::Fail,
+                    _ => Fate::Succeed,
+                }
+            });
+            let outcome = command.run(&fixture, &fixture.context_on(store));
+            let Some(call) = struck.lock().take() else { continue };
+            let case = format!("seed {seed}, {command:?}, {fate:?} at {call:?}, lasting: {lasts}, gave {outcome:?}");
+            faults += 1;
+            let found = fixture.versions();
+            assert!(if outcome.is_ok() { found == expected } else { whole.contains(&found) }, "{case}");
+            assert!(outcome.as_ref().err().is_none_or(|error| error.kind == ErrorKind::Storage), "{case}");
+            if outcome.is_err() && !(command == Import && found == expected) {
+                command.run(&fixture, &fixture.context()).unwrap_or_else(|error| panic!("{case}: {error}"));
+                assert_eq!(fixture.versions(), expected, "{case}");
+            }
+            let ledger = |fixture: &Fixture| {
+                fixture.table().map(|table| table.contents.state.applied(&table.place).unwrap().len())
+            };
+            assert_eq!(ledger(&fixture), ledger(&clean), "{case}");
+        }
+    }
+    assert!(faults > 10);
+    println!("{faults} faults injected");
+}
+
+#[test]
+fn a_first_snapshot_survives_every_fault() {
+    fail_every_call(Snapshot, 0);
+}
+
+#[test]
+fn a_first_backfill_survives_every_fault() {
+    fail_every_call(Backfill, 0);
+}
+
+#[test]
+fn a_snapshot_survives_every_fault() {
+    fail_every_call(Snapshot, 1);
+}
+
+#[test]
+fn a_rebuild_survives_every_fault() {
+    fail_every_call(Rebuild, 2);
+}
+
+#[test]
+fn a_rollback_survives_every_fault() {
+    fail_every_call(Rollback, 2);
+}
+
+#[test]
+fn an_erase_survives_every_fault() {
+    fail_every_call(Erase, 2);
+}
+
+#[test]
+fn a_vacuum_survives_every_fault() {
+    fail_every_call(Vacuum, 3);
+}
+
+#[test]
+fn an_import_survives_every_fault() {
+    fail_every_call(Import, 0);
+}
+
+type Outcomes = Arc<Mutex<Vec<(Command, Result<()>)>>>;
+
+/// Runs the first command, and the rest in the same way just before one of its storage calls.
+fn interleave(fixture: &Fixture, commands: &[(Command, usize)], outcomes: &Outcomes) {
+    let Some((&(command, at), rest)) = commands.split_first() else { return };
+    let others = Arc::new(Mutex::new(Some((fixture.clone(), rest.to_vec(), outcomes.clone()))));
+    let run_others = move || {
+        others.lock().take().into_iter().for_each(|(fixture, rest, outcomes)| interleave(&fixture, &rest, &outcomes))
+    };
+    let interrupt = run_others.clone();
+    let store = FaultyStore::new(&fixture.store, move |call| {
+        if call.number == at {
+            interrupt();
+        }
+        Fate::Succeed
+    });
+    // The interrupted command holds on to the threads of its pool.
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+    let outcome = pool.install(|| command.run(fixture, &fixture.context_on(store)));
+    outcomes.lock().push((command, outcome));
+    run_others();
+}
+
+#[test]
+fn interleaved_commands_give_the_result_of_some_order() {
+    for seed in seeds(40) {
+        let rng = &mut Rng::with_seed(seed);
+        let applied = [0, 2, 2, 2][rng.usize(..4)];
+        let choices: &[_] =
+            if applied == 0 { &[Snapshot, Backfill] } else { &[Snapshot, Backfill, Rebuild, Rollback, Erase, Vacuum] };
+        let start = fixture(rng, applied);
+        let commands =
+            (0..rng.usize(2..4)).map(|_| (choices[rng.usize(..choices.len())], rng.usize(..32))).collect_vec();
+        let fixture = start.fork();
+        let outcomes = Arc::default();
+        interleave(&fixture, &commands, &outcomes);
+
+        let outcomes = outcomes.lock().clone();
+        let case = format!("seed {seed}, {commands:?} gave {outcomes:?}");
+        // Only a rollback can be too late, when an erase or a vacuum has come first.
+        assert!(outcomes.iter().all(|(command, outcome)| outcome.is_ok() || *command == Rollback), "{case}");
+        let done = outcomes.iter().filter(|(_, outcome)| outcome.is_ok()).map(|(command, _)| *command).collect_vec();
+        let in_turn = |order: Vec<&Command>| -> Vec<Version> {
+            let fixture = start.fork();
+            order.into_iter().for_each(|command| drop(command.run(&fixture, &fixture.context())));
+            fixture.versions()
+        };
+        let found = fixture.versions();
+        assert!(done.iter().permutations(done.len()).any(|order| in_turn(order) == found), "{case}");
+    }
+}
+
+#[test]
+fn a_store_that_ignores_conditional_put_is_refused() {
+    let fixture = fixture(&mut Rng::with_seed(0), 0);
+    let error = Snapshot
+        .run(&fixture, &fixture.context_on(FaultyStore::new(&fixture.store, |_| Fate::IgnoreCondition)))
+        .unwrap_err();
+    assert!(error.kind == ErrorKind::Refused && error.message.contains("ignores conditional PUT"), "{error}");
+    assert!(fixture.table().is_none());
+}
+
+#[test]
+fn an_extract_that_is_overwritten_while_it_is_read_is_refused() {
+    let fixture = fixture(&mut Rng::with_seed(0), 1);
+    let before = fixture.versions();
+    let writer = fixture.clone();
+    let store = FaultyStore::new(&fixture.store, move |call| {
+        if call.verb == "get" && call.path.starts_with("raw/") {
+            writer.put(&call.path, b"other bytes".repeat(999));
+        }
+        Fate::Succeed
+    });
+    let error = Snapshot.run(&fixture, &fixture.context_on(store)).unwrap_err();
+    assert!(error.message.contains("changed or disappeared while it was being read"), "{error}");
+    assert_eq!(fixture.versions(), before);
+}

@@ -1,0 +1,53 @@
+//! What every command is handed: stores, memory, the clock and an observer.
+
+use crate::engine::Tuning;
+use crate::model::{Error, Event, Location, Micros, Observer, Result};
+use crate::storage::{Budget, Scratch, StorePath, Stores};
+
+/// The surroundings of one command.
+#[derive(Clone)]
+pub struct Context {
+    pub(crate) stores: Stores,
+    pub(crate) budget: Budget,
+    /// The clock, read once per command.
+    pub(crate) now: Micros,
+    pub(crate) observer: Observer,
+    pub(crate) tuning: Tuning,
+}
+
+impl Context {
+    /// A context at the time `now`, with no observer and half of the machine's or the container's memory.
+    pub fn new(now: Micros) -> Self {
+        let mut system = sysinfo::System::new();
+        system.refresh_memory();
+        let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
+        let budget = Budget::new((system.total_memory().min(container) / 2) as usize);
+        Self { stores: Stores::default(), budget, now, observer: std::sync::Arc::new(drop), tuning: Tuning::default() }
+    }
+
+    /// Keeps the process within this many bytes of memory.
+    pub fn with_memory_limit(self, bytes: usize) -> Self {
+        Self { budget: Budget::new(bytes), ..self }
+    }
+
+    /// Sends warnings and progress to `observer`.
+    pub fn with_observer(self, observer: Observer) -> Self {
+        Self { observer, ..self }
+    }
+
+    pub(crate) fn scratch(&self) -> Scratch {
+        Scratch::new(&self.budget)
+    }
+
+    /// A folder that is deleted when its guard is dropped.
+    pub(crate) fn temporary_folder(&self) -> Result<(tempfile::TempDir, StorePath)> {
+        let guard =
+            tempfile::tempdir().map_err(|error| Error::storage(format!("cannot make a temporary folder: {error}")))?;
+        let place = self.stores.place(&Location::new(guard.path().to_string_lossy()))?;
+        Ok((guard, place))
+    }
+
+    pub(crate) fn warn(&self, message: impl Into<String>) {
+        (self.observer)(Event::Warning(message.into()));
+    }
+}

@@ -1,0 +1,200 @@
+//! A snapshot's rules, compiled against its table's columns.
+
+use std::collections::HashSet;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType, Schema};
+use itertools::Itertools;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::key::{self, EncodedKeys};
+use crate::columnar::fingerprint;
+use crate::model::{Error, ExtractKind, Micros, Result, Rules, Strategy, same_name};
+use crate::sql::{Expression, no_column};
+use crate::storage::Scratch;
+use crate::table::{DataFile, FileEntry, Layout};
+use crate::values::{millisecond_times, types};
+
+pub struct CompiledRules {
+    pub layout: Layout,
+    pub key: Vec<Expression>,
+    pub updated_at: Option<Expression>,
+    /// What a fingerprint covers.
+    pub checked: Vec<Expression>,
+    pub deleted_when: Option<Expression>,
+    pub scope: Vec<Expression>,
+    pub order: Vec<(Expression, SortOptions)>,
+    /// Whether data files carry fingerprints.
+    pub stores_fingerprints: bool,
+    /// Whether fingerprints take times to the millisecond, because another engine has cut the stored ones.
+    pub cuts_times: bool,
+    /// Where times without a zone are.
+    pub zone: chrono_tz::Tz,
+    /// What `now()` is.
+    pub now: Micros,
+    /// Whether an extract may lack named columns other than the key's, as one of key-only deletes does.
+    may_be_sparse: bool,
+    checks_all: bool,
+}
+
+impl CompiledRules {
+    /// Compiles only the key, for commands that read no extract.
+    pub fn for_stored(layout: &Layout, rules: &Rules) -> Result<Self> {
+        let rules = Rules {
+            updated_at: None,
+            deleted_when: None,
+            delete_scope: Vec::new(),
+            deduplicate_by: None,
+            ..rules.clone()
+        };
+        Self::new(layout, &rules, chrono_tz::UTC, 0)
+    }
+
+    pub fn new(layout: &Layout, rules: &Rules, zone: chrono_tz::Tz, now: Micros) -> Result<Self> {
+        let data = layout.data_schema();
+        let one = |setting: &str, text: &String| {
+            Expression::compile(text, &data, now).map_err(|error| error.within(format_args!("`{setting}`")))
+        };
+        let all =
+            |setting: &str, texts: &[String]| texts.iter().map(|text| one(setting, text)).collect::<Result<Vec<_>>>();
+        let checked = match &rules.check_cols {
+            Some(listed) => all("check_cols", listed)?,
+            None => {
+                let excluded = all("check_exclude_cols", &rules.check_exclude_cols)?;
+                let is_checked =
+                    |column: &usize| !excluded.iter().any(|e| same_name(&e.name, data.field(*column).name()));
+                (0..data.fields().len())
+                    .filter(is_checked)
+                    .map(|column| Expression::column(&data, column))
+                    .try_collect()?
+            }
+        };
+        let order = rules.deduplicate_by.as_ref().map(|text| Expression::compile_order(text, &data, now)).transpose();
+        let compiled = Self {
+            layout: layout.clone(),
+            key: all("unique_key", &rules.unique_key)?,
+            updated_at: rules.updated_at.as_ref().map(|text| one("updated_at", text)).transpose()?,
+            checked: checked.into_iter().unique_by(|expression| expression.name.clone()).collect(),
+            deleted_when: rules.deleted_when.as_ref().map(|text| one("deleted_when", text)).transpose()?,
+            scope: all("delete_scope", &rules.delete_scope)?,
+            order: order.map_err(|error| error.within("`deduplicate_by`"))?.unwrap_or_default(),
+            stores_fingerprints: rules.strategy == Strategy::Check || rules.extract == ExtractKind::Changes,
+            cuts_times: false,
+            zone,
+            now,
+            may_be_sparse: rules.deleted_when.is_some() && rules.extract != ExtractKind::Full,
+            checks_all: rules.check_cols.is_none(),
+        };
+        compiled.check_types().map(|()| compiled)
+    }
+
+    fn check_types(&self) -> Result<()> {
+        let wrong = |setting: &str, part: &Expression, wanted: &str| {
+            let name = &part.name;
+            let kind = types::type_name(&part.data_type);
+            Err(Error::config(format!("`{setting}`: `{name}` is a {kind}, and must be {wanted}")))
+        };
+        if let Some(part) = self.key.iter().chain(&self.scope).find(|part| part.data_type.is_nested()) {
+            return wrong("unique_key", part, "a plain value");
+        }
+        if let Some(part) = self.key.iter().chain(&self.checked).find(|part| part.reads_clock) {
+            return Err(Error::config(format!(
+                "`{}` gives another value on every run, so it cannot be a key or be checked",
+                part.name
+            )));
+        }
+        match &self.deleted_when {
+            Some(condition) if !matches!(condition.data_type, DataType::Boolean | DataType::Utf8View) => {
+                wrong("deleted_when", condition, "a condition")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What is evaluated on an extract's rows, apart from fingerprints.
+    pub fn on_extract(&self) -> impl Iterator<Item = &Expression> {
+        let order = self.order.iter().map(|(expression, _)| expression);
+        self.key.iter().chain(&self.updated_at).chain(&self.deleted_when).chain(&self.scope).chain(order)
+    }
+
+    /// Refuses an extract that lacks a column which the config names.
+    pub fn check_extract(&self, schema: &Schema) -> Result<()> {
+        let named = self.on_extract().chain(self.checked.iter().filter(|_| !self.checks_all));
+        let missing = named
+            .take(if self.may_be_sparse { self.key.len() } else { usize::MAX })
+            .flat_map(|expression| expression.inputs.fields())
+            .find(|field| schema.index_of(field.name()).is_err());
+        missing.map_or(Ok(()), |field| Err(no_column(field.name(), schema)))
+    }
+
+    pub fn keys(&self, batch: &RecordBatch, keys: &mut EncodedKeys) -> Result<()> {
+        keys.fill(&evaluate_all(&self.key, batch)?)
+    }
+
+    pub fn open(&self, file: &FileEntry, scratch: &Scratch) -> Result<DataFile> {
+        let mut file = DataFile::open(file, &self.layout.schema, scratch)?;
+        file.zone = self.zone;
+        Ok(file)
+    }
+
+    /// Whether a file stores the key's columns, in the table's types.
+    pub fn finds_key_in(&self, file: &DataFile) -> bool {
+        inputs(&self.key, &self.layout.schema).into_iter().all(|column| file.stores_as_is(column))
+    }
+
+    pub fn key_digest(&self, key: &[u8]) -> u128 {
+        key::digest(key, self.key.iter().map(|part| &part.data_type))
+    }
+
+    pub fn describe_key(&self, key: &[u8]) -> String {
+        key::describe(key, self.key.iter().map(|part| &part.name))
+    }
+
+    /// Appends the rows' fingerprints. A column that the batch lacks counts as NULL.
+    pub fn fingerprints(&self, batch: &RecordBatch, out: &mut Vec<u64>) -> Result<()> {
+        match self.cuts_times {
+            true => self.add_fingerprints(&millisecond_times::cut(batch)?, out),
+            false => self.add_fingerprints(batch, out),
+        }
+    }
+
+    /// Appends the fingerprints that the rows would have if their times were rounded to milliseconds, where that matters.
+    pub fn rounded_fingerprints(&self, batch: &RecordBatch, out: &mut Vec<u64>) -> Result<()> {
+        if self.cuts_times { self.add_fingerprints(&millisecond_times::rounded(batch)?, out) } else { Ok(()) }
+    }
+
+    fn add_fingerprints(&self, batch: &RecordBatch, out: &mut Vec<u64>) -> Result<()> {
+        let start = out.len();
+        out.resize(start + batch.num_rows(), 0);
+        for checked in self.checked.iter().filter(|c| !c.is_column() || batch.column_by_name(&c.name).is_some()) {
+            // Letter case counts in SQL, which can hold literals.
+            let salt =
+                if checked.is_column() { fingerprint::salt(&checked.name) } else { xxh3_64(checked.name.as_bytes()) };
+            fingerprint::add(&mut out[start..], &checked.evaluate(batch)?, salt)?;
+        }
+        Ok(())
+    }
+
+    /// Identifies the fingerprints of a file. Columns that it lacks add nothing to them, so they are left out.
+    pub fn fingerprint_definition(&self, file: Option<&DataFile>) -> u64 {
+        let is_stored =
+            |name: &str| self.layout.schema.index_of(name).is_ok_and(|c| file.is_none_or(|f| f.position(c).is_some()));
+        let present = self.checked.iter().filter(|checked| !checked.is_column() || is_stored(&checked.name));
+        let terms = present.map(|checked| {
+            let input_types = checked.inputs.fields().iter().map(|field| types::type_name(field.data_type()));
+            format!("{}:{}", checked.name, input_types.sorted().join(","))
+        });
+        xxh3_64(terms.sorted().join("\n").as_bytes()) ^ u64::from(self.cuts_times)
+    }
+}
+
+pub fn evaluate_all(expressions: &[Expression], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    expressions.iter().map(|expression| expression.evaluate(batch)).collect()
+}
+
+/// The columns of `schema` that these expressions read.
+pub fn inputs<'a>(expressions: impl IntoIterator<Item = &'a Expression>, schema: &Schema) -> Vec<usize> {
+    let names: HashSet<_> = expressions.into_iter().flat_map(|e| e.inputs.fields()).map(|field| field.name()).collect();
+    schema.fields().iter().positions(|field| names.contains(field.name())).collect()
+}

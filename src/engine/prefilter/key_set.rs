@@ -1,0 +1,24 @@
+//! The prefilter for a small extract that deletes no absent key: only the stored versions of its own keys can matter.
+
+use hashbrown::HashTable;
+use itertools::Itertools;
+
+use crate::engine::match_input::MatchInput;
+use crate::engine::scan::StoredScan;
+use crate::engine::shuffle_record::Record;
+use crate::engine::{Job, key};
+use crate::model::Result;
+use crate::table::DataFile;
+
+pub fn scan(job: &Job, files: &[DataFile], input: &mut MatchInput) -> Result<()> {
+    input.add_whole_extracts()?;
+    // Another key with the same hash passes too, and the match tells them apart.
+    let mut hashes = HashTable::new();
+    for (block, partition) in input.records.iter().cartesian_product(0..input.partitions) {
+        for hash in Record::read_all(&block.read(partition)?).map(|record| key::hash(record.key)) {
+            hashes.entry(hash, |known| *known == hash, |known| *known).or_insert(hash);
+        }
+    }
+    let wanted = StoredScan { keys: Some(&hashes), ..StoredScan::by(job) };
+    input.add_files(files, |_, file, span, scan| scan(file, span, wanted))
+}

@@ -1,0 +1,54 @@
+//! Scanning a job through a prefilter, which keeps the rows that cannot change anything away from the match.
+
+mod key_ranges;
+mod key_set;
+mod live_keys;
+mod stored_keys;
+mod unchanged;
+
+pub use self::key_ranges::KeyRange;
+use super::Job;
+use super::execution_plan::PlanKind;
+use super::job_stats::{JobStats, partition_count};
+use super::match_input::MatchInput;
+use super::scan::StoredScan;
+use super::write::OnChange;
+use crate::model::Result;
+
+/// Partitions are sized for one key in this many to pass a prefilter.
+const USUAL_RARITY: usize = 8;
+
+pub enum Prefilter {
+    /// Every row of the extracts and of the table passes.
+    None,
+    /// Of the table, only the versions of the extracts' keys pass.
+    KeySet,
+    /// Only new, changed and absent keys pass. The live keys are held in memory, one range of them at a time.
+    SkipUnchanged(Vec<KeyRange>),
+}
+
+impl Prefilter {
+    /// Scans the job's extracts, and its files that may hold open versions.
+    pub fn scan<'a>(self, job: &'a Job<'a>, stats: &JobStats, on_change: OnChange) -> Result<MatchInput<'a>> {
+        job.announce(2 * stats.rows as u64);
+        let keys = if matches!(self, Self::None) { stats.keys } else { stats.keys / USUAL_RARITY };
+        let mut input = MatchInput::new(job, partition_count(keys, stats.rows, job.scratch.budget().per_task()));
+        match self {
+            Self::None => {
+                input.add_whole_extracts()?;
+                input.add_files(&stats.current, |_, file, span, scan| scan(file, span, StoredScan::by(job)))?;
+            }
+            Self::KeySet => key_set::scan(job, &stats.current, &mut input)?,
+            Self::SkipUnchanged(ranges) => {
+                let Some(filtered) = unchanged::filter(job, ranges, &stats.current, input.partitions, on_change)?
+                else {
+                    PlanKind::FullScan
+                        .report(job, "the prefilter met a key twice, out of its range, or beyond its memory");
+                    return Self::None.scan(job, stats, on_change);
+                };
+                filtered.add_to(job, &stats.current, &mut input)?;
+            }
+        }
+        Ok(input)
+    }
+}

@@ -1,0 +1,198 @@
+//! Gathering versions from all tasks into row groups and files. Open and closed versions never share a new file.
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::compute::{filter_record_batch, not};
+use arrow::datatypes::TimestampMicrosecondType;
+use parking_lot::Mutex;
+use parquet::basic::{Compression, ZstdLevel};
+
+use crate::columnar::{Batches, Encoder, Fingerprints, RowGroup, compact};
+use crate::engine::CompiledRules;
+use crate::model::{Error, Micros, Result, time};
+use crate::parallel::in_parallel;
+use crate::storage::Budget;
+use crate::table::{FileEntry, Layout, NewFile, UncommittedFiles};
+
+pub const FILE_BYTES: usize = 256 << 20;
+const GROUP_ROWS: usize = 1 << 17;
+const GROUP_BYTES: usize = 64 << 20;
+
+pub fn encoder(layout: &Layout, column: usize) -> Encoder {
+    let codec = match column {
+        // Snappy gains nothing on hex digits, and zstd's entropy coder halves them.
+        _ if column == layout.scd_id => Compression::ZSTD(ZstdLevel::default()),
+        // Every run reads these, and times that do not repeat hardly compress.
+        _ if column == layout.updated_at || column == layout.valid_from => Compression::UNCOMPRESSED,
+        _ => Compression::SNAPPY,
+    };
+    Encoder::new(&layout.schema.fields()[column], codec)
+}
+
+/// Writes whole versions, `file_rows` to a file, that each task reads in the table's columns.
+pub fn write_versions<'a, T: Send>(
+    compiled: &CompiledRules,
+    output: &UncommittedFiles,
+    file_rows: usize,
+    budget: &Budget,
+    tasks: Vec<T>,
+    read: impl Fn(T) -> Result<Batches<'a>> + Sync,
+) -> Result<Vec<FileEntry>> {
+    let sinks = Sinks::new(compiled, output, file_rows, budget);
+    in_parallel(tasks, |task| read(task)?.try_for_each(|batch| sinks.push(&batch?)))?;
+    sinks.finish()
+}
+
+pub struct Sinks<'a> {
+    pub open: Sink<'a>,
+    history: Sink<'a>,
+}
+
+impl<'a> Sinks<'a> {
+    pub fn new(compiled: &'a CompiledRules, output: &'a UncommittedFiles, file_rows: usize, budget: &Budget) -> Self {
+        let sink = |with_fingerprints| Sink {
+            compiled,
+            output,
+            with_fingerprints,
+            file_rows,
+            group_bytes: GROUP_BYTES.min(budget.per_task() / 6),
+            waiting: Mutex::default(),
+            idle: Mutex::default(),
+            finished: Mutex::default(),
+        };
+        Self { open: sink(compiled.stores_fingerprints), history: sink(false) }
+    }
+
+    pub fn output(&self) -> &UncommittedFiles {
+        self.open.output
+    }
+
+    /// Takes versions in the table's columns.
+    pub fn push(&self, batch: &RecordBatch) -> Result<()> {
+        let layout = &self.open.compiled.layout;
+        let ends = batch.column(layout.valid_to).as_primitive::<TimestampMicrosecondType>();
+        let is_open: BooleanArray = ends.iter().map(|end| Some(layout.end(end).is_none())).collect();
+        self.open.push(filter_record_batch(batch, &is_open)?)?;
+        self.history.push(filter_record_batch(batch, &not(&is_open)?)?)
+    }
+
+    /// Ends the files that are under way. No task may be adding to them.
+    pub fn flush(&self) -> Result<()> {
+        let (open, history) = rayon::join(|| self.open.flush(), || self.history.flush());
+        open.and(history)
+    }
+
+    pub fn finish(self) -> Result<Vec<FileEntry>> {
+        self.flush()?;
+        Ok([self.open, self.history].into_iter().flat_map(|sink| sink.finished.into_inner()).collect())
+    }
+}
+
+/// The stored `dbt_valid_to` of a version. A real time must never be taken for the mark of an open one.
+#[inline]
+pub fn stored_end(layout: &Layout, start: Micros, end: Option<Micros>) -> Result<Option<Micros>> {
+    match layout.valid_to_current {
+        Some(current) if end.unwrap_or(start) >= current => Err(past_current(end.unwrap_or(start), current)),
+        current => Ok(end.or(current)),
+    }
+}
+
+#[cold]
+pub fn past_current(found: Micros, current: Micros) -> Error {
+    Error::refused(format!(
+        "the time {} is at or past `dbt_valid_to_current` ({})",
+        time::text(found),
+        time::text(current)
+    ))
+    .hint("nothing was written; set a later `dbt_valid_to_current`")
+}
+
+pub struct Sink<'a> {
+    compiled: &'a CompiledRules,
+    output: &'a UncommittedFiles,
+    with_fingerprints: bool,
+    file_rows: usize,
+    group_bytes: usize,
+    waiting: Mutex<Waiting>,
+    /// Unfinished files that no task is writing to.
+    idle: Mutex<Vec<NewFile>>,
+    finished: Mutex<Vec<FileEntry>>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    batches: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Sink<'_> {
+    /// Whether this many rows are worth a row group of their own.
+    pub fn is_worth_a_group(&self, rows: usize) -> bool {
+        rows >= GROUP_ROWS.min(self.file_rows) / 4
+    }
+
+    fn push(&self, batch: RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        let batch = compact(&batch)?;
+        let full = {
+            let mut waiting = self.waiting.lock();
+            waiting.rows += batch.num_rows();
+            waiting.bytes += batch.get_array_memory_size();
+            waiting.batches.push(batch);
+            (waiting.rows >= GROUP_ROWS.min(self.file_rows) || waiting.bytes >= self.group_bytes)
+                .then(|| std::mem::take(&mut *waiting))
+        };
+        // On this thread alone: the task has been admitted, and so must not wait for others.
+        full.map_or(Ok(()), |full| self.encode(&full, false))
+    }
+
+    fn encode(&self, group: &Waiting, on_all_cores: bool) -> Result<()> {
+        let layout = &self.compiled.layout;
+        let encode = |column: usize| {
+            let mut encoder = encoder(layout, column);
+            group.batches.iter().try_for_each(|batch| encoder.push(batch.column(column)))?;
+            encoder.finish()
+        };
+        let mut fingerprints = Vec::new();
+        let mut hash = || group.batches.iter().try_for_each(|batch| self.add_fingerprints(batch, &mut fingerprints));
+        let (chunks, hashed) = match on_all_cores {
+            true => rayon::join(|| in_parallel(layout.all_columns(), encode), hash),
+            false => (layout.all_columns().into_iter().map(encode).collect(), hash()),
+        };
+        hashed?;
+        self.append(group.rows, chunks?.into_iter().flatten().collect(), fingerprints)
+    }
+
+    pub fn add_fingerprints(&self, batch: &RecordBatch, out: &mut Vec<u64>) -> Result<()> {
+        if self.with_fingerprints { self.compiled.fingerprints(batch, out) } else { Ok(()) }
+    }
+
+    pub fn append(&self, rows: usize, chunks: Vec<crate::columnar::Chunk>, values: Vec<u64>) -> Result<()> {
+        let fingerprints = self
+            .with_fingerprints
+            .then(|| Fingerprints { definition: self.compiled.fingerprint_definition(None), values });
+        let idle = self.idle.lock().pop();
+        let mut file = idle.map_or_else(|| self.output.create(self.compiled.layout.schema.as_ref().clone()), Ok)?;
+        file.writer.append(RowGroup { rows, chunks, fingerprints })?;
+        if file.writer.rows() < self.file_rows && file.writer.bytes() < FILE_BYTES {
+            self.idle.lock().push(file);
+        } else {
+            let entry = self.output.finish(file)?;
+            self.finished.lock().push(entry);
+        }
+        Ok(())
+    }
+
+    fn flush(&self) -> Result<()> {
+        let rest = std::mem::take(&mut *self.waiting.lock());
+        if rest.rows > 0 {
+            self.encode(&rest, true)?;
+        }
+        let unfinished = std::mem::take(&mut *self.idle.lock());
+        let entries = unfinished.into_iter().map(|file| self.output.finish(file)).collect::<Result<Vec<_>>>()?;
+        self.finished.lock().extend(entries);
+        Ok(())
+    }
+}

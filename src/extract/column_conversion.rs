@@ -1,0 +1,133 @@
+//! A column as it is read, and the refusal of a value that does not fit it.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Field, Schema};
+use itertools::Itertools;
+
+use super::part::{Part, Values};
+use super::text::quoted;
+use super::type_inference::{TypeInference, in_both_orders};
+use crate::model::{Error, Result};
+use crate::values::numbers::Number;
+use crate::values::text_format::{self, TextFormat};
+use crate::values::times::{DateOrder, Moment};
+use crate::values::types::type_name;
+
+pub struct ColumnConversion {
+    pub name: String,
+    pub key: String,
+    pub data_type: DataType,
+    pub declared: bool,
+    pub date_order: Option<DateOrder>,
+}
+
+impl ColumnConversion {
+    /// Reads every value that `part` has for this column.
+    pub fn check(&self, part: &Part) -> Result<()> {
+        let schema = Arc::new(Schema::new([Arc::new(Field::new(&self.name, self.data_type.clone(), true))]));
+        part.read(schema, vec![self], None)?.try_for_each(|batch| batch.map(drop))
+    }
+
+    /// Refuses the first cell that would be refused even on its own. The first that fails [`Self::check`] may
+    /// be harmless: `1.5` would have widened an integer column, but for the `x` below it.
+    pub fn culprit(&self, part: &Part) -> Option<Error> {
+        let column = part.column(&self.key).filter(|column| column.inference.is_some() && !self.declared)?;
+        let Values::Staged(staged) = &column.values else { return None };
+        let cells = staged.load().ok()?;
+        let text_format = &part.origin.text_format;
+        cells.as_string::<i32>().iter().enumerate().find_map(|(row, value)| {
+            let alone = || std::iter::once(value.map(str::as_bytes));
+            let inference = TypeInference::of(alone(), self.data_type.is_nested(), text_format);
+            let either = inference.suits_any_date_order().then_some(DateOrder::DayFirst);
+            let text_format =
+                TextFormat { date_order: self.date_order.or(inference.date_order()).or(either), ..text_format.clone() };
+            text_format::parse(alone(), &inference.widened(&self.data_type), &text_format).err()?;
+            Some(self.refusal(value?, &part.locate(row), &text_format))
+        })
+    }
+
+    /// Tells of a text column that would be numbers or dates but for a few values, such as `n/a` or `Total`.
+    pub fn strays(&self, parts: &[Part]) -> Option<String> {
+        const MOST_KINDS: usize = 3;
+        let mut kinds = Vec::new();
+        let mut first = None;
+        let mut typed = 0;
+        let mut others = 0;
+        for part in parts {
+            let column = part.column(&self.key).filter(|column| column.inference.is_some());
+            let Some(Values::Staged(staged)) = column.map(|column| &column.values) else { continue };
+            let cells = staged.load().ok()?;
+            let text_format = TextFormat { declared: true, ..part.origin.text_format.clone() };
+            let values =
+                cells.as_string::<i32>().iter().enumerate().filter_map(|(row, value)| Some((row, value?.trim())));
+            for (row, value) in values.filter(|(_, value)| !value.is_empty()) {
+                let text = value.as_bytes();
+                // Leading zeros mark a code, which is rightly text.
+                let is_code = || text.iter().all(u8::is_ascii_digit) || value.starts_with('+');
+                if Number::parse(text, &part.origin.text_format).is_some()
+                    || Moment::parse(text, &text_format).is_some()
+                {
+                    typed += 1;
+                } else if is_code() || kinds.len() > MOST_KINDS || others > typed + 1000 {
+                    return None;
+                } else {
+                    others += 1;
+                    first.get_or_insert_with(|| part.locate(row));
+                    kinds.extend((!kinds.iter().any(|kind| kind == value)).then(|| value.to_owned()));
+                }
+            }
+        }
+        let name = &self.name;
+        let kinds = kinds.iter().map(|kind| quoted(kind)).join(", ");
+        first.filter(|_| typed > others).map(|place| {
+            format!(
+                "column `{name}` is text only because of {kinds} ({place}); if that is not meant, set `null_values`, \
+                 give the column a `data_type` or correct the file"
+            )
+        })
+    }
+
+    /// Says why `value` cannot be read, and which option would let it be.
+    pub fn refusal(&self, value: &str, place: &str, text_format: &TextFormat) -> Error {
+        let name = &self.name;
+        let shown = quoted(value);
+        let has_two_readings = matches!(in_both_orders(value.trim().as_bytes()), [Some(a), Some(b)] if a != b);
+        let (cause, fix) = if self.data_type.is_temporal() && text_format.date_order.is_none() && has_two_readings {
+            let fix = r#"set `date_format` to `"%d/%m/%Y"` or `"%m/%d/%Y"` under the source's `external`"#;
+            let fix = if value.contains('/') { fix.to_owned() } else { fix.replace('/', "-") };
+            (format!("in column `{name}` could have its day or its month first"), fix)
+        } else {
+            let cause = format!("does not fit column `{name}`, which is `{}`", type_name(&self.data_type));
+            (cause, self.fix_for(value.trim(), text_format))
+        };
+        Error::refused(format!("{place}: {shown} {cause}")).hint(format!("nothing was written; {fix}"))
+    }
+
+    fn fix_for(&self, value: &str, text_format: &TextFormat) -> String {
+        const USUAL_NULLS: [&str; 8] = ["null", "na", "n/a", "#n/a", "none", "nan", "-", "0000-00-00"];
+        let number = |text_format: &TextFormat| {
+            Number::parse(value.as_bytes(), text_format).filter(|_| self.data_type.is_numeric())
+        };
+        let with =
+            |decimal_separator| number(&TextFormat { decimal_separator, grouped: true, ..TextFormat::default() });
+        let wider = match number(text_format) {
+            Some(number) if !self.data_type.is_floating() && number.double().is_some() => "double",
+            Some(number) if number.decimal(38, 18).is_some() => "decimal(38,18)",
+            _ => "string",
+        };
+        let retype =
+            format!("give `{}` another `data_type`, such as `{wider}`, under the source's `columns`", self.name);
+        let option = if USUAL_NULLS.contains(&value.to_lowercase().as_str()) {
+            "if it means no value, add it to `null_values`"
+        } else if number(text_format).is_none() && with(b',').or(with(b'.')).is_some() {
+            r#"set `decimal_separator` to `","` or `"."`"#
+        } else if self.data_type.is_temporal() {
+            "set `date_format` or `timestamp_format`"
+        } else {
+            return retype;
+        };
+        format!("{option} under the source's `external`; or {retype}")
+    }
+}

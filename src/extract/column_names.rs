@@ -1,0 +1,81 @@
+//! What the table and the source's `columns:` expect of a column, under any of its names.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema};
+
+use crate::model::{Error, Result, Source, normal_name};
+use crate::values::types::{is_untyped, parse_type};
+
+/// A column as the table has it, or will.
+#[derive(Clone, Debug, Default)]
+pub struct Expected {
+    pub name: String,
+    /// What all of its spellings and aliases have in common.
+    pub key: String,
+    /// The table's type, unless the column is new or has never held a value.
+    pub known: Option<DataType>,
+    pub declared: Option<DataType>,
+}
+
+impl Expected {
+    fn named(name: &str) -> Self {
+        Self { name: name.trim().to_owned(), key: normal_name(name), ..Self::default() }
+    }
+
+    /// Delta has no UUID, and the same value from a text format is text, so a new column of them is text.
+    pub fn as_uuid(&self) -> Arc<Self> {
+        Arc::new(Self { known: self.known.clone().or(Some(DataType::Utf8View)), ..self.clone() })
+    }
+
+    pub fn data_type(&self) -> Option<&DataType> {
+        self.declared.as_ref().or(self.known.as_ref())
+    }
+}
+
+/// Finds [`Expected`] columns by normal name.
+pub struct Names(HashMap<String, Arc<Expected>>);
+
+impl Names {
+    pub fn new(source: &Source, known: &Schema) -> Result<Self> {
+        let stored = known.fields().iter().map(|field| {
+            let known = Some(field.data_type().clone()).filter(|_| !is_untyped(field));
+            (
+                normal_name(field.name()),
+                Arc::new(Expected { name: field.name().clone(), known, ..Expected::named(field.name()) }),
+            )
+        });
+        let stored: HashMap<_, _> = stored.collect();
+        let mut declared: HashMap<String, Arc<Expected>> = HashMap::new();
+        for column in &source.columns {
+            let within = |error: Error| error.within(format_args!("column `{}`", column.name));
+            let names = || std::iter::once(&column.name).chain(&column.aliases).map(|name| normal_name(name));
+            let stored = names().find_map(|name| stored.get(&name));
+            let expected = Arc::new(Expected {
+                known: stored.and_then(|stored| stored.known.clone()),
+                declared: column.data_type.as_deref().map(parse_type).transpose().map_err(within)?,
+                ..Expected::named(stored.map_or(&column.name, |stored| &stored.name))
+            });
+            for name in names() {
+                if declared.insert(name.clone(), expected.clone()).is_some_and(|old| !Arc::ptr_eq(&old, &expected)) {
+                    let error = Error::config(format!("`{name}` names two entries of `columns`"));
+                    return Err(error.hint("list each column once, and each alias under one column"));
+                }
+            }
+        }
+        Ok(Self(stored.into_iter().chain(declared).collect()))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Arc<Expected>> {
+        self.0.get(&normal_name(name))
+    }
+
+    /// A column without a name is called after its position, from 1.
+    pub fn expected(&self, name: &str, position: usize) -> Arc<Expected> {
+        if name.trim().is_empty() {
+            return self.expected(&format!("column_{}", position + 1), position);
+        }
+        self.get(name).cloned().unwrap_or_else(|| Arc::new(Expected::named(name)))
+    }
+}

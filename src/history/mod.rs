@@ -1,0 +1,9 @@
+//! Reading a stored history: its versions by key or by time, as rows or as the relations of a query.
+
+pub mod key_join;
+pub mod keys;
+pub mod relations;
+mod rows;
+pub mod version_scan;
+
+pub use rows::Rows;

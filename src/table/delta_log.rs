@@ -1,0 +1,214 @@
+//! Reading the Delta log. deltalake replays it; single commits are plain JSON lines.
+
+use std::collections::{BTreeMap, HashSet};
+
+use deltalake::DeltaTable;
+use deltalake::kernel::Add;
+use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use serde::{Deserialize, Serialize};
+
+use super::checksums::Checksums;
+use super::{Contents, DataFile, FileEntry, FileStatistics, State, Table, folder, protocol, schema};
+use crate::model::{Error, ErrorKind, Micros, Result};
+use crate::parallel::in_parallel;
+use crate::storage::{Budget, Scratch, StorePath, block_on, library_failure};
+
+pub const LOG_FOLDER: &str = "_delta_log";
+/// Room for the footers that are open at one time.
+const FOOTERS_MEMORY: usize = 128 << 20;
+const DAMAGED_LOG_HINT: &str = "nothing was written; restore `_delta_log` from a backup. If only a checkpoint is damaged or \
+    missing, deleting it and `_last_checkpoint` is enough, provided that the commits before it are there";
+
+/// Delta's `metaData` action.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Metadata {
+    pub schema_string: String,
+    pub partition_columns: Vec<String>,
+    pub configuration: BTreeMap<String, String>,
+    /// The id, the format and whatever else another engine has set.
+    #[serde(flatten)]
+    pub rest: serde_json::Map<String, serde_json::Value>,
+}
+
+/// The actions that are read without replaying the log.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Action {
+    meta_data: Option<Metadata>,
+    add: Option<Add>,
+    commit_info: Option<serde_json::Value>,
+}
+
+pub(super) fn commit_file(table: &StorePath, version: u64) -> StorePath {
+    table.join(&format!("{LOG_FOLDER}/{version:020}.json"))
+}
+
+fn read_commit(table: &StorePath, version: u64) -> Result<Vec<Action>> {
+    let place = commit_file(table, version);
+    let bytes = place.read()?.ok_or_else(|| Error::refused(format!("the commit {place} is missing")))?;
+    let actions = serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<_, _>>();
+    actions.map_err(|error| Error::refused(format!("the commit {place} is damaged: {error}")).hint(DAMAGED_LOG_HINT))
+}
+
+/// The versions that can be replayed, oldest first, with the times at which they were written.
+pub fn versions(table: &StorePath) -> Result<Vec<(u64, Micros)>> {
+    let (_, files) = table.join(LOG_FOLDER).children()?;
+    let numbered = files.iter().filter_map(|file| {
+        let (digits, kind) = file.place.name().split_once('.').filter(|(digits, _)| digits.len() == 20)?;
+        Some((digits.parse::<u64>().ok()?, kind, file.version.modified))
+    });
+    let commits = numbered.clone().filter(|(_, kind, _)| *kind == "json");
+    let mut commits: Vec<_> = commits.map(|(version, _, written)| (version, written)).collect();
+    let checkpoint = numbered.clone().find(|(_, kind, _)| kind.starts_with("checkpoint")).map(|(version, ..)| version);
+    match (commits.first().copied(), checkpoint) {
+        // Spark cleans the log by age, which can leave commits from before the oldest checkpoint.
+        (Some((1.., _)), Some(checkpoint)) => commits.retain(|(version, _)| *version >= checkpoint),
+        _ => {}
+    }
+    if commits.is_empty() && checkpoint.is_some() { Err(lost_log(table)) } else { Ok(commits) }
+}
+
+/// `None` only when a listing succeeded, and showed neither a commit nor the files of a table that has lost its log.
+pub fn latest_version(table: &StorePath) -> Result<Option<u64>> {
+    let latest = || Ok::<_, Error>(versions(table)?.last().map(|(version, _)| *version));
+    match latest()? {
+        // A first run may have committed, and removed its marker, since the log was listed.
+        None if folder::has_orphans(table)? => latest()?.map(Some).ok_or_else(|| lost_log(table)),
+        version => Ok(version),
+    }
+}
+
+fn lost_log(table: &StorePath) -> Error {
+    Error::refused(format!("{table} holds a table's files, but the commits in its `{LOG_FOLDER}` are gone")).hint(
+        "nothing was written; restore the log from a backup (copying programs may skip names that start with `_`), or \
+         move the folder away to start a new history",
+    )
+}
+
+/// The state, if the latest commit alone shows it, as lakesnap's own do. Much quicker than opening the table.
+pub fn peek(table: &StorePath, version: u64) -> Result<Option<State>> {
+    let metadata = read_commit(table, version)?.into_iter().find_map(|action| action.meta_data);
+    Ok(metadata.and_then(|metadata| State::from_properties(&metadata.configuration).ok()).map(|(state, _)| state))
+}
+
+/// The files, relative to the table, that any version from `first` to `table`'s own needs.
+pub fn references_since(table: &Table, first: u64) -> Result<HashSet<String>> {
+    let of = |contents: &Contents| -> Vec<String> {
+        contents.files.iter().flat_map(FileEntry::paths).chain(contents.state.journal_files()).collect()
+    };
+    let mut needed: HashSet<_> = of(&table.contents).into_iter().collect();
+    if first < table.version {
+        needed.extend(of(&Table::open_unchecked(&table.place, first)?.0.contents));
+    }
+    for version in first + 1..table.version {
+        for Action { meta_data, add, .. } in read_commit(&table.place, version)? {
+            needed
+                .extend(add.into_iter().flat_map(|add| FileEntry::new(&table.place, add).paths().collect::<Vec<_>>()));
+            let state = meta_data.and_then(|metadata| State::from_properties(&metadata.configuration).ok());
+            needed.extend(state.into_iter().flat_map(|(state, _)| state.journal_files()));
+        }
+    }
+    Ok(needed)
+}
+
+pub(super) fn log_store(table: &StorePath) -> Result<(LogStoreRef, url::Url)> {
+    let (root, url) = table.for_library()?;
+    let prefix = Path::from_url_path(url.path()).map_err(|error| Error::config(format!("{table}: {error}")))?;
+    let prefixed = std::sync::Arc::new(PrefixStore::new(root.clone(), prefix));
+    Ok((default_logstore(prefixed, root, &url, &StorageConfig::default()), url))
+}
+
+pub(super) fn replay(place: &StorePath, version: u64) -> Result<DeltaTable> {
+    let mut table = DeltaTable::new(log_store(place)?.0);
+    block_on(table.load_version(version)).map_err(|error| {
+        let error = library_failure(format_args!("the Delta log of {place}"), &error);
+        if error.kind == ErrorKind::Refused { error.hint(DAMAGED_LOG_HINT) } else { error }
+    })?;
+    Ok(table)
+}
+
+/// Also gives the error to report if the list of files fails its checksum.
+pub(super) fn load(place: &StorePath, version: u64) -> Result<(Table, Option<Error>)> {
+    fn convert<T: serde::de::DeserializeOwned>(action: impl Serialize) -> Result<T> {
+        serde_json::to_value(action).and_then(serde_json::from_value).map_err(Error::internal)
+    }
+    let replayed = replay(place, version)?;
+    let snapshot = replayed.snapshot().map_err(Error::internal)?;
+    let metadata: Metadata = convert(snapshot.metadata())?;
+    let contents = || {
+        let (state, properties) = State::from_properties(&metadata.configuration)?;
+        protocol::check_readable(&metadata)?;
+        #[expect(deprecated, reason = "commits are made of these actions")]
+        let adds = snapshot.log_data().into_iter().map(|file| file.add_action());
+        let mut files: Vec<_> = adds.map(|add| FileEntry::new(place, add)).collect();
+        files.sort_by(|a, b| (a.add.modification_time, &a.add.path).cmp(&(b.add.modification_time, &b.add.path)));
+        Ok(Contents { schema: schema::from_delta(&metadata.schema_string)?, state, files, properties })
+    };
+    let mut contents = contents().map_err(|error: Error| error.within(place))?;
+
+    let found = Checksums::of(version, &contents, &metadata);
+    let stored = Checksums::stored_in(&metadata.configuration).filter(|stored| stored.table == found.table);
+    let current = stored.filter(|stored| stored.version == version);
+    if current.is_none_or(|current| current.statistics != found.statistics) {
+        recompute_statistics(&mut contents)?;
+    }
+    let damage = match current {
+        Some(current) if current.files == found.files => None,
+        Some(_) => Some(damaged_log(place, version, "its list of data files and columns fails its checksum")),
+        None => damage_before(place, version, stored.map(|stored| stored.version))?,
+    };
+    let protocol = convert(snapshot.protocol())?;
+    Ok((Table { place: place.clone(), version, contents, protocol, metadata, is_own_commit: false }, damage))
+}
+
+fn damaged_log(place: &StorePath, version: u64, cause: &str) -> Error {
+    Error::refused(format!("the Delta log of {place} is damaged at or before commit {version}: {cause}")).hint(
+        "nothing was written; restore `_delta_log` from a backup, or return to a commit from before the damage with \
+         the `rollback` command",
+    )
+}
+
+/// Checks a commit that has no checksums of its own: the commits since `checked`, the last that has, and that one.
+fn damage_before(place: &StorePath, version: u64, checked: Option<u64>) -> Result<Option<Error>> {
+    let checked = checked.filter(|checked| *checked < version);
+    let unless_cleaned_up = |error: Error| if error.kind == ErrorKind::Refused { Ok(None) } else { Err(error) };
+    for later in (checked.map_or(version, |checked| checked + 1)..=version).rev() {
+        let actions = match read_commit(place, later) {
+            Ok(actions) => actions,
+            Err(error) => return unless_cleaned_up(error),
+        };
+        // Every commit of ours has the table's metadata, on the line after the one that names us.
+        let engine = actions.first().and_then(|action| action.commit_info.as_ref()?.get("engineInfo")?.as_str());
+        let is_ours = engine.is_some_and(|engine| engine.starts_with("lakesnap/"));
+        if actions.is_empty() || is_ours && actions.iter().all(|action| action.meta_data.is_none()) {
+            return Ok(Some(damaged_log(place, later, "that commit is cut short")));
+        }
+    }
+    checked.map_or(Ok(None), |checked| load(place, checked).map(|(_, damage)| damage).or_else(unless_cleaned_up))
+}
+
+/// Runs skip files by their statistics. Where no checksum vouches for the log's, they are taken from the files' footers.
+fn recompute_statistics(contents: &mut Contents) -> Result<()> {
+    let scratch = Scratch::new(&Budget::new(FOOTERS_MEMORY));
+    let indexed = contents.indexed_columns();
+    let from_footer = |entry: &FileEntry| -> Result<Option<FileStatistics>> {
+        let file = match DataFile::open(entry, &contents.schema, &scratch) {
+            // Without statistics it is not skipped, so whatever needs the file reports its damage.
+            Err(error) if error.kind == ErrorKind::Refused => return Ok(None),
+            file => file?,
+        };
+        let Some(schema) = file.stored_schema() else { return Ok(None) };
+        let mut statistics = FileStatistics::from_footer(file.parquet.footer(), &schema)?;
+        statistics.tight_bounds = entry.has_deletion_vector().then_some(false);
+        indexed.iter().for_each(|columns| statistics.keep_only(columns));
+        Ok(Some(statistics))
+    };
+    in_parallel(contents.files.iter_mut().filter(|file| file.is_own()), |file| {
+        file.believe(from_footer(file)?);
+        Ok(())
+    })?;
+    Ok(())
+}

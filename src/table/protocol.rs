@@ -1,0 +1,160 @@
+//! Which Delta features lakesnap can honour, and the protocol that its tables declare.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::delta_log::Metadata;
+use super::properties::DELETION_VECTORS;
+use crate::model::{Error, Result};
+
+/// What each writer version below 7 adds to those before it.
+const LEGACY_WRITER_FEATURES: [(u32, &str); 7] = [
+    (2, "appendOnly"),
+    (2, "invariants"),
+    (3, "checkConstraints"),
+    (4, "changeDataFeed"),
+    (4, "generatedColumns"),
+    (5, "columnMapping"),
+    (6, "identityColumns"),
+];
+
+/// Features that are harmless while no property or column turns them on, or that lakesnap implements.
+const KNOWN_FEATURES: [&str; 13] = [
+    "appendOnly",
+    "changeDataFeed",
+    "checkConstraints",
+    "columnMapping",
+    "deletionVectors",
+    "domainMetadata",
+    "generatedColumns",
+    "identityColumns",
+    "invariants",
+    "timestampNtz",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+    "variantType",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Protocol {
+    min_reader_version: u32,
+    min_writer_version: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reader_features: Option<BTreeSet<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    writer_features: Option<BTreeSet<String>>,
+}
+
+impl Default for Protocol {
+    /// What every reader opens.
+    fn default() -> Self {
+        Self { min_reader_version: 1, min_writer_version: 2, reader_features: None, writer_features: None }
+    }
+}
+
+impl Protocol {
+    /// This protocol, raised to cover what `metadata` uses.
+    pub fn covering(mut self, metadata: &Metadata) -> Self {
+        let has_ntz = metadata.schema_string.contains(r#"ype":"timestamp_ntz""#);
+        if has_ntz {
+            self.add_reader_feature("timestampNtz");
+        }
+        if is_on(&metadata.configuration, DELETION_VECTORS) {
+            self.add_reader_feature("deletionVectors");
+        }
+        self
+    }
+
+    /// The lists must also name every feature that the old version numbers stood for.
+    fn add_reader_feature(&mut self, feature: &str) {
+        let writers = self.writer_features.get_or_insert_default();
+        if self.min_writer_version < 7 {
+            let implied = LEGACY_WRITER_FEATURES.iter().filter(|(version, _)| *version <= self.min_writer_version);
+            writers.extend(implied.map(|(_, name)| (*name).to_owned()));
+        }
+        let implied = (self.min_reader_version == 2).then_some("columnMapping");
+        for name in implied.into_iter().chain([feature]) {
+            writers.insert(name.to_owned());
+            self.reader_features.get_or_insert_default().insert(name.to_owned());
+        }
+        self.min_reader_version = 3;
+        self.min_writer_version = 7;
+    }
+}
+
+pub fn is_on(properties: &BTreeMap<String, String>, key: &str) -> bool {
+    properties.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
+fn unsupported(what: impl std::fmt::Display) -> Error {
+    Error::refused(format!("lakesnap cannot honour {what}"))
+        .hint("nothing was written; turn it off with the engine that turned it on")
+}
+
+/// Refuses properties that oblige a writer to do something that lakesnap does not.
+fn check_stored_properties(properties: &BTreeMap<String, String>) -> Result<()> {
+    let obliges = |key: &str, value: &str| match key.to_lowercase().as_str() {
+        "delta.columnmapping.mode" => value != "none",
+        "delta.appendonly" => value != "false",
+        "delta.enabledeletionvectors" | "delta.enableexpiredlogcleanup" => false,
+        key if key.starts_with("delta.enable") => value != "false",
+        key => ["delta.constraints.", "delta.feature."].iter().any(|prefix| key.starts_with(prefix)),
+    };
+    match properties.iter().find(|(key, value)| obliges(key, &value.to_lowercase())) {
+        Some((key, _)) => Err(unsupported(format_args!("the table property `{key}`"))),
+        None => Ok(()),
+    }
+}
+
+pub fn check_readable(metadata: &Metadata) -> Result<()> {
+    if !metadata.partition_columns.is_empty() {
+        return Err(unsupported("partition columns"));
+    }
+    match metadata.configuration.get("delta.columnMapping.mode") {
+        Some(mode) if mode != "none" => Err(unsupported("column mapping")),
+        _ => Ok(()),
+    }
+}
+
+pub fn check_writable(protocol: &Protocol, metadata: &Metadata) -> Result<()> {
+    if protocol.min_writer_version > 7 {
+        return Err(unsupported(format_args!("Delta writer version {}", protocol.min_writer_version)));
+    }
+    if let Some(feature) = protocol.writer_features.iter().flatten().find(|f| !KNOWN_FEATURES.contains(&f.as_str())) {
+        return Err(unsupported(format_args!("the Delta feature `{feature}`")));
+    }
+    let column_rules = ["delta.invariants", "delta.generationExpression", "delta.identity.start"];
+    if let Some(rule) = column_rules.iter().find(|rule| metadata.schema_string.contains(&format!("\"{rule}\":"))) {
+        return Err(unsupported(format_args!("a column's `{rule}`")));
+    }
+    let others = metadata.configuration.iter().filter(|(key, _)| !key.starts_with("lakesnap."));
+    check_stored_properties(&others.map(|(key, value)| (key.clone(), value.clone())).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_raised_protocol_lists_what_its_old_versions_implied() {
+        let raised = |protocol| {
+            let mut protocol: Protocol = serde_json::from_value(protocol).unwrap();
+            protocol.add_reader_feature("timestampNtz");
+            let protocol = json!(protocol);
+            (protocol["readerFeatures"].clone(), protocol["writerFeatures"].clone())
+        };
+        let (readers, writers) = raised(json!({"minReaderVersion": 1, "minWriterVersion": 4}));
+        assert_eq!(readers, json!(["timestampNtz"]));
+        let implied = ["appendOnly", "changeDataFeed", "checkConstraints", "generatedColumns", "invariants"];
+        assert_eq!(writers, json!([&implied[..], &["timestampNtz"]].concat()));
+
+        let (readers, writers) =
+            raised(json!({"minReaderVersion": 2, "minWriterVersion": 7, "writerFeatures": ["columnMapping"]}));
+        assert_eq!(readers, json!(["columnMapping", "timestampNtz"]));
+        assert_eq!(writers, readers);
+    }
+}

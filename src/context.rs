@@ -1,14 +1,18 @@
-//! What every command is handed: stores, memory, the clock and an observer.
+//! What every command is handed: stores, memory, threads, the clock and an observer.
+
+use std::num::NonZeroUsize;
 
 use crate::engine::Tuning;
 use crate::model::{Error, Event, Location, Micros, Observer, Result};
+use crate::runtime::Runtime;
 use crate::storage::{Budget, Scratch, StorePath, Stores};
 
-/// The surroundings of one command.
+/// The surroundings of one command. Clones share its threads and connections.
 #[derive(Clone)]
 pub struct Context {
     pub(crate) stores: Stores,
     pub(crate) budget: Budget,
+    pub(crate) runtime: Runtime,
     /// The clock, read once per command.
     pub(crate) now: Micros,
     pub(crate) observer: Observer,
@@ -16,18 +20,35 @@ pub struct Context {
 }
 
 impl Context {
-    /// A context at the time `now`, with no observer and half of the machine's or the container's memory.
+    /// A context at the time `now`, with no observer, all cores, and half of the machine's or the container's memory.
     pub fn new(now: Micros) -> Self {
         let mut system = sysinfo::System::new();
         system.refresh_memory();
         let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
         let budget = Budget::new((system.total_memory().min(container) / 2) as usize);
-        Self { stores: Stores::default(), budget, now, observer: std::sync::Arc::new(drop), tuning: Tuning::default() }
+        Self {
+            stores: Stores::default(),
+            budget,
+            runtime: Runtime::default(),
+            now,
+            observer: std::sync::Arc::new(drop),
+            tuning: Tuning::default(),
+        }
     }
 
     /// Keeps the process within this many bytes of memory.
     pub fn with_memory_limit(self, bytes: usize) -> Self {
         Self { budget: Budget::new(bytes), ..self }
+    }
+
+    /// Computes on this many threads.
+    pub fn with_threads(self, threads: NonZeroUsize) -> Self {
+        Self { runtime: Runtime::new(threads.get()), stores: Stores::default(), ..self }
+    }
+
+    /// Stops every command that runs with this context or a clone of it, now or later. What was committed stays.
+    pub fn cancel(&self) {
+        self.runtime.cancel();
     }
 
     /// Sends warnings and progress to `observer`.

@@ -3,7 +3,7 @@
 //! Most people use the `lakesnap` command. The library does its main job from Rust: load a [`Project`], run a
 //! snapshot, and read the [`Summary`]. It prints nothing, and takes the time of day from its [`Context`].
 //!
-//! Calls block, and use rayon's global pool. From async code, make them on a thread that may block.
+//! Calls block, and run on their context's threads. From async code, make them on a thread that may block.
 //!
 //! ```
 //! use lakesnap::{Context, Options, Project};
@@ -46,6 +46,7 @@ mod history;
 mod model;
 mod parallel;
 mod project;
+mod runtime;
 mod scd;
 mod sql;
 mod storage;
@@ -75,6 +76,7 @@ impl Project {
 
     /// Applies a snapshot's pending extracts, oldest first. After an error, those before it stay applied.
     pub fn snapshot(&self, name: &str, options: &Options, context: &Context) -> Result<Summary> {
-        commands::snapshot::run(&self.0.snapshot(name)?, options, context, &|_| Ok(()), &mut |_| {})
+        let snapshot = self.0.snapshot(name)?;
+        context.runtime.enter(|| commands::snapshot::run(&snapshot, options, context, &|_| Ok(()), &mut |_| {}))
     }
 }

@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, sync_channel};
 
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use crate::model::{Error, Result};
+use crate::runtime::{self, avoids_cpu_pool, on_cpu_pool};
 use crate::storage::Budget;
 
 /// The most that one item, such as a batch, is taken to weigh.
@@ -17,12 +19,49 @@ pub fn in_parallel<T: Send, R: Send>(
     tasks: impl IntoIterator<Item = T, IntoIter: Send>,
     run: impl Fn(T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
+    if avoids_cpu_pool() {
+        return tasks.into_iter().map(run).collect();
+    }
     let has_failed = AtomicBool::new(false);
     let tasks = tasks.into_iter().enumerate().take_while(|_| !has_failed.load(Relaxed));
     let run = |(index, task)| (index, run(task).inspect_err(|_| has_failed.store(true, Relaxed)));
-    let mut results: Vec<_> = tasks.par_bridge().map(run).collect();
+    in_task_order(on_cpu_pool(|| tasks.par_bridge().map(run).collect()))
+}
+
+/// Like [`in_parallel`], for tasks that mostly wait for a store. They leave the CPU pool free, and run `at_once`.
+pub fn while_waiting<T: Send, R: Send>(
+    tasks: impl ExactSizeIterator<Item = T> + Send,
+    at_once: usize,
+    run: impl Fn(T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let workers = at_once.min(tasks.len());
+    let has_failed = AtomicBool::new(false);
+    let tasks = Mutex::new(tasks.enumerate().take_while(|_| !has_failed.load(Relaxed)));
+    let run = |(index, task)| (index, run(task).inspect_err(|_| has_failed.store(true, Relaxed)));
+    let work = || std::iter::from_fn(|| tasks.lock().next()).map(run).collect::<Vec<_>>();
+    in_task_order(std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..workers).map(|_| runtime::spawn_waiting(scope, work)).collect();
+        workers.into_iter().flat_map(runtime::joined).collect()
+    }))
+}
+
+fn in_task_order<R>(mut results: Vec<(usize, Result<R>)>) -> Result<Vec<R>> {
     results.sort_unstable_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Runs two tasks, on two cores if they are free.
+pub fn join<A: Send, B: Send>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B + Send) -> (A, B) {
+    if avoids_cpu_pool() { (first(), second()) } else { on_cpu_pool(|| rayon::join(first, second)) }
+}
+
+/// Runs `waiting`, which mostly waits for a store, beside `work` on this thread.
+pub fn alongside<A: Send, B>(waiting: impl FnOnce() -> A + Send, work: impl FnOnce() -> B) -> (A, B) {
+    std::thread::scope(|scope| {
+        let waiting = runtime::spawn_waiting(scope, waiting);
+        let done = work();
+        (runtime::joined(waiting), done)
+    })
 }
 
 /// Hands over one item. It fails once nobody reads on, which ends the work.
@@ -30,20 +69,20 @@ pub type Emit<'a, T> = &'a dyn Fn(T) -> Result<()>;
 
 /// What `work` emits for parts `0..parts`, in that order, up to the first error.
 ///
-/// The workers are threads of their own, since they wait for the reader, who may need the rayon pool to make room.
+/// The workers run on the I/O pool, since they wait for the reader, who may need the CPU pool to make room.
 pub fn in_order<T: Send + 'static>(
     parts: usize,
     budget: &Budget,
     work: impl Fn(usize, Emit<'_, T>) -> Result<()> + Send + Sync + 'static,
 ) -> impl Iterator<Item = Result<T>> + Send + 'static {
-    let workers = rayon::current_num_threads().min(parts);
+    let workers = runtime::threads().min(parts);
     let work = Arc::new(work);
     let items_ahead = (budget.per_task() / 4 / ITEM_BYTES).clamp(1, 16);
     // `None` ends a part.
     let start = |worker: usize| -> Receiver<Result<Option<T>>> {
         let (sender, receiver) = sync_channel(items_ahead);
         let work = work.clone();
-        std::thread::spawn(move || {
+        runtime::spawn_io(move || {
             let emit = |item| sender.send(Ok(Some(item))).map_err(|_| Error::internal("the reader has gone"));
             (worker..parts).step_by(workers).try_for_each(|part| sender.send(work(part, &emit).map(|()| None)).ok())
         });

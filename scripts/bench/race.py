@@ -17,6 +17,7 @@ import re
 import statistics
 from contextlib import nullcontext
 from dataclasses import asdict, astuple, dataclass
+from pathlib import Path
 
 from scripts.bench.floor import floor_seconds
 from scripts.bench.measure import (
@@ -40,6 +41,7 @@ from scripts.support.projects import SNAPSHOT, Lakesnap
 from scripts.support.servers import minio
 
 CLUSTER = "cluster"
+BEFORE = "before"
 
 
 @dataclass(frozen=True)
@@ -61,13 +63,14 @@ class Race:
 
     def run(self) -> dict[str, Result]:
         args = self.args
-        names = ["lakesnap"] * args.lakesnap + [CLUSTER] * bool(args.executors) + args.peers
+        variants = [BEFORE] * bool(args.before) + args.tunings
+        names = ["lakesnap"] * args.lakesnap + variants + [CLUSTER] * bool(args.executors) + args.peers
         rounds: dict[str, list[Result]] = {name: [] for name in names}
         checksums: dict[str, list[int]] = {}
         for name in [*rounds] * args.repeat:
             with workspace(args) as folder:
                 warehouse = (self.bucket or Folder.on_disk(folder)) / "warehouse"
-                rounds[name].append(self._run_days(name, Lakesnap(args.bin, folder), warehouse))
+                rounds[name].append(self._run_days(name, self._program(name, folder), warehouse))
                 if name not in checksums:
                     checksums[name] = checksum(warehouse / SNAPSHOT)
                 if self.bucket:
@@ -78,6 +81,12 @@ class Race:
         }
         return self._with_earlier_peers(results, checksums)
 
+    def _program(self, name: str, folder: Path) -> Lakesnap:
+        lakesnap = Lakesnap(self.args.before if name == BEFORE else self.args.bin, folder)
+        if name in self.args.tunings:
+            lakesnap.env["LAKESNAP_TUNING"] = name
+        return lakesnap
+
     def _run_days(self, name: str, lakesnap: Lakesnap, warehouse: Folder) -> Result:
         args, table = self.args, warehouse / SNAPSHOT
         costs: list[Cost] = []
@@ -85,7 +94,7 @@ class Race:
         for day, source in enumerate(self.sources):
             job = Job(self.workload, source, table, self.strategy, as_of(day), day == 0, args.hard_deletes)
             warm(self.workload.extract(day))
-            if name in ("lakesnap", CLUSTER):
+            if name not in PEERS:
                 lakesnap.define(warehouse, f"{source.url}/", deletion_vectors=args.deletion_vectors, **job.config)
                 limit = ["--memory-limit", args.memory_limit] if args.memory_limit else []
                 command = ["snapshot", "--as-of", job.as_of.isoformat(), *limit]
@@ -134,12 +143,13 @@ def title_of(args: argparse.Namespace, strategy: str) -> str:
 
 
 def report(title: str, results: dict[str, Result], floor_s: float) -> None:
-    print(f"{title} (floor {floor_s:.2f} s)\n{'':14}  load s  daily s  peak MB table MB  +MB/day")
+    width = max(12, *map(len, results))
+    print(f"{title} (floor {floor_s:.2f} s)\n  {'':{width}}  load s  daily s  peak MB table MB  +MB/day")
     ours = results.get("lakesnap")
     for name, r in results.items():
-        line = f"  {name:<12}{r.load_s:8.2f}{r.daily_s:9.2f}{r.peak_mb:9.0f}{r.table_mb:9.0f}{r.written_mb:9.1f}"
+        line = f"  {name:<{width}}{r.load_s:8.2f}{r.daily_s:9.2f}{r.peak_mb:9.0f}{r.table_mb:9.0f}{r.written_mb:9.1f}"
         if ours and name != "lakesnap":
-            line += f"   load {r.load_s / ours.load_s:.1f}x, daily {r.daily_s / ours.daily_s:.1f}x"
+            line += f"   load {r.load_s / ours.load_s:.2f}x, daily {r.daily_s / ours.daily_s:.2f}x"
         print(line, flush=True)
 
 
@@ -154,6 +164,10 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--deletion-vectors", action="store_true")
     parser.add_argument("--memory-limit", help="passed to lakesnap")
     parser.add_argument("--executors", type=int, default=0, help="also run on a cluster of this many, on loopback")
+    parser.add_argument("--before", type=Path, metavar="BIN", help="also time this other build of lakesnap")
+    parser.add_argument(
+        "--tunings", nargs="+", default=[], metavar="JSON", help="also time lakesnap under each LAKESNAP_TUNING"
+    )
     parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: all that can use the store")
     parser.add_argument("--no-lakesnap", dest="lakesnap", action="store_false", help="time only the peers")
     parser.add_argument("--days", type=int, default=3, choices=range(2, 11), metavar="N", help="with the first load")

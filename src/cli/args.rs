@@ -80,7 +80,7 @@ pub enum Command {
     /// Remove every version of some keys for good, and delete the files that held them
     #[command(after_help = "Example:\n  lakesnap erase customers_snapshot 3 --dry-run")]
     Erase(super::maintenance::Erase),
-    /// Delete the files that no recent table version needs
+    /// Delete the files that no recent commit needs
     #[command(after_help = "Example:\n  lakesnap vacuum --retain 30d")]
     Vacuum(super::maintenance::Vacuum),
     /// Take over a history that dbt made

@@ -12,7 +12,7 @@ use super::args::{Target, instant};
 use super::session::Session;
 use super::snapshot::{described, in_words};
 use crate::commands::{self, rollback};
-use crate::model::{Error, Location, Micros, Result, counted, time};
+use crate::model::{Error, Micros, Result, counted, time};
 use crate::storage::StorePath;
 
 #[derive(Args)]
@@ -256,13 +256,7 @@ impl Import {
         let Session { console, context, .. } = session;
         let dry_run = self.flag.dry_run;
         let snapshot = session.project()?.snapshot(&self.name)?;
-        let mut from = Location::new(&self.from);
-        // The warehouse's options suit only its own kind of store.
-        let scheme = |location: &Location| location.url.split_once("://").map(|(scheme, _)| scheme.to_owned());
-        if scheme(&from) == scheme(&snapshot.table) {
-            from.storage_options = snapshot.table.storage_options.clone();
-        }
-        let done = commands::import::run(&snapshot, &from, dry_run, context)?;
+        let done = commands::import::run(&snapshot, &self.from, dry_run, context)?;
         let versions = counted(done.versions, "version");
         let keys = counted(done.keys, "key");
         let verb = self.flag.verb("imported", "import");

@@ -1,6 +1,6 @@
 //! Arguments, printing, progress and exit codes. Nothing else prints or reads the clock.
 //!
-//! [`args`] declares the commands. Each has a file that holds its flags and turns the result of its `ops` function
+//! [`args`] declares the commands. Each has a file that holds its flags and turns the result of its function in `commands`
 //! into text or JSON, using the [`Session`] that it is handed.
 
 mod args;
@@ -13,7 +13,7 @@ mod init;
 mod list;
 mod maintenance;
 mod nodes;
-mod output;
+mod output_file;
 mod reading;
 mod report;
 mod rows;
@@ -52,7 +52,7 @@ impl From<&Error> for Status {
         match error.kind {
             ErrorKind::Refused | ErrorKind::Internal => Self::Failed,
             ErrorKind::Config => Self::Usage,
-            ErrorKind::Storage | ErrorKind::Conflict => Self::Retry,
+            ErrorKind::Storage | ErrorKind::Conflict | ErrorKind::Cancelled => Self::Retry,
         }
     }
 }
@@ -69,7 +69,7 @@ pub fn run_command_line() -> ExitCode {
         Err(error) => error.exit(),
     };
     let console = Console::new(&global);
-    let result = catching_panics(|| dispatch(command, &Session::new(global, console.clone())?));
+    let result = catching_panics(|| dispatch(command, &Session::new(global, console.clone())));
     let status = result.and_then(|status| console.finish().map(|()| status)).unwrap_or_else(|error| {
         console.fatal(&error);
         Status::from(&error)

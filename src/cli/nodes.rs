@@ -15,6 +15,7 @@ use crate::dbt::artifacts;
 use crate::dbt::runner::{Finished, Outcome, Runner, Verdict};
 use crate::model::{Error, Event, Micros, Observer, Result};
 use crate::project::{Kind, Node, Project, RUN_RESULTS_FILE, Selection};
+use crate::runtime;
 
 /// Each node already works on every core, so more at once would mostly divide the memory.
 const DEFAULT_NODES_AT_ONCE: usize = 4;
@@ -85,7 +86,7 @@ impl<'a> Selected<'a> {
         show: impl Fn(&Finished<T>, &T),
     ) -> Vec<Finished<'a, T>> {
         let Session { global, console, context, .. } = self.session;
-        let threads = global.threads.map_or(rayon::current_num_threads().min(DEFAULT_NODES_AT_ONCE), NonZeroUsize::get);
+        let threads = global.threads.map_or(runtime::threads().min(DEFAULT_NODES_AT_ONCE), NonZeroUsize::get);
         let runner = Runner { project: self.project, context, threads, warn_error: self.flags.warn_error, clock };
         runner.run(&self.nodes, also_needs, work, |finished| {
             let Outcome { verdict, message, error, value, .. } = &finished.outcome;

@@ -6,7 +6,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::Status;
-use super::output::Output;
+use super::output_file::Output;
 use super::session::Session;
 use crate::commands;
 use crate::model::Result;

@@ -19,19 +19,19 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(global: Global, console: Console) -> Result<Self> {
+    pub fn new(global: Global, console: Console) -> Self {
         let cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
         let threads = global.threads.map_or(cores, |threads| threads.min(cores));
-        rayon::ThreadPoolBuilder::new().num_threads(threads.get()).build_global().map_err(Error::internal)?;
-
         let observer = console.clone();
         let mut context = Context::new(chrono::Utc::now().timestamp_micros())
+            .with_threads(threads)
             .with_observer(Arc::new(move |event| observer.observe(event)));
         if let Some(bytes) = global.memory_limit {
             context = context.with_memory_limit(bytes);
         }
+        context.runtime.make_default();
         context.tuning = global.tuning.clone().unwrap_or_default();
-        Ok(Self { global, console, context, project: OnceLock::new() })
+        Self { global, console, context, project: OnceLock::new() }
     }
 
     /// The project, which is loaded when a command first asks for it.

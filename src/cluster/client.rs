@@ -18,11 +18,11 @@ use datafusion_proto::physical_plan::AsExecutionPlan;
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::TryStreamExt;
 
-use super::operator::{self, OTHER_RELEASE};
+use super::datafusion_operator::{self, OTHER_RELEASE};
 use super::{MESSAGE_BYTES, cause};
 use crate::engine::distributed::{Dispatch, Message};
 use crate::model::{Endpoint, Error, Event, Observer, Result};
-use crate::storage::block_on;
+use crate::runtime::block_on;
 
 const ANSWER_TIME: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
@@ -65,7 +65,7 @@ pub fn has_executors(scheduler: &Endpoint) -> Result<bool> {
 /// Runs the job, and gives the messages that come out of it.
 pub fn carry(scheduler: &Endpoint, dispatch: &Dispatch, observer: &Observer) -> Result<Vec<Message>> {
     let mut plan = Vec::new();
-    PhysicalPlanNode::try_from_physical_plan(operator::plan(dispatch)?, &*operator::codec(None))?
+    PhysicalPlanNode::try_from_physical_plan(datafusion_operator::plan(dispatch)?, &*datafusion_operator::codec(None))?
         .try_encode(&mut plan)?;
     let mut lost = None;
     for _ in 0..ATTEMPTS {
@@ -129,7 +129,7 @@ async fn fetch(location: PartitionLocation) -> Result<Vec<Message>, Box<dyn std:
     let bytes = MESSAGE_BYTES as usize;
     let mut client = BallistaClient::try_new(&executor.host, port, bytes, false, None, 1, 0, 0, 0).await?;
     let batches = client.fetch_partition(&executor.id, &partition.into(), location.file_id, layout, false).await?;
-    Ok(batches.try_collect::<Vec<_>>().await?.iter().flat_map(operator::messages).collect())
+    Ok(batches.try_collect::<Vec<_>>().await?.iter().flat_map(datafusion_operator::messages).collect())
 }
 
 fn failed(why: &str) -> Error {

@@ -1,10 +1,10 @@
 //! Running the engine's stages on Apache DataFusion Ballista, which schedules, shuffles and retries their tasks.
 //!
-//! A job is one physical plan: an [`operator`] for each stage, with a hash repartition of their messages in between.
+//! A job is one physical plan: an [`datafusion_operator`] for each stage, with a hash repartition of their messages in between.
 //! The [`client`] submits it, and [`servers`] embeds Ballista's scheduler and executor.
 
 mod client;
-mod operator;
+mod datafusion_operator;
 mod servers;
 
 pub use servers::{Executor, serve_executor, serve_scheduler};

@@ -10,10 +10,11 @@ use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 
-use super::operator::{RELEASE, Site, codec};
+use super::datafusion_operator::{RELEASE, Site, codec};
 use super::{MESSAGE_BYTES, cause};
 use crate::model::{Endpoint, Error, Result};
-use crate::storage::{Budget, StorePath, Stores, block_on};
+use crate::runtime::{self, block_on};
+use crate::storage::{Budget, StorePath, Stores};
 
 /// Executors ask for work, so each needs one port, and finds a restarted scheduler by itself.
 const SCHEDULING: TaskSchedulingPolicy = TaskSchedulingPolicy::PullStaged;
@@ -81,7 +82,7 @@ pub fn serve_executor(
         port: address.port(),
         scheduler_host: executor.scheduler.host.clone(),
         scheduler_port: executor.scheduler.port,
-        vcores: rayon::current_num_threads(),
+        vcores: runtime::threads(),
         task_scheduling_policy: SCHEDULING,
         work_dir: Some(executor.folder.to_string()),
         // A job whose scheduler died is never cleaned up otherwise.

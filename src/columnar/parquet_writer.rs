@@ -1,4 +1,4 @@
-//! Assembling a Parquet file from encoded chunks, with its [seals](super::seals).
+//! Assembling a Parquet file from encoded chunks, with its [checksums](super::checksums).
 
 use std::io::{BufWriter, Write};
 use std::sync::Arc;

@@ -8,7 +8,7 @@ use crate::table::{Table, latest_version};
 
 const ATTEMPTS: u32 = 40;
 
-/// Calls `attempt` with the table's latest version, which it keeps up to date as it commits.
+/// Calls `attempt` with the number of the table's latest commit, which it keeps up to date as it commits.
 ///
 /// A lost commit is not the only sign of another writer: a vacuum can take away a file that the attempt was reading. So
 /// any failure is tried again if the table has moved on. A commit whose reply was lost moves it on too, so an attempt must

@@ -11,9 +11,9 @@ use crate::context::Context;
 use crate::history::Rows;
 use crate::history::key_join::{differences, extra_field, name_lists};
 use crate::history::keys::{KeyParts, SelectedKeys};
-use crate::history::version_scan::{Filter, Versions, is_tombstone};
+use crate::history::version_scan::{Filter, Versions};
 use crate::model::{Location, Result};
-use crate::table::{Layout, Table};
+use crate::table::{Layout, Table, is_tombstone};
 
 /// The data columns and the interval of each version, then `opened_by`, `closed_by` and `changed_columns`.
 pub fn run(table: &Location, keys: &[String], ctx: &Context) -> Result<Rows> {

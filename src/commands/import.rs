@@ -15,7 +15,7 @@ use crate::extract::{self, Extract, Reading};
 use crate::model::{Error, Input, Location, Micros, Result, Snapshot, Source, same_name, time};
 use crate::parallel::in_parallel;
 use crate::scd::CLOCK_TOLERANCE;
-use crate::table::{self, Applied, Counts, DataFile, Layout, Operation, Transaction};
+use crate::table::{self, Applied, Counts, DataFile, Layout, Operation, Transaction, deleted_flag};
 use crate::values::{cast, types};
 
 /// dbt users mark open versions with a day in one of the last years, and no real version ends then.
@@ -32,7 +32,18 @@ pub struct Imported {
     pub version: Option<u64>,
 }
 
-pub fn run(snapshot: &Snapshot, from: &Location, dry_run: bool, ctx: &Context) -> Result<Imported> {
+/// The location `url`, with the table's storage options if it is in the same kind of store.
+fn beside_table(url: &str, snapshot: &Snapshot) -> Location {
+    let scheme = |location: &Location| location.url.split_once("://").map(|(scheme, _)| scheme.to_owned());
+    let mut location = Location::new(url);
+    if scheme(&location) == scheme(&snapshot.table) {
+        location.storage_options = snapshot.table.storage_options.clone();
+    }
+    location
+}
+
+pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Result<Imported> {
+    let from = &beside_table(from, snapshot);
     table::check_properties(&snapshot.table_properties)?;
     let place = ctx.stores.place(&snapshot.table)?;
     let rules = &snapshot.rules;
@@ -145,7 +156,7 @@ fn conform(batch: &RecordBatch, layout: &Layout, zone: chrono_tz::Tz) -> Result<
     let columns = layout.schema.fields().iter().enumerate().map(|(column, field)| -> Result<ArrayRef> {
         if Some(column) == layout.is_deleted {
             let flags = convert(field, &DataType::Boolean)?;
-            let flags = flags.as_boolean().iter().map(|flag| if flag == Some(true) { "True" } else { "False" });
+            let flags = flags.as_boolean().iter().map(|flag| deleted_flag(flag == Some(true)));
             return Ok(Arc::new(StringViewArray::from_iter_values(flags)));
         }
         let values = convert(field, field.data_type())?;

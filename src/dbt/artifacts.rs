@@ -67,10 +67,10 @@ pub fn run_result<T>(project: &Project, finished: &Finished<T>) -> Json {
 /// Replaces a file in one step, so that a reader or another run never meets half of it.
 pub fn write(path: &Path, text: &str) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
-    let draft = folder.join(format!(".{}", uuid::Uuid::new_v4()));
-    let written = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&draft, text));
-    written.and_then(|()| std::fs::rename(&draft, path)).map_err(|error| {
-        _ = std::fs::remove_file(&draft);
+    let temporary = folder.join(format!(".{}", uuid::Uuid::new_v4()));
+    let written = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&temporary, text));
+    written.and_then(|()| std::fs::rename(&temporary, path)).map_err(|error| {
+        _ = std::fs::remove_file(&temporary);
         Error::storage(format!("cannot write {}: {error}", path.display()))
     })
 }

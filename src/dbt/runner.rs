@@ -10,9 +10,7 @@ use serde::Serialize;
 use crate::context::Context;
 use crate::model::{Error, Event, Micros, Result, counted};
 use crate::project::{Kind, Node, Project};
-
-/// Planning SQL and rendering macros both recurse deeply.
-const STACK_BYTES: usize = 16 << 20;
+use crate::runtime::spawn_scoped;
 
 /// How a node ended, in dbt's words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -129,8 +127,7 @@ impl<'a> Runner<'a> {
                         };
                         _ = sender.send((at, self.run_one(nodes[at], &context, thread, threads > 1, work)));
                     };
-                    let spawned = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, task);
-                    spawned.expect("the operating system refused to start a thread");
+                    spawn_scoped(scope, task);
                 }
                 if threads > 1 {
                     (context.observer)(Event::Started {

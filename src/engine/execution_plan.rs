@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Job;
-use super::job_stats::JobStats;
+use super::job_size::JobSize;
 use super::prefilter::{KeyRange, Prefilter};
 use crate::model::Event;
 
@@ -41,10 +41,10 @@ impl PlanKind {
 
 impl ExecutionPlan {
     /// `writes` is false where the job only counts.
-    pub fn choose(job: &Job, stats: &JobStats, writes: bool) -> Self {
+    pub fn choose(job: &Job, size: &JobSize, writes: bool) -> Self {
         let (plan, reason) = match job.tuning.plan {
-            None => Self::best(job, stats, writes),
-            Some(kind) => match Self::forced(kind, job, stats, writes) {
+            None => Self::best(job, size, writes),
+            Some(kind) => match Self::forced(kind, job, size, writes) {
                 Some(plan) => (plan, "it is forced"),
                 None => (Self::Match(Prefilter::None), "the forced plan does not suit this job"),
             },
@@ -53,14 +53,14 @@ impl ExecutionPlan {
         plan
     }
 
-    fn best(job: &Job, stats: &JobStats, writes: bool) -> (Self, &'static str) {
+    fn best(job: &Job, size: &JobSize, writes: bool) -> (Self, &'static str) {
         let full_scan = |reason| (Self::Match(Prefilter::None), reason);
         let in_ranges = |ranges, reason| (Self::Match(Prefilter::SkipUnchanged(ranges)), reason);
         if writes && allows_first_load(job) {
             return (Self::FirstLoad, "the table is empty");
         }
-        let extract_rows = stats.rows - stats.stored_rows;
-        if !job.deletes_absent_keys() && extract_rows <= KEY_SET_ROWS.min(stats.stored_rows / 2) {
+        let extract_rows = size.rows - size.stored_rows;
+        if !job.deletes_absent_keys() && extract_rows <= KEY_SET_ROWS.min(size.stored_rows / 2) {
             return (
                 Self::Match(Prefilter::KeySet),
                 "the extract has few of the table's keys, and cannot delete the others",
@@ -69,33 +69,33 @@ impl ExecutionPlan {
         if !job.rows_stand_alone() {
             return full_scan("what a row does depends on other rows");
         }
-        if !has_earlier_rows(job, stats) {
+        if !has_earlier_rows(job, size) {
             return full_scan("there are no stored rows to compare with");
         }
-        if !KeyRange::all_keys_fit(job, stats) {
-            return match KeyRange::within_memory(job, stats, MOST_READS_BY_NEED) {
+        if !KeyRange::all_keys_fit(job, size) {
+            return match KeyRange::within_memory(job, size, MOST_READS_BY_NEED) {
                 Some(ranges) => {
                     in_ranges(ranges, "the live keys do not fit in memory, and the extract is in key order")
                 }
                 None => full_scan("the live keys do not fit in memory, and cannot be taken in ranges"),
             };
         }
-        match KeyRange::for_speed(job, stats, MOST_READS_BY_CHOICE) {
+        match KeyRange::for_speed(job, size, MOST_READS_BY_CHOICE) {
             Some(ranges) => in_ranges(ranges, "the extract is large, and in key order"),
-            None => in_ranges(vec![KeyRange::all(job, stats)], "the live keys fit in memory"),
+            None => in_ranges(vec![KeyRange::all(job, size)], "the live keys fit in memory"),
         }
     }
 
     /// `None` where the plan would give a wrong result, or cannot be made.
-    fn forced(kind: PlanKind, job: &Job, stats: &JobStats, writes: bool) -> Option<Self> {
+    fn forced(kind: PlanKind, job: &Job, size: &JobSize, writes: bool) -> Option<Self> {
         let prefilter = match kind {
             PlanKind::FirstLoad => return (writes && allows_first_load(job)).then_some(Self::FirstLoad),
             PlanKind::FullScan => Prefilter::None,
             PlanKind::KeySet if job.deletes_absent_keys() => return None,
             PlanKind::KeySet => Prefilter::KeySet,
-            _ if !job.rows_stand_alone() || !has_earlier_rows(job, stats) => return None,
-            PlanKind::SkipUnchanged => Prefilter::SkipUnchanged(vec![KeyRange::all(job, stats)]),
-            PlanKind::KeyRanges => Prefilter::SkipUnchanged(KeyRange::for_speed(job, stats, usize::MAX)?),
+            _ if !job.rows_stand_alone() || !has_earlier_rows(job, size) => return None,
+            PlanKind::SkipUnchanged => Prefilter::SkipUnchanged(vec![KeyRange::all(job, size)]),
+            PlanKind::KeyRanges => Prefilter::SkipUnchanged(KeyRange::for_speed(job, size, usize::MAX)?),
         };
         Some(Self::Match(prefilter))
     }
@@ -112,8 +112,8 @@ impl ExecutionPlan {
 }
 
 /// Whether a row can equal an earlier one. If not, the job computes no change tokens to compare.
-fn has_earlier_rows(job: &Job, stats: &JobStats) -> bool {
-    stats.stored_rows > 0 || job.steps.len() > 1
+fn has_earlier_rows(job: &Job, size: &JobSize) -> bool {
+    size.stored_rows > 0 || job.steps.len() > 1
 }
 
 /// Whether every row of the job opens a version, whatever the other rows are.

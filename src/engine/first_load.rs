@@ -11,7 +11,7 @@ use bytes::Bytes;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use super::job_stats::partition_count;
+use super::job_size::partition_count;
 use super::key::{self, EncodedKeys};
 use super::scan::RowValues;
 use super::shuffle::{Buckets, ShuffleBlock};

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::job_stats::{partition_count, spans};
+use super::job_size::{partition_count, spans};
 use super::refusal::Examples;
 use super::scan::{self, StoredScan};
 use super::shuffle_record::Record;

@@ -1,13 +1,13 @@
 //! Finding what a stored history holds that another history of the same keys does not.
 
-use arrow::array::{Array, AsArray, RecordBatch, new_null_array};
+use arrow::array::{AsArray, RecordBatch, new_null_array};
 use arrow::compute::is_not_null;
 use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::TimestampMicrosecondType;
 use itertools::Itertools;
 
 use super::CompiledRules;
-use super::job_stats::{partition_count, spans};
+use super::job_size::{partition_count, spans};
 use super::key::{self, EncodedKeys};
 use super::refusal::Examples;
 use super::scan::RECORD_BYTES;
@@ -17,7 +17,7 @@ use crate::columnar::Span;
 use crate::model::{Micros, Result, time};
 use crate::parallel::in_parallel;
 use crate::storage::Scratch;
-use crate::table::{DataFile, Layout};
+use crate::table::{DataFile, Layout, is_tombstone};
 use crate::values::cast;
 
 /// One of the two histories.
@@ -178,7 +178,7 @@ fn records(
         let times = |column: usize| batch.column(column).as_primitive::<TimestampMicrosecondType>();
         let flags = layout.is_deleted.map(|column| batch.column(column).as_string_view());
         for (row, (start, end)) in times(layout.valid_from).iter().zip(times(layout.valid_to)).enumerate() {
-            if flags.is_some_and(|flags| flags.is_valid(row) && flags.value(row) == "True") {
+            if is_tombstone(flags, row) {
                 continue;
             }
             let key = keys.get(row);

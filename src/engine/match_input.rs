@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use itertools::Itertools;
 
-use super::job_stats::spans;
+use super::job_size::spans;
 use super::match_result::MatchResult;
 use super::matching::{self, Partition};
 use super::row_cache::RowCache;

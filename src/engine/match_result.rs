@@ -1,4 +1,4 @@
-//! What the match finds beside its changes. The findings of all partitions add up to the job's.
+//! What the match finds beside its changes. The results of all partitions add up to the job's.
 
 use serde::{Deserialize, Serialize};
 

@@ -18,7 +18,7 @@ mod first_load;
 mod hidden_events;
 mod history_check;
 mod history_comparison;
-mod job_stats;
+mod job_size;
 mod key;
 mod key_notes;
 mod local;

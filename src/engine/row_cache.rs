@@ -1,4 +1,4 @@
-//! Keeping the rows that pass the sieve while the scan has them decoded, so that the write need not decode them again.
+//! Keeping the rows that pass the prefilter while the scan has them decoded, so that the write need not decode them again.
 //!
 //! This is only a cache. The match decides what changed, and a row that was not kept is read again.
 
@@ -11,10 +11,10 @@ use crate::extract::Extract;
 use crate::model::Result;
 use crate::storage::{Budget, Reservation};
 
-/// When more than one row in this many is a suspect, reading the part again costs little in comparison.
+/// When more than one row in this many passes, reading the part again costs little in comparison.
 const LEAST_RARITY: usize = 4;
 
-/// Gathers one part's suspects, for as long as they are few and the budget has room.
+/// Gathers the rows of one part that pass, for as long as they are few and the budget has room.
 pub struct RowCacheBuilder {
     most: usize,
     rows: Vec<u32>,
@@ -60,7 +60,7 @@ pub struct RowCache {
     _memory: Vec<Reservation>,
 }
 
-/// Reads all the columns of a part's `rows`, and of those only the ones that the `row_cache` lack.
+/// Reads all the columns of a part's `rows`, and of those only the ones that the `row_cache` lacks.
 pub fn read_rows<'a>(
     extract: &'a Extract,
     part: usize,

@@ -7,12 +7,12 @@
 
 mod column_conversion;
 mod column_names;
-mod extract_spec;
 mod find;
 mod formats;
 mod part;
 mod read_context;
 mod resolve_types;
+mod serialized_extract;
 mod staged_array;
 mod text;
 mod type_inference;
@@ -24,13 +24,13 @@ use std::ops::RangeInclusive;
 
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
-pub use extract_spec::ExtractSpec;
 pub use find::{Completeness, Listed, discover, discover_with_near_misses};
 pub use part::Part;
+pub use serialized_extract::ExtractSpec;
 
 use crate::columnar::{Batches, ParquetFile};
 use crate::model::{Observer, Result, Source};
-use crate::storage::{Scratch, with_reconnects};
+use crate::storage::Scratch;
 use column_conversion::ColumnConversion;
 use read_context::ReadContext;
 
@@ -64,15 +64,15 @@ pub fn open(source: &Source, listed: &Listed, reading: &Reading) -> Result<Extra
     listed.require_complete()?;
     let context = ReadContext::new(source, reading)?;
     let parts = match listed.delta_version() {
-        Some(version) => with_reconnects(|| formats::delta::read(listed.folder(), version, &context))?,
+        Some(version) => formats::delta::read(listed.folder(), version, &context)?,
         None => formats::read(listed, &context)?,
     };
     resolve_types::extract(parts, &context).map_err(|error| {
         let unterminated = context.unterminated.lock();
-        let suspect =
+        let at_fault =
             unterminated.iter().find(|text| text.last_column.is_some() && error.message.starts_with(&text.file));
-        let doubt =
-            suspect.map(|text| format!("{} has no final line end, so check first that it is not cut short", text.file));
+        let doubt = at_fault
+            .map(|text| format!("{} has no final line end, so check first that it is not cut short", text.file));
         listed.placed(error).details(doubt)
     })
 }

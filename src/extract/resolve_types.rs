@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema};
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
-use rayon::prelude::*;
 
 use super::column_conversion::ColumnConversion;
 use super::column_names::Expected;
@@ -15,6 +14,7 @@ use super::read_context::{ReadContext, too_many_columns};
 use super::type_inference::{MAX_FIELDS, TypeInference};
 use super::{Extract, MAX_COLUMNS};
 use crate::model::{Error, ErrorKind, Event, Result};
+use crate::parallel::in_parallel;
 use crate::values::cast::always_fits;
 use crate::values::times::DateOrder;
 use crate::values::types::{UNTYPED, is_text, leaves, storable, widen};
@@ -157,7 +157,7 @@ impl Found {
                 _ => always_fits(column.data_type(), &target.data_type),
             };
             let unproven: Vec<_> = parts.iter().filter(|p| p.column(&target.key).is_some_and(|c| !proven(c))).collect();
-            match unproven.par_iter().find_map_first(|part| target.check(part).err()) {
+            match in_parallel(&unproven, |part| target.check(part)).err() {
                 None => return Ok(target),
                 Some(error) if error.kind != ErrorKind::Refused => return Err(error),
                 Some(error) => refused = Some((target, unproven, error)),
@@ -167,6 +167,7 @@ impl Found {
             }
         }
         let (target, parts, error) = refused.ok_or_else(|| Error::internal(format!("`{name}` has no type to try")))?;
-        Err(parts.par_iter().find_map_first(|part| target.culprit(part)).unwrap_or(error))
+        in_parallel(parts, |part| target.culprit(part).map_or(Ok(()), Err))?;
+        Err(error)
     }
 }

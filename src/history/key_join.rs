@@ -1,6 +1,6 @@
 //! Pairing the rows of two sets of versions by key, and finding the values that differ.
 //!
-//! The earlier set is held in memory while the later one streams past. If it does not fit, both are first dealt
+//! The earlier set is held in memory while the later one streams past. If it does not fit, both are first partitioned
 //! into buckets by key.
 
 use std::collections::HashMap;
@@ -15,17 +15,18 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use arrow::row::{RowConverter, SortField};
 use itertools::Itertools;
-use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::columnar::{Batches, compact, fingerprint};
 use crate::model::Result;
+use crate::parallel::in_parallel;
+use crate::runtime;
 use crate::storage::{Kept, Scratch};
 
 const BUCKETS: usize = 32;
-/// Buckets of buckets end here, since rows of one key can never be dealt apart.
-const MOST_DEALS: u64 = 3;
-/// Fewer rows than this are never worth dealing.
+/// Buckets of buckets end here, since rows of one key can never be parted.
+const MOST_LEVELS: u64 = 3;
+/// Fewer rows than this are never worth partitioning.
 const LEAST_HELD_BYTES: usize = 1 << 20;
 /// What the index costs for each row that is held.
 const INDEX_BYTES: usize = 96;
@@ -50,30 +51,30 @@ pub struct Pairing<'a, T> {
 impl<T: Send> Pairing<'_, T> {
     /// Hands `sink` the result of `work` on every row of both sets.
     pub fn run(&self, before: Batches, after: Batches, sink: &mut dyn FnMut(T) -> Result<()>) -> Result<()> {
-        self.run_dealt(before, after, 0, sink)
+        self.run_level(before, after, 0, sink)
     }
 
-    fn run_dealt(
+    fn run_level(
         &self,
         mut before: Batches,
         after: Batches,
-        deals: u64,
+        level: u64,
         sink: &mut dyn FnMut(T) -> Result<()>,
     ) -> Result<()> {
         let mut held = Vec::new();
         let mut bytes = 0;
-        while bytes < LEAST_HELD_BYTES.max(self.scratch.budget().for_tasks() / 4) || deals == MOST_DEALS {
+        while bytes < LEAST_HELD_BYTES.max(self.scratch.budget().for_tasks() / 4) || level == MOST_LEVELS {
             let Some(batch) = before.next().transpose()? else { return self.probe(&held, after, sink) };
             bytes += batch.get_array_memory_size() + batch.num_rows() * INDEX_BYTES;
             held.push(batch);
         }
-        let before = self.deal(Box::new(held.into_iter().map(Ok).chain(before)), deals)?;
-        let after = self.deal(after, deals)?;
-        before.into_iter().zip(after).try_for_each(|(a, b)| self.run_dealt(restored(a), restored(b), deals + 1, sink))
+        let before = self.partition(Box::new(held.into_iter().map(Ok).chain(before)), level)?;
+        let after = self.partition(after, level)?;
+        before.into_iter().zip(after).try_for_each(|(a, b)| self.run_level(restored(a), restored(b), level + 1, sink))
     }
 
     fn probe(&self, held: &[RecordBatch], after: Batches, sink: &mut dyn FnMut(T) -> Result<()>) -> Result<()> {
-        let keys = held.par_iter().map(|batch| encoded(self.key, batch)).collect::<Result<Vec<_>>>()?;
+        let keys = in_parallel(held, |batch| encoded(self.key, batch))?;
         let mut index = HashMap::with_capacity(held.iter().map(RecordBatch::num_rows).sum());
         for (batch, keys) in keys.iter().enumerate() {
             index.extend(keys.iter().enumerate().map(|(row, key)| (key.data(), (batch as u32, row as u32))));
@@ -94,9 +95,8 @@ impl<T: Send> Pairing<'_, T> {
             }
             Ok(results)
         };
-        for batches in &after.chunks(rayon::current_num_threads()) {
-            let results =
-                batches.collect_vec().into_par_iter().map(|batch| pair(batch?)).collect::<Result<Vec<_>>>()?;
+        for batches in &after.chunks(runtime::threads()) {
+            let results = in_parallel(batches.collect_vec(), |batch| pair(batch?))?;
             results.into_iter().flatten().try_for_each(&mut *sink)?;
         }
         for (batch, is_paired) in held.iter().zip(&is_paired) {
@@ -106,11 +106,11 @@ impl<T: Send> Pairing<'_, T> {
         Ok(())
     }
 
-    fn deal(&self, batches: Batches, seed: u64) -> Result<Vec<Vec<Kept>>> {
+    fn partition(&self, batches: Batches, seed: u64) -> Result<Vec<Vec<Kept>>> {
         let mut buckets = (0..BUCKETS).map(|_| Vec::new()).collect_vec();
         let mut batches = batches.peekable();
         while batches.peek().is_some() {
-            // Enough rows at a time that each bucket's share is worth a batch of its own.
+            // Enough rows at a time that each bucket's part is worth a batch of its own.
             let mut group = Vec::new();
             let mut bytes = 0;
             while let Some(batch) = batches.next_if(|_| bytes < (self.scratch.budget().for_tasks() / 8).min(64 << 20)) {
@@ -122,7 +122,7 @@ impl<T: Send> Pairing<'_, T> {
             for (row, key) in encoded(self.key, &batch)?.iter().enumerate() {
                 rows[xxh3_64_with_seed(key.data(), seed) as usize % BUCKETS].push(row as u32);
             }
-            buckets.par_iter_mut().zip(rows).try_for_each(|(bucket, rows)| -> Result<()> {
+            in_parallel(buckets.iter_mut().zip(rows), |(bucket, rows)| {
                 let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
                 writer.write(&compact(&take_record_batch(&batch, &UInt32Array::from(rows))?)?)?;
                 bucket.push(self.scratch.keep(writer.into_inner()?.into_boxed_slice().into())?);

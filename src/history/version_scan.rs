@@ -8,14 +8,14 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray};
 use arrow::datatypes::{SchemaRef, TimestampMicrosecondType};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use rayon::prelude::*;
 
 use super::keys::SelectedKeys;
 use crate::columnar::{Batches, Span, compact};
 use crate::model::{Micros, Result};
+use crate::parallel::in_parallel;
 use crate::sql::Scan;
 use crate::storage::Scratch;
-use crate::table::{Contents, DataFile, FileEntry, Layout};
+use crate::table::{Contents, DataFile, FileEntry, Layout, is_tombstone};
 use crate::values::cast;
 
 /// The moment at which exactly the open versions are valid.
@@ -53,10 +53,10 @@ impl Versions {
         scratch: &Scratch,
     ) -> Result<Arc<dyn Scan>> {
         let layout = contents.layout()?;
-        let files = contents.files.par_iter().filter(|entry| filter.may_pass(&layout, &Statistics::File(entry)));
-        let files = files.map(|entry| DataFile::open(entry, &contents.schema, scratch).map(Arc::new));
+        let files = contents.files.iter().filter(|entry| filter.may_pass(&layout, &Statistics::File(entry)));
+        let files = in_parallel(files, |entry| DataFile::open(entry, &contents.schema, scratch).map(Arc::new))?;
         let mut parts = Vec::new();
-        for file in files.collect::<Result<Vec<_>>>()? {
+        for file in files {
             let may_pass = |span: &&Span| filter.may_pass(&layout, &Statistics::RowGroup(&file, span.row_group));
             parts.extend(file.spans.iter().filter(may_pass).map(|span| (file.clone(), span.clone())));
         }
@@ -119,11 +119,6 @@ impl Scan for Versions {
     fn as_of(&self, time: Micros) -> Result<Option<Arc<dyn Scan>>> {
         Self::scan(&self.contents, Filter::ValidAt(time), &self.layout.data, &self.scratch).map(Some)
     }
-}
-
-/// Whether a row is a tombstone, given the table's `dbt_is_deleted`.
-pub fn is_tombstone(flags: Option<&StringViewArray>, row: usize) -> bool {
-    flags.is_some_and(|flags| flags.is_valid(row) && flags.value(row) == "True")
 }
 
 impl Filter {

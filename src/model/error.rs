@@ -19,11 +19,13 @@ pub enum ErrorKind {
     Storage,
     /// Another writer committed first. Commands start again by themselves a number of times.
     Conflict,
+    /// The caller cancelled the command.
+    Cancelled,
     /// A bug in lakesnap.
     Internal,
 }
 
-/// What failed, the evidence, and the fix.
+/// What failed, where, and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     /// What to do about it.
@@ -34,11 +36,14 @@ pub struct Error {
     pub details: Vec<String>,
     /// The fix.
     pub hint: Option<String>,
+    /// Another rule for a CSV file's quotes might have avoided it.
+    #[serde(skip)]
+    pub(crate) is_about_quotes: bool,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), details: Vec::new(), hint: None }
+        Self { kind, message: message.to_string(), details: Vec::new(), hint: None, is_about_quotes: false }
     }
 
     pub(crate) fn config(message: impl fmt::Display) -> Self {

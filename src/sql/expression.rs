@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::micros::expression_in_micros;
+use super::microseconds::expression_in_micros;
 use crate::model::{Error, Micros, Result, nearest, same_name, time};
 use crate::values::{cast, types};
 

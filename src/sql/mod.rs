@@ -3,7 +3,7 @@
 mod errors;
 mod expression;
 mod memory;
-mod micros;
+mod microseconds;
 mod names;
 mod scan;
 mod select;

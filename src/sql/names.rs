@@ -65,6 +65,26 @@ pub fn parse(sql: &str, tables: &[&str], columns: &Fields) -> Result<(Statement,
     Ok((Statement::Statement(query), spellings))
 }
 
+/// The names in FROM that are no calls of table functions, in order.
+pub fn tables_read(statement: &Statement) -> Vec<String> {
+    struct Tables(Vec<String>);
+    impl ast::Visitor for Tables {
+        type Break = Infallible;
+
+        fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Infallible> {
+            if let TableFactor::Table { name, args: None, .. } = factor {
+                self.0.extend(name.0.last().and_then(|part| part.as_ident()).map(|part| part.value.clone()));
+            }
+            ControlFlow::Continue(())
+        }
+    }
+    let mut tables = Tables(Vec::new());
+    if let Statement::Statement(query) = statement {
+        _ = ast::Visit::visit(query, &mut tables);
+    }
+    tables.0
+}
+
 fn one_query(tokens: Vec<TokenWithSpan>) -> Result<Box<ast::Statement>> {
     match DFParserBuilder::new(tokens).build()?.parse_statements()?.into_iter().exactly_one() {
         Ok(Statement::Statement(statement)) if matches!(*statement, ast::Statement::Query(_)) => Ok(statement),

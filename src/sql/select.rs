@@ -18,12 +18,13 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::TryStreamExt;
 
 use super::memory::runtime;
-use super::micros::analyzer_rules;
+use super::microseconds::analyzer_rules;
 use super::names::{self, AS_OF, Spellings};
 use super::scan::{Provider, Scan};
 use crate::columnar::{BATCH_ROWS, Batches};
 use crate::model::{Error, Micros, Result, nearest, same_name, time};
-use crate::storage::{Budget, block_on};
+use crate::runtime::{self, block_on};
+use crate::storage::Budget;
 
 /// With less memory than this to each, parallel sorts cannot hold the batches that they must merge.
 const PARTITION_BYTES: usize = 48 << 20;
@@ -72,7 +73,7 @@ async fn start(
     let is_heavy = optimized
         .exists(|node| Ok(!matches!(node, Filter(_) | Limit(_) | Projection(_) | SubqueryAlias(_) | TableScan(_))))?;
     let options = state.config_mut().options_mut();
-    let partitions = if is_heavy { (memory / PARTITION_BYTES).clamp(1, rayon::current_num_threads()) } else { 1 };
+    let partitions = if is_heavy { (memory / PARTITION_BYTES).clamp(1, runtime::threads()) } else { 1 };
     // DataFusion plans a sort-merge join only over several partitions.
     let partitions = partitions.max(if hash_joins { 1 } else { 2 });
     options.execution.target_partitions = partitions;
@@ -114,14 +115,18 @@ fn logical_plan(query: &Select, now: Micros, budget: &Budget) -> Result<LogicalP
     context.register_udtf(AS_OF, Arc::new(AsOf { tables: query.tables.clone(), spellings, budget: budget.clone() }));
     let mut state = context.state();
     state.execution_props_mut().query_execution_start_time = chrono::DateTime::from_timestamp_micros(now);
+    // These leave out the names that the query itself defines.
+    let mut unknown = state.resolve_table_references(&statement)?;
+    unknown.retain(|name| !context.table_exist(name.clone()).unwrap_or(false));
+    let read = names::tables_read(&statement);
+    let unknown = read.iter().find_map(|read| unknown.iter().find(|name| name.table() == read));
     // Planning waits for nothing, and outside the runtime `as_of` may read from storage.
     let plan = futures::FutureExt::now_or_never(state.statement_to_plan(statement));
     let plan = plan.ok_or_else(|| Error::internal("planning SQL had to wait"))?.map_err(|error| {
-        let error = Error::from(error);
-        match error.message.split_once("table 'datafusion.public.").and_then(|(_, rest)| rest.rsplit_once('\'')) {
-            Some((name, _)) => Error::config(format!("the SQL reads `{name}`, and there is no such table"))
+        match unknown.filter(|_| matches!(error.find_root(), DataFusionError::Plan(_))) {
+            Some(name) => Error::config(format!("the SQL reads `{name}`, and there is no such table"))
                 .hint("`lakesnap list` shows the project's; in a model, name one with `ref()` or `source()`"),
-            None => error,
+            None => error.into(),
         }
     })?;
     let only_reads = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);

@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use object_store::client::{HttpError, HttpErrorKind};
+use object_store::client::HttpErrorKind;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
+use super::retry::{Reconnecting, connection_fault};
 use super::single_delete::SingleDelete;
 use super::upload::CloudUpload;
-use super::{Children, ObjectVersion, Store, Upload, block_on, changed_while_read};
+use super::{Children, ObjectVersion, Store, Upload, changed_while_read};
 use crate::model::{Error, Result};
-
-const RECONNECT_PAUSES_MS: [u64; 4] = [0, 50, 200, 800];
+use crate::runtime::block_on;
 
 #[derive(Clone)]
 pub struct Cloud {
-    pub store: Arc<dyn ObjectStore>,
+    pub store: Reconnecting,
     /// `s3://bucket/`.
     pub prefix: String,
     /// For a store whose deletes go through a batch API.
@@ -38,6 +38,7 @@ impl Cloud {
         {
             cause = format!("{cause}: {root}");
         }
+        // `object_store` keeps the reply of the store only as text.
         let code = cause.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>")).map(|(code, _)| code);
         let failure = |cause: &str| Error::storage(format!("cannot {action} {}{key}: {cause}", self.prefix));
         match code {
@@ -47,7 +48,7 @@ impl Cloud {
             Some("NoSuchBucket") => {
                 failure("the store answers `NoSuchBucket`").hint("check the bucket's name and the endpoint")
             }
-            _ if cause.contains("timed out") => failure(&super::without_secrets(&cause))
+            _ if connection_fault(error) == Some(HttpErrorKind::Timeout) => failure(&super::without_secrets(&cause))
                 .hint("if the link is slow, allow each request longer with `timeout: 5m` under `storage_options`"),
             _ => failure(&super::without_secrets(&cause)),
         }
@@ -59,30 +60,6 @@ impl Cloud {
             result => result.map(Some).map_err(|error| self.failed(action, key, &error)),
         }
     }
-}
-
-/// `object_store` retries most passing faults, but not a connection that breaks under a conditional PUT or a listing's
-/// reply. Repeating either is safe: a commit that meets its own write reads it back.
-fn request<T>(call: impl AsyncFn() -> object_store::Result<T>) -> object_store::Result<T> {
-    request_unless(&[HttpErrorKind::Connect, HttpErrorKind::Timeout], call)
-}
-
-fn request_unless<T>(
-    already_retried: &[HttpErrorKind],
-    call: impl AsyncFn() -> object_store::Result<T>,
-) -> object_store::Result<T> {
-    let is_broken = |error: &object_store::Error| {
-        let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
-        let kind = causes.find_map(|cause| cause.downcast_ref().map(HttpError::kind));
-        kind.is_some_and(|kind| !already_retried.contains(&kind))
-    };
-    for pause in RECONNECT_PAUSES_MS {
-        match block_on(call()) {
-            Err(error) if is_broken(&error) => std::thread::sleep(std::time::Duration::from_millis(pause)),
-            done => return done,
-        }
-    }
-    block_on(call())
 }
 
 fn version_of(meta: ObjectMeta) -> ObjectVersion {
@@ -116,12 +93,12 @@ impl Store for Cloud {
             return Ok(None);
         }
         let path = self.path(key)?;
-        Ok(self.unless_missing("read", key, request(async || self.store.head(&path).await))?.map(version_of))
+        Ok(self.unless_missing("read", key, block_on(self.store.head(&path)))?.map(version_of))
     }
 
     fn children(&self, key: &str) -> Result<Children> {
         let folder = self.path(key)?;
-        let listed = request(async || self.store.list_with_delimiter(Some(&folder)).await);
+        let listed = block_on(self.store.list_with_delimiter(Some(&folder)));
         let listed = listed.map_err(|error| self.failed("list", key, &error))?;
         let folders = listed.common_prefixes.iter().map(|folder| relative(key, folder)).collect();
         Ok(Children { folders, files: named(key, listed.objects) })
@@ -129,7 +106,7 @@ impl Store for Cloud {
 
     fn descendants(&self, key: &str) -> Result<Vec<(String, ObjectVersion)>> {
         let folder = self.path(key)?;
-        let listed = request(async || self.store.list(Some(&folder)).try_collect().await);
+        let listed = block_on(self.store.list(Some(&folder)).try_collect());
         Ok(named(key, listed.map_err(|error| self.failed("list", key, &error))?))
     }
 
@@ -137,8 +114,8 @@ impl Store for Cloud {
         let path = self.path(key)?;
         let if_match = Some(version.etag.clone()).filter(|etag| !etag.is_empty());
         let options = GetOptions { if_match, range: Some(range.into()), ..GetOptions::default() };
-        let fetched = request(async || {
-            let reply = self.store.get_opts(&path, options.clone()).await?;
+        let fetched = block_on(async {
+            let reply = self.store.get_opts(&path, options).await?;
             // Some stores ignore `If-Match`.
             let etag = reply.meta.e_tag.as_deref().filter(|_| !version.etag.is_empty());
             let same_etag = etag.is_none_or(|etag| etag.trim_matches('"') == version.etag.trim_matches('"'));
@@ -155,7 +132,7 @@ impl Store for Cloud {
 
     fn read_all(&self, key: &str) -> Result<Option<Bytes>> {
         let path = self.path(key)?;
-        self.unless_missing("read", key, request(async || self.store.get(&path).await?.bytes().await))
+        self.unless_missing("read", key, block_on(async { self.store.get(&path).await?.bytes().await }))
     }
 
     fn create(&self, key: &str) -> Result<Box<dyn Upload>> {
@@ -164,9 +141,7 @@ impl Store for Cloud {
 
     fn put_new(&self, key: &str, bytes: Bytes) -> Result<bool> {
         let path = self.path(key)?;
-        match request_unless(&[HttpErrorKind::Connect], async || {
-            self.store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await
-        }) {
+        match block_on(self.store.put_opts(&path, bytes.into(), PutMode::Create.into())) {
             Ok(_) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
             Err(error) => Err(self.failed("write", key, &error)),
@@ -175,7 +150,7 @@ impl Store for Cloud {
 
     fn delete(&self, key: &str) -> Result<()> {
         let path = self.path(key)?;
-        let deleted = self.unless_missing("delete", key, request(async || self.store.delete(&path).await));
+        let deleted = self.unless_missing("delete", key, block_on(self.store.delete(&path)));
         match (deleted, &self.single_delete) {
             (Err(_), Some(single)) if block_on(single.delete(&path)) => Ok(()),
             (deleted, _) => deleted.map(drop),
@@ -190,6 +165,6 @@ impl Store for Cloud {
         let invalid = || Error::config(format!("{}{key} is not a valid URL", self.prefix));
         let mut url = url::Url::parse(&self.prefix).map_err(|_| invalid())?;
         url.path_segments_mut().map_err(|()| invalid())?.pop_if_empty().extend(key.split_terminator('/')).push("");
-        Ok((self.store.clone(), url))
+        Ok((self.store.inner.clone(), url))
     }
 }

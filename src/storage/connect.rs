@@ -14,9 +14,11 @@ use parking_lot::Mutex;
 
 use super::cloud::Cloud;
 use super::disk::Disk;
+use super::retry::Reconnecting;
 use super::single_delete::SingleDelete;
-use super::{Store, StorePath, block_on, without_secrets};
+use super::{Store, StorePath, without_secrets};
 use crate::model::{Error, Location, Result};
+use crate::runtime::block_on;
 
 type Options = BTreeMap<String, String>;
 type Connections = HashMap<(String, Options), Arc<dyn Store>>;
@@ -29,7 +31,7 @@ impl Stores {
     /// Serves every URL under `prefix`, such as `s3://bucket/`, from a store of the caller's.
     #[cfg(test)]
     pub fn mount(&self, prefix: &str, store: Arc<dyn ObjectStore>) {
-        let cloud = Cloud { store, prefix: prefix.to_owned(), single_delete: None };
+        let cloud = Cloud { store: Reconnecting::new(store), prefix: prefix.to_owned(), single_delete: None };
         self.0.lock().insert((prefix.to_owned(), Options::new()), Arc::new(cloud));
     }
 
@@ -65,7 +67,7 @@ fn connect(scheme: &str, url: &str, options: &Options) -> Result<Cloud> {
             count.parse().map_err(|_| Error::config("the storage option `max_retries` must be a count"))?;
     }
     let cloud = |store: Arc<dyn ObjectStore>, signer: Option<Arc<dyn Signer>>| Cloud {
-        store,
+        store: Reconnecting::new(store),
         prefix: url.to_owned(),
         single_delete: signer.map(|signer| SingleDelete::new(signer, &options).into()),
     };

@@ -14,6 +14,7 @@ use object_store::local::LocalFileSystem;
 use super::{Children, ObjectVersion, Store, SyncHandle, Upload, changed_while_read};
 use crate::model::time::SECOND;
 use crate::model::{Error, Result};
+use crate::runtime::spawn_io;
 
 pub struct Disk;
 
@@ -119,11 +120,12 @@ impl Store for Disk {
 
     fn put_new(&self, key: &str, bytes: Bytes) -> Result<bool> {
         let path = Path::new(key);
-        let draft = path.with_file_name(format!(".{}.tmp", uuid::Uuid::new_v4()));
-        let written = create_file(&draft).and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_all()));
+        let temporary = path.with_file_name(format!(".{}.tmp", uuid::Uuid::new_v4()));
+        let written =
+            create_file(&temporary).and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_all()));
         // Unlike a rename, a link fails when the name is taken.
-        let linked = written.and_then(|()| fs::hard_link(&draft, path));
-        _ = fs::remove_file(&draft);
+        let linked = written.and_then(|()| fs::hard_link(&temporary, path));
+        _ = fs::remove_file(&temporary);
         match linked {
             Err(error) if error.kind() == ErrorKind::AlreadyExists && path.is_file() => Ok(false),
             linked => {
@@ -179,7 +181,7 @@ impl Upload for DiskUpload {
     fn sync(&mut self) -> Result<SyncHandle> {
         let file = self.file.try_clone().map_err(failed("write", &self.key))?;
         let key = self.key.clone();
-        let sync = std::thread::spawn(move || file.sync_all().map_err(failed("write", &key)));
-        Ok(Box::new(|| sync.join().unwrap_or_else(|_| Err(Error::internal("a sync panicked")))))
+        let sync = spawn_io(move || file.sync_all().map_err(failed("write", &key)));
+        Ok(Box::new(|| sync.wait()?))
     }
 }

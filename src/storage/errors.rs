@@ -2,12 +2,8 @@
 
 use std::fmt::Display;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
 
-use crate::model::{Error, ErrorKind, Result};
-
-const RECONNECTS: usize = 4;
-const QUICK_FAILURE: Duration = Duration::from_secs(20);
+use crate::model::Error;
 
 pub fn changed_while_read(url: impl Display) -> Error {
     Error::refused(format!("{url} changed or disappeared while it was being read"))
@@ -22,32 +18,4 @@ pub fn without_secrets(message: &str) -> String {
         regex::Regex::new(&format!(r"(?i){in_query}|{in_reply}|(://)[^/@\s]+:[^/@\s]+@")).expect("the pattern is valid")
     });
     SECRETS.replace_all(message, "$1$2$3***").into_owned()
-}
-
-/// Tells a store that failed a Delta library, where trying again may help, from something that cannot be read.
-pub fn library_failure(what: impl Display, error: &(dyn std::error::Error + 'static)) -> Error {
-    let is_storage =
-        std::iter::successors(Some(error), |error| error.source()).any(|cause| match cause.downcast_ref() {
-            Some(cause) => !matches!(cause, object_store::Error::NotFound { .. }),
-            // The kernel hides its causes, and the Parquet reader turns them into text.
-            None => ["interacting with object store", "External: Generic"]
-                .iter()
-                .any(|sign| cause.to_string().contains(sign)),
-        });
-    let message =
-        format!("cannot read {what}: {}", without_secrets(error.to_string().lines().next().unwrap_or_default()));
-    if is_storage { Error::storage(message) } else { Error::refused(message) }
-}
-
-/// Repeats a read by a Delta library, which gives up when a connection breaks in the middle of a reply. A failure that
-/// took long has been through the store's own retries, and stands.
-pub fn with_reconnects<T>(read: impl Fn() -> Result<T>) -> Result<T> {
-    let started = Instant::now();
-    for _ in 0..RECONNECTS {
-        match read() {
-            Err(error) if error.kind == ErrorKind::Storage && started.elapsed() < QUICK_FAILURE => {}
-            done => return done,
-        }
-    }
-    read()
 }

@@ -1,5 +1,6 @@
 //! Dividing the memory limit among the program itself, scratch data, and the tasks at work.
 
+use crate::runtime;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -40,7 +41,7 @@ impl Budget {
 
     /// What one task may use at a time, while every thread of the current pool runs one.
     pub fn per_task(&self) -> usize {
-        self.for_tasks() / rayon::current_num_threads()
+        self.for_tasks() / runtime::threads()
     }
 
     /// What all running tasks may use together.
@@ -97,7 +98,7 @@ impl Budget {
     }
 }
 
-/// A task's turn, which ends when this is dropped.
+/// A task's admission, which ends when this is dropped.
 pub struct Admission<'a> {
     budget: &'a Budget,
     bytes: usize,

@@ -8,7 +8,9 @@ mod cloud;
 mod connect;
 mod disk;
 mod errors;
+mod library_store;
 mod memory_budget;
+mod retry;
 mod scratch;
 mod single_delete;
 mod store_path;
@@ -16,7 +18,7 @@ mod upload;
 
 use std::io::Write;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use object_store::ObjectStore;
@@ -24,19 +26,13 @@ use serde::{Deserialize, Serialize};
 
 pub use connect::Stores;
 use errors::changed_while_read;
-pub use errors::{library_failure, with_reconnects, without_secrets};
+pub use errors::without_secrets;
+pub use library_store::LibraryStore;
 pub use memory_budget::{Budget, Reservation};
 pub use scratch::{Kept, Scratch};
 pub use store_path::{Object, StorePath};
 
 use crate::model::{Micros, Result};
-
-/// Waits for a future on the process's one runtime. Not for use inside async code.
-pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    static RUNTIME: LazyLock<tokio::runtime::Runtime> =
-        LazyLock::new(|| tokio::runtime::Runtime::new().expect("the operating system refused to start threads"));
-    RUNTIME.block_on(future)
-}
 
 /// What a listing says about an object.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +89,6 @@ trait Store: Send + Sync {
     fn forget(&self, _key: &str, _range: Range<u64>) {}
     /// Makes a folder's entries durable.
     fn sync_folder(&self, key: &str) -> Result<()>;
-    /// The same store for libraries, and the URL by which they know `key`.
+    /// The same store as an `object_store`, and the URL by which they know `key`.
     fn for_library(&self, key: &str) -> Result<(Arc<dyn ObjectStore>, url::Url)>;
 }

@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use object_store::ObjectStore;
 
 use super::{ObjectVersion, Store, Upload};
 use crate::model::{Error, Result};
+use crate::runtime::check_cancelled;
 
 /// How long to wait before each attempt at a write that the store turns away for the moment.
 const PUT_PAUSES_MS: [u64; 5] = [0, 20, 100, 400, 1500];
@@ -126,18 +126,6 @@ impl StorePath {
     pub fn sync_folder(&self) -> Result<()> {
         self.store.sync_folder(&self.key)
     }
-
-    /// The root of this store, and this folder's URL, as the Delta libraries want them.
-    pub fn for_library(&self) -> Result<(Arc<dyn ObjectStore>, url::Url)> {
-        let (root, mut url) = self.store.for_library(&self.key)?;
-        if !url.path().contains("%25") {
-            return Ok((root, url));
-        }
-        // The Delta kernel decodes listed names twice, so it must not see a folder with `%` in its name.
-        let folder = object_store::path::Path::from_url_path(url.path()).map_err(Error::config)?;
-        url.set_path("/");
-        Ok((Arc::new(object_store::prefix::PrefixStore::new(root, folder)), url))
-    }
 }
 
 impl fmt::Display for StorePath {
@@ -168,6 +156,7 @@ impl Object {
         if range.is_empty() {
             return Ok(Bytes::new());
         }
+        check_cancelled()?;
         self.place.store.read(&self.place.key, &self.version, range)
     }
 

@@ -10,8 +10,9 @@ use object_store::{MultipartUpload, ObjectStoreExt};
 use tokio::task::JoinHandle;
 
 use super::cloud::Cloud;
-use super::{SyncHandle, Upload, block_on};
+use super::{SyncHandle, Upload};
 use crate::model::{Error, Result};
+use crate::runtime::block_on;
 
 const PART_BYTES: usize = 8 << 20;
 const PARTS_IN_FLIGHT: usize = 2;

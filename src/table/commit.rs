@@ -8,11 +8,12 @@ use bytes::Bytes;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::checksums::{self, Checksums};
 use super::delta_log::{self, Metadata};
+use super::log_checksums::{self, Checksums};
 use super::{Contents, FileEntry, Operation, STATE_FOLDER, Table, protocol, schema};
 use crate::model::{Error, ErrorKind, Micros, Result};
-use crate::storage::{StorePath, block_on};
+use crate::runtime::block_on;
+use crate::storage::StorePath;
 
 /// A commit that has passed every check.
 pub(super) struct Prepared {
@@ -42,7 +43,7 @@ pub(super) fn prepare(
     let added = only_in(&contents.files, before);
 
     let metadata = metadata(&contents, base, version, millis)?;
-    let protocol = base.map(|base| base.protocol.clone()).unwrap_or_default().covering(&metadata);
+    let protocol = base.map(|base| base.protocol.clone()).unwrap_or_default().covering(&metadata, &contents.schema);
     protocol::check_writable(&protocol, &metadata)?;
 
     // The id makes these bytes ours alone, so that reading them back says who won.
@@ -86,7 +87,7 @@ fn metadata(contents: &Contents, base: Option<&Table>, version: u64, millis: i64
         rest: base.map_or_else(new_table, |base| base.metadata.rest.clone()),
     };
     let sums = Checksums::of(version, contents, &metadata);
-    metadata.configuration.insert(checksums::PROPERTY.to_owned(), json!(sums).to_string());
+    metadata.configuration.insert(log_checksums::PROPERTY.to_owned(), json!(sums).to_string());
     Ok(metadata)
 }
 

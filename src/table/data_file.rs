@@ -10,7 +10,7 @@ use roaring::RoaringTreemap;
 use super::{FileEntry, deletion_vector};
 use crate::columnar::{Batches, Chunk, FileChecksums, ParquetFile, Span};
 use crate::model::{Error, Result};
-use crate::storage::{Scratch, with_reconnects};
+use crate::storage::Scratch;
 use crate::values::{cast, types};
 
 /// Other writers' row groups can be of any size.
@@ -44,7 +44,7 @@ impl DataFile {
         let spans = parquet.spans(if entry.is_own() { usize::MAX } else { FOREIGN_SPAN_ROWS }, usize::MAX);
         let stored = parquet.schema().fields();
         let positions = schema.fields().iter().map(|field| types::find_field(stored, field.name())).collect();
-        let removed_rows = with_reconnects(|| deletion_vector::read_deletion_vector(entry))?;
+        let removed_rows = deletion_vector::read_deletion_vector(entry)?;
         Ok(Self {
             entry: entry.clone(),
             parquet,

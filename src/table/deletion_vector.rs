@@ -1,5 +1,7 @@
 //! Deletion vectors, which mask rows of a data file that stays as it is.
 
+use std::fmt::Display;
+
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor as KernelDescriptor;
 use delta_kernel::actions::deletion_vector_writer::{KernelDeletionVector, StreamingDeletionVectorWriter};
 use deltalake::kernel::{DeletionVectorDescriptor, StorageType};
@@ -7,7 +9,8 @@ use roaring::RoaringTreemap;
 
 use super::{FileEntry, FileStatistics, UncommittedFiles, delta_log};
 use crate::model::{Error, Result};
-use crate::storage::{block_on, library_failure};
+use crate::runtime::block_on;
+use crate::storage::LibraryStore;
 
 /// The file that holds a deletion vector, relative to the table, unless it is inline or elsewhere.
 pub(super) fn path_of(descriptor: &DeletionVectorDescriptor) -> Option<String> {
@@ -19,13 +22,13 @@ pub(super) fn path_of(descriptor: &DeletionVectorDescriptor) -> Option<String> {
 /// The numbers of a file's masked rows.
 pub(super) fn read_deletion_vector(file: &FileEntry) -> Result<RoaringTreemap> {
     let Some(descriptor) = file.add.deletion_vector.clone() else { return Ok(RoaringTreemap::new()) };
-    let unreadable = |error: &(dyn std::error::Error + 'static)| {
-        library_failure(format_args!("the deletion vector of {}", file.place()), error)
-    };
+    let store = LibraryStore::new(&file.folder)?;
+    let unreadable =
+        |error: &dyn Display| store.failure(format_args!("the deletion vector of {}", file.place()), error);
     let descriptor = KernelDescriptor::try_from(descriptor).map_err(|error| unreadable(&error))?;
-    let (log_store, url) = delta_log::log_store(&file.folder)?;
+    let log_store = delta_log::log_store(&store)?;
     let storage = block_on(async { log_store.engine(None).storage_handler() });
-    descriptor.read(storage, &url).map_err(|error| unreadable(&error))
+    descriptor.read(storage, &store.url).map_err(|error| unreadable(&error))
 }
 
 /// The same data file with `rows` masked, in a new deletion vector beside it.

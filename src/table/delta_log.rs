@@ -9,11 +9,12 @@ use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use serde::{Deserialize, Serialize};
 
-use super::checksums::Checksums;
+use super::log_checksums::Checksums;
 use super::{Contents, DataFile, FileEntry, FileStatistics, State, Table, folder, protocol, schema};
 use crate::model::{Error, ErrorKind, Micros, Result};
 use crate::parallel::in_parallel;
-use crate::storage::{Budget, Scratch, StorePath, block_on, library_failure};
+use crate::runtime::block_on;
+use crate::storage::{Budget, LibraryStore, Scratch, StorePath};
 
 pub const LOG_FOLDER: &str = "_delta_log";
 /// Room for the footers that are open at one time.
@@ -114,17 +115,17 @@ pub fn references_since(table: &Table, first: u64) -> Result<HashSet<String>> {
     Ok(needed)
 }
 
-pub(super) fn log_store(table: &StorePath) -> Result<(LogStoreRef, url::Url)> {
-    let (root, url) = table.for_library()?;
-    let prefix = Path::from_url_path(url.path()).map_err(|error| Error::config(format!("{table}: {error}")))?;
-    let prefixed = std::sync::Arc::new(PrefixStore::new(root.clone(), prefix));
-    Ok((default_logstore(prefixed, root, &url, &StorageConfig::default()), url))
+pub(super) fn log_store(table: &LibraryStore) -> Result<LogStoreRef> {
+    let prefix = Path::from_url_path(table.url.path()).map_err(Error::config)?;
+    let prefixed = std::sync::Arc::new(PrefixStore::new(table.root.clone(), prefix));
+    Ok(default_logstore(prefixed, table.root.clone(), &table.url, &StorageConfig::default()))
 }
 
 pub(super) fn replay(place: &StorePath, version: u64) -> Result<DeltaTable> {
-    let mut table = DeltaTable::new(log_store(place)?.0);
+    let store = LibraryStore::new(place)?;
+    let mut table = DeltaTable::new(log_store(&store).map_err(|error| error.within(place))?);
     block_on(table.load_version(version)).map_err(|error| {
-        let error = library_failure(format_args!("the Delta log of {place}"), &error);
+        let error = store.failure(format_args!("the Delta log of {place}"), &error);
         if error.kind == ErrorKind::Refused { error.hint(DAMAGED_LOG_HINT) } else { error }
     })?;
     Ok(table)

@@ -38,7 +38,8 @@ pub struct InputVersion {
     /// Its path or URL.
     pub label: String,
     /// A hash of its files' paths, sizes and ETags.
-    pub identity: String,
+    #[serde(rename = "identity")]
+    pub etag_hash: String,
 }
 
 /// One extract that a table has taken in.
@@ -49,7 +50,8 @@ pub struct Applied {
     /// Where it was read.
     pub extract: String,
     /// A hash of its files' names, sizes and modification times.
-    pub outline: String,
+    #[serde(rename = "outline")]
+    pub listing_hash: String,
     /// How many files it had.
     #[serde(default)]
     pub files: usize,
@@ -65,7 +67,7 @@ pub struct Applied {
     /// The extract of each source, and each snapshot's table, that was read for it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<InputVersion>,
-    /// The table version that committed it.
+    /// The commit that applied it.
     pub version: u64,
     /// The clock when it was applied, in microseconds since 1970.
     pub applied_at: Micros,
@@ -82,6 +84,6 @@ pub struct Applied {
 impl Applied {
     /// Whether it stands for the history that `import` took over.
     pub fn is_import(&self) -> bool {
-        self.outline.is_empty()
+        self.listing_hash.is_empty()
     }
 }

@@ -3,7 +3,6 @@
 //! A [`Table`] is one version. Its [`Contents`] are a plain value: a command derives new contents from them in a
 //! [`Transaction`], in as many steps as it likes, and the commit records the difference in one conditional write.
 
-mod checksums;
 mod commit;
 mod data_file;
 mod deletion_vector;
@@ -12,7 +11,8 @@ mod file_entry;
 mod folder;
 mod journal;
 mod ledger;
-mod lost_precision;
+mod log_checksums;
+mod millisecond_rewrites;
 mod properties;
 mod protocol;
 mod schema;
@@ -33,16 +33,16 @@ pub use folder::JOB_ENDING;
 pub use folder::{STATE_FOLDER, is_journal, is_parquet, stored_files};
 pub use journal::{JOURNAL_BLOCK_BYTES, Journal};
 pub use ledger::{Applied, Counts, InputVersion};
-pub use lost_precision::has_cut_times;
+pub use millisecond_rewrites::has_cut_times;
 pub use properties::check_properties;
-pub use schema::{Layout, SourceTypes};
+pub use schema::{Layout, SourceTypes, deleted_flag, is_tombstone};
 pub use state::{Delivery, SourceDelivery, State};
 pub use statistics::FileStatistics;
 pub use transaction::{Operation, Transaction};
 pub use uncommitted_files::{NewFile, UncommittedFiles};
 
 use crate::model::{Error, Result};
-use crate::storage::{StorePath, with_reconnects};
+use crate::storage::StorePath;
 
 /// Everything that a version of a table holds.
 #[derive(Clone, Debug)]
@@ -109,6 +109,6 @@ impl Table {
 
     /// Opens a version whose list of files may fail its checksum, and gives that failure beside it.
     pub fn open_unchecked(place: &StorePath, version: u64) -> Result<(Self, Option<Error>)> {
-        with_reconnects(|| delta_log::load(place, version))
+        delta_log::load(place, version)
     }
 }

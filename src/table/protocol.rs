@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use arrow::datatypes::{DataType, Schema};
 use serde::{Deserialize, Serialize};
 
 use super::delta_log::Metadata;
@@ -55,10 +56,9 @@ impl Default for Protocol {
 }
 
 impl Protocol {
-    /// This protocol, raised to cover what `metadata` uses.
-    pub fn covering(mut self, metadata: &Metadata) -> Self {
-        let has_ntz = metadata.schema_string.contains(r#"ype":"timestamp_ntz""#);
-        if has_ntz {
+    /// This protocol, raised to cover what a table uses.
+    pub fn covering(mut self, metadata: &Metadata, schema: &Schema) -> Self {
+        if schema.flattened_fields().iter().any(|field| matches!(field.data_type(), DataType::Timestamp(_, None))) {
             self.add_reader_feature("timestampNtz");
         }
         if is_on(&metadata.configuration, DELETION_VECTORS) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::array::{Array, StringViewArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryFromKernel};
 use delta_kernel::schema::StructType;
@@ -82,6 +83,17 @@ impl Layout {
         let is_open = |end: Micros, current: Micros| end == current || could_be_cut_to(current, end);
         valid_to.filter(|end| self.valid_to_current.is_none_or(|current| !is_open(*end, current)))
     }
+}
+
+/// The value of `dbt_is_deleted`, which dbt stores as text.
+pub fn deleted_flag(is_deleted: bool) -> &'static str {
+    if is_deleted { "True" } else { "False" }
+}
+
+/// Whether a row is a tombstone, given the table's `dbt_is_deleted`.
+#[inline]
+pub fn is_tombstone(flags: Option<&StringViewArray>, row: usize) -> bool {
+    flags.is_some_and(|flags| flags.is_valid(row) && flags.value(row) == deleted_flag(true))
 }
 
 /// The columns that each source of a SQL snapshot has had, by the source's name, each as a Delta schema.

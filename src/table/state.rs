@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::checksums::{self, Checksums};
+use super::log_checksums::{self, Checksums};
 use super::{Applied, Journal, SourceTypes};
 use crate::model::{Error, Micros, Result, Rules};
 use crate::storage::StorePath;
@@ -26,9 +26,11 @@ pub struct State {
     /// The time of the last extract, or the latest time of an imported history.
     pub as_of: Option<Micros>,
     /// A hash of the last extract's paths, sizes and ETags.
-    pub identity: String,
+    #[serde(rename = "identity")]
+    pub etag_hash: String,
     /// A hash of its files' names, sizes and modification times.
-    pub outline: String,
+    #[serde(rename = "outline")]
+    pub listing_hash: String,
     /// The strategy, `updated_at` or the zone has changed since the first extract.
     pub has_mixed_times: bool,
     /// Another engine has rewritten data files with times cut to milliseconds.
@@ -46,11 +48,11 @@ pub struct State {
     pub source_types: SourceTypes,
     /// `backfill --from` passed over the extracts before this time, so they are not late.
     pub skipped_before: Option<Micros>,
-    /// A vacuum has given up the versions before this one.
+    /// A vacuum has given up the commits before this one.
     pub vacuumed_before: Option<u64>,
     /// The latest time of the history that `import` took over.
     pub imported_to: Option<Micros>,
-    /// The version that the latest `erase` made. No rollback goes behind it.
+    /// The commit that the latest `erase` made. No rollback goes behind it.
     pub erased_in: Option<u64>,
     /// `repair` gave up entries of the ledger, or other records that a rebuild relies on, up to this time.
     pub repaired_to: Option<Micros>,
@@ -154,12 +156,13 @@ impl State {
                 "nothing was written; restore `_delta_log` from a backup, or undo the change that was made to them",
             )
         };
-        if format > 1 && Checksums::stored_in(all).is_none_or(|stored| stored.state != checksums::of_state(all)) {
+        if format > 1 && Checksums::stored_in(all).is_none_or(|stored| stored.state != log_checksums::of_state(all)) {
             return Err(damaged(&"they fail their checksum"));
         }
         let mut fields = serde_json::Map::new();
         let mut others = BTreeMap::new();
-        for (key, value) in all.iter().filter(|(key, _)| ![FORMAT_KEY, checksums::PROPERTY].contains(&key.as_str())) {
+        for (key, value) in all.iter().filter(|(key, _)| ![FORMAT_KEY, log_checksums::PROPERTY].contains(&key.as_str()))
+        {
             match key.strip_prefix(PREFIX) {
                 Some(name) => _ = fields.insert(name.to_owned(), serde_json::from_str(value).map_err(|e| damaged(&e))?),
                 None => _ = others.insert(key.clone(), value.clone()),

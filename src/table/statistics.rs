@@ -15,12 +15,15 @@ const MILLISECOND: Micros = 1000;
 const WRITABLE_TIMES: std::ops::Range<Micros> = -719_162 * DAY..2_932_897 * DAY;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase")]
 pub struct FileStatistics {
     /// Counts masked rows too.
     pub num_records: u64,
+    #[serde(default)]
     pub min_values: Map<String, Value>,
+    #[serde(default)]
     pub max_values: Map<String, Value>,
+    #[serde(default)]
     pub null_count: Map<String, Value>,
     /// False once a deletion vector has masked rows.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -28,6 +31,7 @@ pub struct FileStatistics {
 }
 
 impl FileStatistics {
+    /// `None` without a count of rows, as for a file that another engine added with no statistics.
     pub fn parse(text: &str) -> Option<Self> {
         serde_json::from_str(text).ok()
     }

@@ -5,6 +5,7 @@ use parking_lot::Mutex;
 use super::{Contents, FileEntry, Table, UncommittedFiles, commit, folder, properties, protocol};
 use crate::model::{Error, Micros, Result, Snapshot};
 use crate::parallel::in_parallel;
+use crate::runtime::check_cancelled;
 use crate::storage::{Object, StorePath};
 
 /// The command that a commit records in the Delta log.
@@ -109,7 +110,7 @@ impl Transaction {
         self.doomed.extend(files);
     }
 
-    /// Makes the contents the table's next version, on which this transaction then builds.
+    /// Makes the contents the table's next commit, on which this transaction then builds.
     ///
     /// After a conflict the commit has certainly not landed. After any other error it may have.
     pub fn commit(&mut self, operation: Operation) -> Result<&Table> {
@@ -126,6 +127,7 @@ impl Transaction {
             journal.save(self.output()?)?;
         }
         let prepared = commit::prepare(&self.place, self.base.as_ref(), contents, operation, self.now)?;
+        check_cancelled()?;
         let table = self.output.hand_over(|| prepared.write())?;
         if self.base.is_none() {
             folder::remove_markers(&self.place);

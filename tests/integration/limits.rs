@@ -87,6 +87,18 @@ fn a_key_with_more_events_than_fit_is_refused_with_a_limit_that_holds_them() {
     sandbox.ok(&raised(&run)).prints("1 new");
 }
 
+/// Work that grew with the square of their number would not end.
+#[test]
+fn a_key_may_have_very_many_events_without_a_believable_time() {
+    const YEAR_2099: i64 = 4_070_908_800_000_000;
+    let sandbox = Sandbox::new();
+    let times = TimestampMicrosecondArray::from_iter_values(YEAR_2099..YEAR_2099 + 300_000).with_timezone("UTC");
+    let columns = [("id", numbers(vec![1; 300_000])), ("u", Arc::new(times) as ArrayRef), ("v", numbers(0..300_000))];
+    sandbox.snapshot("t", "a.parquet", &format!("{CHECK}, extract: changes, updated_at: u"));
+    sandbox.put("a.parquet", parquet(&RecordBatch::try_from_iter(columns).unwrap())).ok("snapshot").prints("1 new");
+    sandbox.ok("show t --format csv").prints(",299999");
+}
+
 #[test]
 fn more_files_than_fit_are_refused() {
     let sandbox = Sandbox::new();

@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use super::cells::{self, Times};
 use super::{in_pieces, next_piece};
-use crate::cli::output::Output;
+use crate::cli::output_file::Output;
 use crate::cli::text::harmless;
 use crate::columnar::Batches;
 use crate::history::Rows;
@@ -114,7 +114,10 @@ fn cells_of(batches: &[RecordBatch], changed_columns: Option<usize>) -> Result<V
                 let mut style = Style::new();
                 match nulls {
                     _ if changed_columns == Some(position) => text = changed.join(", ").into_bytes(),
-                    Some(nulls) if nulls.is_null(row) => (text, style) = (b"NULL".to_vec(), style.dim()),
+                    Some(nulls) if nulls.is_null(row) => {
+                        text = b"NULL".to_vec();
+                        style = style.dim();
+                    }
                     _ => cells(row, &mut text),
                 }
                 if changed.contains(&name.as_str()) {

@@ -5,7 +5,7 @@ use arrow::datatypes::DataType;
 
 use super::cells::{self, Times};
 use super::in_pieces;
-use crate::cli::output::Output;
+use crate::cli::output_file::Output;
 use crate::cli::text::harmless_lines;
 use crate::history::Rows;
 use crate::model::Result;

@@ -12,14 +12,15 @@ use std::path::PathBuf;
 
 use arrow::array::RecordBatch;
 use clap::{Args, ValueEnum};
-use rayon::prelude::*;
 
 use super::Status;
-use super::output::Output;
+use super::output_file::Output;
 use super::session::Session;
 use crate::columnar::Batches;
 use crate::history::Rows;
 use crate::model::{Error, Result};
+use crate::parallel::in_parallel;
+use crate::runtime;
 use crate::storage::Budget;
 
 #[derive(Args)]
@@ -100,11 +101,11 @@ fn in_pieces<T: Send>(
 ) -> Result<()> {
     let mut batches: Batches<'_> = Box::new(batches.fuse());
     loop {
-        let pieces = (0..rayon::current_num_threads()).map(|_| next_piece(&mut batches, rows, budget));
+        let pieces = (0..runtime::threads()).map(|_| next_piece(&mut batches, rows, budget));
         let pieces = pieces.filter(|piece| !piece.as_ref().is_ok_and(Vec::is_empty)).collect::<Result<Vec<_>>>()?;
         if pieces.is_empty() {
             return Ok(());
         }
-        pieces.into_par_iter().map(&encode).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(&mut write)?;
+        in_parallel(pieces, &encode)?.into_iter().try_for_each(&mut write)?;
     }
 }

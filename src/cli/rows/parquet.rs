@@ -10,7 +10,7 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::in_pieces;
-use crate::cli::output::Output;
+use crate::cli::output_file::Output;
 use crate::history::Rows;
 use crate::model::{Error, Result};
 use crate::storage::Budget;

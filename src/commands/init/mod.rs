@@ -174,7 +174,9 @@ snapshots:
 fn scalar(text: &str) -> String {
     static PLAIN: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Za-z_][A-Za-z0-9_]*$"));
     static JINJA: LazyLock<Regex> = LazyLock::new(|| pattern(r"\{[{%#]"));
-    if PLAIN.is_match(text) && serde_yaml::from_str::<serde_json::Value>(text).is_ok_and(|value| value.is_string()) {
+    // YAML 1.2 also spells null in these ways, which `yaml_rust2` does not know.
+    let is_string = yaml_rust2::Yaml::from_str(text).as_str().is_some() && !["Null", "NULL"].contains(&text);
+    if PLAIN.is_match(text) && is_string {
         return text.to_owned();
     }
     serde_json::Value::from(JINJA.replace_all(text, "{{ '$0' }}")).to_string()

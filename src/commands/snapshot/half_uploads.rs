@@ -46,9 +46,9 @@ pub fn of_format_1(snapshot: &Snapshot, ledger: &[Applied], ctx: &Context) -> Re
         let listed = extract::discover(source, &ctx.stores)?;
         let applied = listed.iter().rfind(|listed| listed.as_of.is_some_and(|as_of| as_of <= last.as_of));
         let found = applied.map(|listed| delivery_of(listed, None)).unwrap_or_default();
-        delivery
-            .sources
-            .push(SourceDelivery { files: if sources.len() == 1 { last.files } else { found.files }, ..found });
+        // The ledger outlasts the extract, but counts all the sources' files together, and its first entries none.
+        let files = if sources.len() == 1 && last.files > 0 { last.files } else { found.files };
+        delivery.sources.push(SourceDelivery { files, ..found });
     }
     Ok(delivery)
 }

@@ -5,7 +5,6 @@
 
 mod applied_files;
 mod change_limits;
-mod cut_field;
 mod definition;
 mod half_uploads;
 mod key_change;
@@ -14,6 +13,7 @@ mod pending_extracts;
 mod rebuild_guard;
 mod renames;
 mod schema_evolution;
+mod truncated_field;
 
 use std::time::Instant;
 
@@ -215,7 +215,7 @@ impl Run<'_> {
         if self.options.backfill { GROUP_EXTRACTS.end } else { 1 }
     }
 
-    /// `reports` are of the extracts that the draft already holds.
+    /// `reports` are of the extracts that the merge already holds.
     fn apply(
         &mut self,
         merge: &mut Merge,

@@ -17,8 +17,8 @@ use crate::table::{InputVersion, State, latest_version};
 pub struct Pending {
     pub as_of: Micros,
     pub label: String,
-    pub identity: String,
-    pub outline: String,
+    pub etag_hash: String,
+    pub listing_hash: String,
     pub files: usize,
     /// When the newest file was written.
     pub written: Micros,
@@ -59,7 +59,7 @@ pub struct Queue {
 /// Another snapshot's table, as an input.
 pub fn table_version(table: &Location, ctx: &Context) -> Result<InputVersion> {
     let version = latest_version(&ctx.stores.place(table)?)?;
-    Ok(InputVersion { label: table.to_string(), identity: digest(&(table.to_string(), version)) })
+    Ok(InputVersion { label: table.to_string(), etag_hash: digest(&(table.to_string(), version)) })
 }
 
 pub fn find(
@@ -149,15 +149,15 @@ impl Finder<'_> {
             } else {
                 telling().map(|listed| &listed.label).join(" and ")
             },
-            identity: digest(&telling().map(Listed::identity).collect_vec()),
-            outline: digest(&telling().map(Listed::outline).collect_vec()),
+            etag_hash: digest(&telling().map(Listed::etag_hash).collect_vec()),
+            listing_hash: digest(&telling().map(Listed::listing_hash).collect_vec()),
             files: telling().map(|listed| listed.files.len()).sum(),
             written: telling().filter_map(Listed::modified).max().unwrap_or(self.ctx.now),
             last_written: chosen.iter().filter_map(|(_, listed)| listed.modified()).max().unwrap_or(self.ctx.now),
             is_newest: true,
             inputs: chosen
                 .iter()
-                .map(|(_, listed)| InputVersion { label: listed.label.clone(), identity: listed.identity() })
+                .map(|(_, listed)| InputVersion { label: listed.label.clone(), etag_hash: listed.etag_hash() })
                 .collect(),
             dates: HashMap::new(),
             pick: Pick {
@@ -187,7 +187,7 @@ impl Finder<'_> {
 
     fn is_applied(&self, pending: &Pending) -> bool {
         self.state
-            .is_some_and(|state| state.identity == pending.identity && state.definition == definition(self.snapshot))
+            .is_some_and(|state| state.etag_hash == pending.etag_hash && state.definition == definition(self.snapshot))
     }
 
     fn single(&self, listings: &[Listing], tables: &[&Location]) -> Result<Queue> {
@@ -195,7 +195,7 @@ impl Finder<'_> {
             listings.iter().flat_map(|(source, listed)| listed.iter().map(move |listed| (*source, listed.clone())));
         let mut pending = self.pending(self.options.as_of.unwrap_or(self.ctx.now), chosen.collect());
         for other in tables.iter().filter(|other| ***other != self.snapshot.table) {
-            pending.identity = digest(&(pending.identity, latest_version(&self.ctx.stores.place(other)?)?));
+            pending.etag_hash = digest(&(pending.etag_hash, latest_version(&self.ctx.stores.place(other)?)?));
         }
         if pending.problem.is_none() && self.is_applied(&pending) {
             return Ok(Queue::default());

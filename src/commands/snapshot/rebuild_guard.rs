@@ -51,11 +51,11 @@ impl Inputs {
                 }
             }
         }
-        let mut present: HashSet<_> = listed.iter().map(Listed::identity).collect();
+        let mut present: HashSet<_> = listed.iter().map(Listed::etag_hash).collect();
         for location in tables {
-            present.insert(table_version(location, ctx)?.identity);
+            present.insert(table_version(location, ctx)?.etag_hash);
         }
-        let skippable: HashSet<_> = unskipped.iter().map(Listed::identity).collect();
+        let skippable: HashSet<_> = unskipped.iter().map(Listed::etag_hash).collect();
         let labels: HashSet<_> = listed.iter().chain(&unskipped).map(|listed| &listed.label).collect();
 
         let is_log = snapshot.rules.extract == ExtractKind::Changes;
@@ -70,8 +70,8 @@ impl Inputs {
             } else if applied.definition.is_empty() {
                 differences.push("format 1 did not record the inputs of the extracts that it applied".to_owned());
             }
-            for input in applied.inputs.iter().filter(|input| !present.contains(&input.identity)) {
-                if skippable.contains(&input.identity) {
+            for input in applied.inputs.iter().filter(|input| !present.contains(&input.etag_hash)) {
+                if skippable.contains(&input.etag_hash) {
                     skipped.insert(applied.as_of);
                 } else {
                     let fate = if labels.contains(&input.label) { "has changed" } else { "is gone or has changed" };
@@ -207,7 +207,7 @@ pub fn missed(
     let has_shrunk = |applied: &Applied, now: &Pending| now.files < applied.files && now.written <= applied.written;
     let missed = older.iter().filter_map(|pending| match ledger.get(&pending.as_of) {
         None if is_expected(pending.as_of) => Some(format!("{} arrived late", pending.label)),
-        Some(applied) if applied.outline != pending.outline && !has_shrunk(applied, pending) => {
+        Some(applied) if applied.listing_hash != pending.listing_hash && !has_shrunk(applied, pending) => {
             Some(format!("{} was rewritten", pending.label))
         }
         _ => None,

@@ -13,7 +13,8 @@ use super::model::{Model, Row};
 use super::seeds;
 use crate::commands::snapshot::Options;
 use crate::model::{Event, KeyLimit, Location, Rules, time};
-use crate::storage::block_on;
+use crate::runtime::Runtime;
+use crate::runtime::block_on;
 use crate::table::FileEntry;
 
 const KEYS: i64 = 800;
@@ -37,7 +38,7 @@ fn each_kind_of_job_gets_its_plan() {
     let rules = Rules { unique_key: vec!["id".into()], ..Rules::default() };
     let mut fixture = Fixture::new(rules, "{as_of}/");
     // One thread writes the table in the extract's order.
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    let runtime = Runtime::new(1);
     fixture.tuning.key_range_rows = 200;
     let days = [
         (&rows[..], 1 << 30, "first_load"),
@@ -50,7 +51,7 @@ fn each_kind_of_job_gets_its_plan() {
     for (number, (rows, memory_limit, plan)) in days.into_iter().enumerate() {
         fixture.put_rows(&part_name(number, 0), rows, rng);
         fixture.memory_limit = memory_limit;
-        let (summary, plans) = pool.install(|| fixture.run_with_plans(&until(number)));
+        let (summary, plans) = runtime.enter(|| fixture.run_with_plans(&until(number)));
         assert_eq!(summary.unwrap().extracts.len(), 1);
         assert_eq!(plans, [plan], "day {number}");
     }

@@ -10,10 +10,11 @@ use super::faulty_store::{Fate, FaultyStore};
 use super::fixture::{BUCKET, Fixture, random_rules, random_series};
 use super::model::Version;
 use super::seeds;
-use crate::commands::snapshot::Options;
+use crate::commands::snapshot::{self, Options};
 use crate::commands::{import, rollback, vacuum};
 use crate::context::Context;
-use crate::model::{ErrorKind, Location, Result};
+use crate::model::{ErrorKind, Event, Location, Result};
+use crate::runtime::Runtime;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Command {
@@ -37,7 +38,7 @@ impl Command {
             Rollback => rollback::run(&place, rollback::Target::Version(0), false, ctx).map(drop),
             Erase => fixture.erase(ctx, 0).map(drop),
             Vacuum => vacuum::run(&place, Some(0), false, ctx).map(drop),
-            Import => import::run(&fixture.snapshot, &Location::new(format!("{BUCKET}dbt")), false, ctx).map(drop),
+            Import => import::run(&fixture.snapshot, &format!("{BUCKET}dbt"), false, ctx).map(drop),
         }
     }
 }
@@ -177,10 +178,29 @@ fn interleave(fixture: &Fixture, commands: &[(Command, usize)], outcomes: &Outco
         Fate::Succeed
     });
     // The interrupted command holds on to the threads of its pool.
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
-    let outcome = pool.install(|| command.run(fixture, &fixture.context_on(store)));
+    let outcome = Runtime::new(2).enter(|| command.run(fixture, &fixture.context_on(store)));
     outcomes.lock().push((command, outcome));
     run_others();
+}
+
+#[test]
+fn a_cancelled_run_commits_nothing() {
+    let rng = &mut Rng::with_seed(1);
+    let series = random_series(rng, 40, 2);
+    let fixture = Fixture::with_series(random_rules(rng), &series, rng);
+    fixture.run_until(0);
+    let before = fixture.versions();
+    let ctx = fixture.context();
+    let canceller = ctx.clone();
+    let ctx = ctx.with_observer(Arc::new(move |event| {
+        if let Event::Advanced(_) = event {
+            canceller.cancel();
+        }
+    }));
+    let run = || snapshot::run(&fixture.snapshot, &Options::default(), &ctx, &|_| Ok(()), &mut |_| {});
+    assert_eq!(ctx.runtime.enter(run).unwrap_err().kind, ErrorKind::Cancelled);
+    assert_eq!(fixture.versions(), before);
+    assert_eq!(fixture.run(Options::default()).extracts.len(), 1);
 }
 
 #[test]

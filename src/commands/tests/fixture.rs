@@ -20,7 +20,8 @@ use crate::context::Context;
 use crate::engine::Tuning;
 use crate::model::time::{self, DAY};
 use crate::model::{Event, HardDeletes, Input, KeyLimit, Location, Micros, Result, Rules, Snapshot, Source, Strategy};
-use crate::storage::{StorePath, block_on};
+use crate::runtime::block_on;
+use crate::storage::StorePath;
 use crate::table::{DataFile, Table};
 
 pub const BUCKET: &str = "s3://lake/";

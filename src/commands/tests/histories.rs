@@ -73,7 +73,9 @@ fn skipping_unchanged_rows_changes_nothing_for_any_key() {
         let [filtered, plain] = ["skip_unchanged", "full_scan"].map(|plan| {
             let fixture = start.fork().forcing(plan);
             let (summary, plans) = fixture.run_with_plans(&Options { as_of: Some(day(2)), ..backfill() });
-            assert!(plans.iter().all(|taken| taken == plan), "{plans:?}");
+            // A first extract that has other columns than the second is a job of its own, with nothing to compare with.
+            let later = plans.strip_prefix(&["full_scan".to_owned()]).unwrap_or(&plans);
+            assert!(later.iter().all(|taken| taken == plan) && plans.last().unwrap() == plan, "{plans:?}");
             let mut extracts = summary.unwrap().extracts;
             if erases {
                 fixture.erase(&fixture.context(), 0).unwrap();

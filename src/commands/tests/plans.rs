@@ -11,6 +11,7 @@ use crate::columnar::BATCH_ROWS;
 use crate::commands::snapshot::Options;
 use crate::model::time::{self, DAY};
 use crate::model::{ExtractKind, HardDeletes, KeyLimit, Rules, Strategy};
+use crate::runtime::Runtime;
 
 const PLANS: [&str; 7] =
     ["chosen", "first_load", "full_scan", "key_set", "skip_unchanged", "key_ranges", "distributed"];
@@ -91,7 +92,7 @@ fn check(kind: Kind, seed: u64, keys: i64, days: usize) -> BTreeSet<String> {
     start.snapshot.max_deletes = KeyLimit::Count(u64::MAX);
     start.snapshot.deletion_vectors = rng.u8(..3) == 0;
     start.tuning.least_file_rows = keys as usize / 6;
-    start.tuning.key_range_rows = 40;
+    start.tuning.key_range_rows = 22;
     let fixtures = PLANS.map(|plan| start.fork().forcing(plan));
     let mut model = Model::new(&rules);
     let mut completed = BTreeSet::new();
@@ -126,7 +127,9 @@ fn check(kind: Kind, seed: u64, keys: i64, days: usize) -> BTreeSet<String> {
 
 /// `plans` are all those that suit this kind of extract.
 fn check_small(kind: Kind, plans: &[&str]) {
-    let completed: BTreeSet<_> = seeds(6).flat_map(|seed| check(kind, seed, 120, 4)).collect();
+    // The size of a key range goes by the number of threads.
+    let completed: BTreeSet<_> =
+        Runtime::new(2).enter(|| seeds(6).flat_map(|seed| check(kind, seed, 120, 4)).collect());
     assert_eq!(completed, plans.iter().map(|plan| (*plan).to_owned()).collect());
 }
 

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::messages::parse;
-use crate::engine::job_stats::{JobStats, partition_count};
+use crate::engine::job_size::{JobSize, partition_count};
 use crate::engine::{CompiledRules, ErasedKeys, HiddenEvents, Job, Step, Tuning};
 use crate::extract::ExtractSpec;
 use crate::model::{Error, Location, Micros, Observer, Result, Rules};
@@ -94,13 +94,13 @@ pub struct WriteTask {
 /// What all the attempts at a job have in common.
 pub struct Preparation<'a> {
     job: &'a Job<'a>,
-    stats: &'a JobStats<'a>,
+    stats: &'a JobSize<'a>,
     table: &'a StorePath,
     steps: Arc<Vec<StepSpec>>,
 }
 
 impl<'a> Preparation<'a> {
-    pub fn new(job: &'a Job<'a>, stats: &'a JobStats<'a>, workspace: &'a UncommittedFiles) -> Result<Self> {
+    pub fn new(job: &'a Job<'a>, stats: &'a JobSize<'a>, workspace: &'a UncommittedFiles) -> Result<Self> {
         let table = workspace.folder();
         // A table on disk means that the executors share this machine's files.
         let is_shared = |place: &StorePath| table.is_local() || !place.is_local();
@@ -257,7 +257,7 @@ impl JobSpec {
             rewrites_all: self.rewrites_all,
             uses_deletion_vectors: self.uses_deletion_vectors,
             drops_deletion_vectors: self.drops_deletion_vectors,
-            // The driver does, once it has every task's findings.
+            // The driver does, once it has every task's result.
             check_effect: &|_| Ok(()),
             erased_keys: &self.erased_keys,
             hidden_events: &self.hidden_events,

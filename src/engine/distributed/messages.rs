@@ -1,4 +1,4 @@
-//! What tasks send each other: keys, marks and positions, and of a row's other values only those of `deduplicate_by`.
+//! What tasks send each other: keys, change tokens and positions, and of a row's other values only those of `deduplicate_by`.
 
 use std::collections::BTreeSet;
 

@@ -17,13 +17,13 @@ use self::job_spec::{JobSpec, Preparation};
 use self::messages::TaskReport;
 pub use self::messages::{Inbox, Message, Stage};
 pub use self::tasks::work;
-use super::job_stats::JobStats;
+use super::job_size::JobSize;
 use super::match_result::MatchResult;
 use super::{Job, JobResult, KeyNote, refusal};
 use crate::model::{Error, Event, Micros, Result};
 use crate::table::{FileEntry, UncommittedFiles};
 
-/// What a carrier needs to know of a job.
+/// What a transport needs to know of a job.
 pub struct Dispatch {
     /// The URL of the order.
     pub spec: String,
@@ -41,8 +41,8 @@ pub fn run(
     workspace: &UncommittedFiles,
     transport: Transport,
 ) -> Result<JobResult> {
-    let stats = JobStats::of(job)?;
-    let preparation = Preparation::new(job, &stats, workspace)?;
+    let size = JobSize::of(job)?;
+    let preparation = Preparation::new(job, &size, workspace)?;
     let attempt = |history: &[_], earliest| {
         job.announce(Stage::WORKING.len() as u64);
         let spec = preparation.spec(history, earliest, output.is_some());
@@ -51,8 +51,8 @@ pub fn run(
         Results::of(job, &spec, reports, output)
     };
     let mut results = attempt(&[], Micros::MAX)?;
-    if let Some(earliest) = results.match_result.needs_history(stats.end_of_history(job)) {
-        results = attempt(&stats.history_after(job, earliest)?, earliest)?;
+    if let Some(earliest) = results.match_result.needs_history(size.end_of_history(job)) {
+        results = attempt(&size.history_after(job, earliest)?, earliest)?;
     }
     refusal::check_keys(job, &results.match_result)?;
     let files = if output.is_some() { results.files? } else { job.files.to_vec() };
@@ -62,7 +62,7 @@ pub fn run(
 
 struct Results {
     match_result: MatchResult,
-    /// A refusal by the findings comes before a failure to write.
+    /// A refusal by the match comes before a failure to write.
     files: Result<Vec<FileEntry>>,
 }
 

@@ -25,7 +25,7 @@ const CHANGE_BYTES: usize = 8 << 20;
 
 pub type Send<'a> = &'a (dyn Fn(Message) -> Result<()> + Sync);
 
-/// Runs the tasks of `stage` that have mail. Each one's failure goes into its report.
+/// Runs the tasks of `stage` that have messages. Each one's failure goes into its report.
 pub fn work(spec: &str, stage: Stage, mut inbox: Inbox, stores: &Stores, send: Send) -> Result<()> {
     inbox.finish()?;
     let Some(first) = inbox.tasks().first() else { return Ok(()) };

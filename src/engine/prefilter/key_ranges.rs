@@ -9,19 +9,20 @@ use std::ops::RangeInclusive;
 use itertools::Itertools;
 
 use crate::engine::Job;
-use crate::engine::job_stats::{JobStats, spans};
+use crate::engine::job_size::{JobSize, spans};
+use crate::runtime;
 use crate::storage::Budget;
 
 /// The least that a key takes.
 const KEY_BYTES: usize = 27;
-/// The turns' share of scratch memory. The rest is for what they pass on.
+/// The live keys' share of scratch memory. The rest is for what they pass on.
 const MEMORY_PERCENT: usize = 60;
-/// How full a turn is planned to be. The table may have more keys in its range than the extract.
+/// How full a range's memory is planned to be. The table may have more keys in its range than the extract.
 const FILL_PERCENT: usize = 75;
 
 /// The keys that the prefilter holds at one time.
 pub struct KeyRange {
-    /// `None` in a job's only turn. Otherwise every key is in exactly one turn's range.
+    /// `None` for a job's only range. Otherwise every key is in exactly one.
     pub(super) keys: Option<RangeInclusive<i64>>,
     pub(super) budget: Budget,
     /// The parts of the job's one extract. `None` for all the parts of all its extracts.
@@ -32,35 +33,29 @@ pub struct KeyRange {
 
 impl KeyRange {
     /// The one range that has every key.
-    pub fn all(job: &Job, stats: &JobStats) -> Self {
-        let spans = (0..spans(&stats.current).count()).collect();
+    pub fn all(job: &Job, size: &JobSize) -> Self {
+        let spans = (0..spans(&size.current).count()).collect();
         Self { keys: None, budget: job.scratch.budget().clone(), parts: None, spans }
     }
 
-    pub fn all_keys_fit(job: &Job, stats: &JobStats) -> bool {
-        stats.stored_rows * KEY_BYTES <= job.scratch.budget().spare()
+    pub fn all_keys_fit(job: &Job, size: &JobSize) -> bool {
+        size.stored_rows * KEY_BYTES <= job.scratch.budget().spare()
     }
 
     /// Ranges that each fit in memory, if they read a stored row no more than `most_reads` times on average.
-    pub fn within_memory(job: &Job, stats: &JobStats, most_reads: usize) -> Option<Vec<Self>> {
+    pub fn within_memory(job: &Job, size: &JobSize, most_reads: usize) -> Option<Vec<Self>> {
         let budget = job.scratch.budget();
         let budget = budget.allot(budget.spare() / 100 * MEMORY_PERCENT)?;
-        Self::by_range(job, stats, budget.spare() / KEY_BYTES * FILL_PERCENT / 100, most_reads, &budget)
+        Self::by_range(job, size, budget.spare() / KEY_BYTES * FILL_PERCENT / 100, most_reads, &budget)
     }
 
     /// Ranges that are short enough to be quick, on the same condition.
-    pub fn for_speed(job: &Job, stats: &JobStats, most_reads: usize) -> Option<Vec<Self>> {
-        let rows = job.tuning.key_range_rows * rayon::current_num_threads();
-        Self::by_range(job, stats, rows, most_reads, job.scratch.budget())
+    pub fn for_speed(job: &Job, size: &JobSize, most_reads: usize) -> Option<Vec<Self>> {
+        let rows = job.tuning.key_range_rows * runtime::threads();
+        Self::by_range(job, size, rows, most_reads, job.scratch.budget())
     }
 
-    fn by_range(
-        job: &Job,
-        stats: &JobStats,
-        most_rows: usize,
-        most_reads: usize,
-        budget: &Budget,
-    ) -> Option<Vec<Self>> {
+    fn by_range(job: &Job, size: &JobSize, most_rows: usize, most_reads: usize, budget: &Budget) -> Option<Vec<Self>> {
         let ([key], [step]) = (job.compiled.key.as_slice(), job.steps) else { return None };
         if !key.is_column() || !key.data_type.is_signed_integer() {
             return None;
@@ -72,7 +67,7 @@ impl KeyRange {
         let parts = parts.map(|(number, part)| Some((extract.stated_bounds(number, column)?, part.rows)));
         let ranges = divide(&parts.collect::<Option<Vec<_>>>()?, most_rows)?;
         let stored =
-            spans(&stats.current).map(|(file, span)| (file.bounds(span, stored), span.rows.len())).collect_vec();
+            spans(&size.current).map(|(file, span)| (file.bounds(span, stored), span.rows.len())).collect_vec();
         let ranges = ranges.into_iter().map(|(keys, parts)| {
             let reaches = |bounds: &RangeInclusive<i64>| bounds.start() <= keys.end() && keys.start() <= bounds.end();
             let spans = stored.iter().positions(|(bounds, _)| bounds.as_ref().is_none_or(reaches)).collect();
@@ -80,7 +75,7 @@ impl KeyRange {
         });
         let ranges = ranges.collect_vec();
         let rows_read = ranges.iter().flat_map(|range| &range.spans).map(|span| stored[*span].1).sum::<usize>();
-        (ranges.len() > 1 && rows_read <= most_reads.saturating_mul(stats.stored_rows)).then_some(ranges)
+        (ranges.len() > 1 && rows_read <= most_reads.saturating_mul(size.stored_rows)).then_some(ranges)
     }
 }
 

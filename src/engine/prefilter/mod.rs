@@ -3,13 +3,13 @@
 mod key_ranges;
 mod key_set;
 mod live_keys;
-mod stored_keys;
+mod load_live_keys;
 mod unchanged;
 
 pub use self::key_ranges::KeyRange;
 use super::Job;
 use super::execution_plan::PlanKind;
-use super::job_stats::{JobStats, partition_count};
+use super::job_size::{JobSize, partition_count};
 use super::match_input::MatchInput;
 use super::scan::StoredScan;
 use super::write::OnChange;
@@ -29,24 +29,23 @@ pub enum Prefilter {
 
 impl Prefilter {
     /// Scans the job's extracts, and its files that may hold open versions.
-    pub fn scan<'a>(self, job: &'a Job<'a>, stats: &JobStats, on_change: OnChange) -> Result<MatchInput<'a>> {
-        job.announce(2 * stats.rows as u64);
-        let keys = if matches!(self, Self::None) { stats.keys } else { stats.keys / USUAL_RARITY };
-        let mut input = MatchInput::new(job, partition_count(keys, stats.rows, job.scratch.budget().per_task()));
+    pub fn scan<'a>(self, job: &'a Job<'a>, size: &JobSize, on_change: OnChange) -> Result<MatchInput<'a>> {
+        job.announce(2 * size.rows as u64);
+        let keys = if matches!(self, Self::None) { size.keys } else { size.keys / USUAL_RARITY };
+        let mut input = MatchInput::new(job, partition_count(keys, size.rows, job.scratch.budget().per_task()));
         match self {
             Self::None => {
                 input.add_whole_extracts()?;
-                input.add_files(&stats.current, |_, file, span, scan| scan(file, span, StoredScan::by(job)))?;
+                input.add_files(&size.current, |_, file, span, scan| scan(file, span, StoredScan::by(job)))?;
             }
-            Self::KeySet => key_set::scan(job, &stats.current, &mut input)?,
+            Self::KeySet => key_set::scan(job, &size.current, &mut input)?,
             Self::SkipUnchanged(ranges) => {
-                let Some(filtered) = unchanged::filter(job, ranges, &stats.current, input.partitions, on_change)?
-                else {
+                let Some(filtered) = unchanged::filter(job, ranges, &size.current, input.partitions, on_change)? else {
                     PlanKind::FullScan
                         .report(job, "the prefilter met a key twice, out of its range, or beyond its memory");
-                    return Self::None.scan(job, stats, on_change);
+                    return Self::None.scan(job, size, on_change);
                 };
-                filtered.add_to(job, &stats.current, &mut input)?;
+                filtered.add_to(job, &size.current, &mut input)?;
             }
         }
         Ok(input)

@@ -8,9 +8,9 @@ use itertools::{Itertools, izip};
 
 use super::KeyRange;
 use super::live_keys::{Entries, LiveKeys, Probed};
-use super::stored_keys::{self, FilteredSpan};
+use super::load_live_keys::{self, FilteredSpan};
 use crate::engine::compiled_rules::evaluate_all;
-use crate::engine::job_stats::spans;
+use crate::engine::job_size::spans;
 use crate::engine::key::EncodedKeys;
 use crate::engine::match_input::{FilteredExtract, MatchInput};
 use crate::engine::row_cache::{RowCache, RowCacheBuilder};
@@ -67,7 +67,7 @@ pub fn filter(
         let mut live_keys = LiveKeys::new(job, &range, &on_change);
         let loaded = in_parallel(range.spans.iter().take_while(|_| !live_keys.is_abandoned()), |index| {
             let (file, span) = stored[*index];
-            stored_keys::live_rows(job, file, span, &live_keys)
+            load_live_keys::live_rows(job, file, span, &live_keys)
         })?;
         let (segments, entered, filtered): (Vec<_>, Vec<_>, Vec<_>) = loaded.into_iter().multiunzip();
         live_keys.add_stored(range.spans.iter().copied().zip(segments));

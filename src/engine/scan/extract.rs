@@ -14,7 +14,7 @@ use crate::engine::shuffle::{Buckets, ShuffleBlock};
 use crate::engine::shuffle_record::Record;
 use crate::engine::{EXPANSION, Job, Step};
 use crate::model::{Event, Micros, Result};
-use crate::parallel::in_parallel;
+use crate::parallel::{alongside, in_parallel};
 
 /// What the scan of an extract's part saw beside its records. The examples are rows.
 #[derive(Default, Serialize, Deserialize)]
@@ -91,16 +91,17 @@ pub fn extract_parts<F: RowFilter>(
 ) -> Result<Vec<(ScannedPart, F::Output)>> {
     let next = job.steps.get(step + 1);
     let step = &job.steps[step];
-    std::thread::scope(|scope| {
-        if let Some(next) = next.filter(|next| next.extract.is_remote()) {
-            scope.spawn(|| next.extract.prefetch(&extract_columns(job, next)));
-        }
+    let scan = || {
         in_parallel(parts, |part| {
             let (scanned, output) = extract_part(job, step, part, new_filter(part), partitions)?;
             (job.observer)(Event::Advanced(step.extract.parts()[part].rows as u64));
             Ok((ScannedPart { records: scanned.records.finish(job.scratch)?, scan_stats: scanned.scan_stats }, output))
         })
-    })
+    };
+    match next.filter(|next| next.extract.is_remote()) {
+        Some(next) => alongside(|| next.extract.prefetch(&extract_columns(job, next)), scan).1,
+        None => scan(),
+    }
 }
 
 /// Makes records of the rows that pass the `filter`.

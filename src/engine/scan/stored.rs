@@ -14,7 +14,7 @@ use crate::engine::shuffle_record::Record;
 use crate::model::{Micros, Result};
 use crate::scd::Policy;
 use crate::scd::change_token::ALWAYS_CHECK;
-use crate::table::{DataFile, Layout};
+use crate::table::{DataFile, Layout, is_tombstone};
 use crate::values::{cast, types};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -96,7 +96,7 @@ impl Versions<'_> {
 
     #[inline(always)]
     pub fn is_tombstone(&self, index: usize) -> bool {
-        self.deletes.is_some_and(|deletes| deletes.is_valid(index) && deletes.value(index) == "True")
+        is_tombstone(self.deletes, index)
     }
 }
 

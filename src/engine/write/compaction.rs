@@ -132,7 +132,7 @@ fn can_splice(file: &DataFile) -> bool {
     file.entry.is_own() && file.removed_rows.is_empty() && file.stored_schema().is_some()
 }
 
-/// Groups the files that are spliced into those that become one: alike in their columns, and in their wear.
+/// Groups the files that are spliced into those that become one: alike in their columns, and in how much of them is closed.
 pub fn join(mut files: Vec<&Stored>, file_rows: usize) -> Vec<Vec<&Stored>> {
     files.sort_by(|a, b| a.dead_ratio().total_cmp(&b.dead_ratio()));
     let is_tiny = |stored: &Stored| stored.file.rows() * TINY_DIVISOR < (stored.file.spans.len() * file_rows) as u64;

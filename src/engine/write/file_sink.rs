@@ -9,7 +9,7 @@ use parquet::basic::{Compression, ZstdLevel};
 use crate::columnar::{Batches, Encoder, Fingerprints, RowGroup, compact};
 use crate::engine::CompiledRules;
 use crate::model::{Error, Micros, Result, time};
-use crate::parallel::in_parallel;
+use crate::parallel::{in_parallel, join};
 use crate::storage::Budget;
 use crate::table::{FileEntry, Layout, NewFile, UncommittedFiles};
 
@@ -77,7 +77,7 @@ impl<'a> Sinks<'a> {
 
     /// Ends the files that are under way. No task may be adding to them.
     pub fn flush(&self) -> Result<()> {
-        let (open, history) = rayon::join(|| self.open.flush(), || self.history.flush());
+        let (open, history) = join(|| self.open.flush(), || self.history.flush());
         open.and(history)
     }
 
@@ -158,7 +158,7 @@ impl Sink<'_> {
         let mut fingerprints = Vec::new();
         let mut hash = || group.batches.iter().try_for_each(|batch| self.add_fingerprints(batch, &mut fingerprints));
         let (chunks, hashed) = match on_all_cores {
-            true => rayon::join(|| in_parallel(layout.all_columns(), encode), hash),
+            true => join(|| in_parallel(layout.all_columns(), encode), hash),
             false => (layout.all_columns().into_iter().map(encode).collect(), hash()),
         };
         hashed?;

@@ -30,7 +30,8 @@ use super::row_cache::RowCache;
 use super::row_changes::Changes;
 use super::{EXPANSION, Job, Step};
 use crate::model::{Error, Event, HardDeletes, Result};
-use crate::parallel::in_parallel;
+use crate::parallel::{alongside, in_parallel, while_waiting};
+use crate::runtime;
 use crate::table::{FileEntry, UncommittedFiles};
 
 enum Task<'a> {
@@ -124,11 +125,8 @@ pub(super) fn all(
         Ok(replacement)
     };
     // Splicing mostly waits for the store, so it gets threads of its own while the cores decode.
-    let mut spliced = Ok(Vec::new());
-    let copiers = rayon::current_num_threads().clamp(1, splices.len().max(1));
-    let copiers = rayon::ThreadPoolBuilder::new().num_threads(copiers).build().map_err(Error::internal)?;
-    let others = copiers.in_place_scope(|scope| {
-        scope.spawn(|_| spliced = in_parallel(splices, run));
+    let splice = || while_waiting(splices, runtime::threads(), run);
+    let (spliced, others) = alongside(splice, || {
         let replacements = in_parallel(tasks, run)?;
         // Only tombstones come from splices to the sinks.
         if job.policy.hard_deletes != HardDeletes::NewRecord {

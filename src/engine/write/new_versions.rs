@@ -18,6 +18,7 @@ use crate::engine::shuffle_record::Change;
 use crate::engine::{CompiledRules, Job};
 use crate::extract::Extract;
 use crate::model::{Error, Micros, Result};
+use crate::table::deleted_flag;
 
 /// `changes` are in row order.
 pub fn from_extract(
@@ -191,8 +192,7 @@ fn versions(
     columns[layout.valid_from] = instants(starts);
     columns[layout.valid_to] = instants(ends);
     if let Some(column) = layout.is_deleted {
-        let flags =
-            changes.iter().map(|change| if matches!(change, Change::Tombstone { .. }) { "True" } else { "False" });
+        let flags = changes.iter().map(|change| deleted_flag(matches!(change, Change::Tombstone { .. })));
         columns[column] = Arc::new(StringViewArray::from_iter_values(flags));
     }
     Ok(RecordBatch::try_new_with_options(layout.schema.clone(), columns, &RecordBatchOptions::new())?)

@@ -13,7 +13,7 @@ use crate::engine::Job;
 use crate::engine::row_changes::Changes;
 use crate::engine::shuffle_record::Change;
 use crate::model::{Micros, Result};
-use crate::table::{DataFile, FileEntry, write_deletion_vector};
+use crate::table::{DataFile, FileEntry, deleted_flag, write_deletion_vector};
 
 /// Opens the span's tombstones, and gives the rows that it closes with their end times, in row order.
 pub fn closes(job: &Job, stored: &Stored, span: usize, changes: &Changes, sinks: &Sinks) -> Result<Vec<(u32, Micros)>> {
@@ -97,7 +97,7 @@ fn copy(
         let ends = columns[layout.valid_to].as_primitive();
         columns[layout.valid_to] = new_ends(job, starts, ends, &mut offsets, &mut closes)?;
         if let Some(column) = layout.is_deleted.filter(|column| columns[*column].null_count() > 0) {
-            let flags = columns[column].as_string_view().iter().map(|flag| flag.unwrap_or("False"));
+            let flags = columns[column].as_string_view().iter().map(|flag| flag.unwrap_or(deleted_flag(false)));
             columns[column] = Arc::new(StringViewArray::from_iter_values(flags));
         }
         sinks.push(&RecordBatch::try_new(layout.schema.clone(), columns)?)?;

@@ -12,8 +12,9 @@ use super::compaction::is_worth_copying_early;
 use super::splice::Splice;
 use crate::engine::Job;
 use crate::engine::compiled_rules::inputs;
-use crate::engine::job_stats::JobStats;
-use crate::model::{Error, HardDeletes, Result};
+use crate::engine::job_size::JobSize;
+use crate::model::{HardDeletes, Result};
+use crate::parallel::alongside;
 use crate::table::{DataFile, UncommittedFiles};
 
 /// Each copy keeps a file open.
@@ -30,33 +31,34 @@ impl SpeculativeCopies {
     /// Copies the files that `scan` tells of, until it ends.
     pub fn during<T>(
         job: &Job,
-        stats: &JobStats,
+        size: &JobSize,
         output: &UncommittedFiles,
         scan: impl FnOnce(OnChange) -> Result<T>,
     ) -> Result<(T, Self)> {
-        let worthy = stats.current.iter().filter(|file| is_worth_copying_early(job, file, stats.keys));
+        let worthy = size.current.iter().filter(|file| is_worth_copying_early(job, file, size.keys));
         let worthy: HashMap<_, _> = worthy.map(|file| (&file.entry.add.path, (file, AtomicBool::new(false)))).collect();
         if worthy.is_empty() {
             return Ok((scan(&|_| {})?, Self::default()));
         }
         let (sender, receiver) = channel();
         let is_over = AtomicBool::new(false);
-        std::thread::scope(|scope| {
-            let copier = scope.spawn(|| Self::copy(job, receiver.into_iter().take(MOST_FILES), output, &is_over));
-            let queue = move |changed: &DataFile| {
-                if let Some((file, is_queued)) = worthy.get(&changed.entry.add.path)
-                    && !is_queued.swap(true, Relaxed)
-                {
-                    _ = sender.send(*file);
-                }
-            };
+        let copy = || Self::copy(job, receiver.into_iter().take(MOST_FILES), output, &is_over);
+        let queue = move |changed: &DataFile| {
+            if let Some((file, is_queued)) = worthy.get(&changed.entry.add.path)
+                && !is_queued.swap(true, Relaxed)
+            {
+                _ = sender.send(*file);
+            }
+        };
+        let (copied, scanned) = alongside(copy, || {
             let scanned = scan(&queue);
             is_over.store(true, Relaxed);
+            // The copier waits for more until the sender is gone.
             drop(queue);
-            let copied = copier.join().map_err(|_| Error::internal("a copy panicked"))?;
-            // A copy that failed may not be needed. If it is, it is made again, and fails then.
-            Ok((scanned?, copied.unwrap_or_default()))
-        })
+            scanned
+        });
+        // A copy that failed may not be needed. If it is, it is made again, and fails then.
+        Ok((scanned?, copied.unwrap_or_default()))
     }
 
     fn copy<'a>(

@@ -45,12 +45,12 @@ pub enum Completeness {
 
 impl Listed {
     /// Equal for two listings only if their files have the same paths, sizes and ETags.
-    pub fn identity(&self) -> String {
+    pub fn etag_hash(&self) -> String {
         self.hash(|file| format!("{}\0{}\0{}\0", file.place, file.size(), file.version.etag))
     }
 
-    /// Like [`Self::identity`], but the same for a copy that kept its modification times.
-    pub fn outline(&self) -> String {
+    /// Like [`Self::etag_hash`], but the same for a copy that kept its modification times.
+    pub fn listing_hash(&self) -> String {
         self.hash(|file| format!("{}\0{}\0{}\0", self.name_of(file), file.size(), file.version.modified / SECOND))
     }
 

@@ -7,13 +7,11 @@ mod pattern;
 
 use std::collections::{BTreeMap, HashSet};
 
-use itertools::Itertools;
-use rayon::prelude::*;
-
 pub use listing::{Completeness, Listed};
 
 use crate::model::time::{self, DAY};
 use crate::model::{Error, Location, Micros, Result, Source};
+use crate::parallel::in_parallel;
 use crate::storage::{Object, StorePath, Stores};
 use completeness::Candidate;
 use pattern::Pattern;
@@ -34,8 +32,8 @@ pub fn discover_with_near_misses(source: &Source, stores: &Stores) -> Result<(Ve
         Some(pattern) => matching(source, &root, &Pattern::new(pattern)?, &skip)?,
         None => (vec![file_or_folder(root.clone())?], Vec::new()),
     };
-    let listed: Vec<_> = candidates.into_par_iter().map(|candidate| candidate.judge(source, &root, &skip)).collect();
-    Ok((listed.into_iter().flatten_ok().collect::<Result<_>>()?, near_misses))
+    let listed = in_parallel(candidates, |candidate| candidate.judge(source, &root, &skip))?;
+    Ok((listed.into_iter().flatten().collect(), near_misses))
 }
 
 /// Asks first about whichever the name suggests, which mostly saves a request.
@@ -59,7 +57,7 @@ fn reach(root: &StorePath, pattern: &Pattern) -> Result<(Vec<StorePath>, Vec<Obj
     if !root.is_local() && folders.len() > 1 && folders.len() * 2 >= all {
         return Ok((folders, root.list()?));
     }
-    let below: Vec<_> = folders.par_iter().map(StorePath::list).collect::<Result<_>>()?;
+    let below = in_parallel(&folders, StorePath::list)?;
     files.extend(below.into_iter().flatten());
     files.sort_by(|a, b| a.place.relative_to(root).cmp(b.place.relative_to(root)));
     Ok((folders, files))

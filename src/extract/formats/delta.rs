@@ -11,12 +11,13 @@ use deltalake::logstore::{StorageConfig, default_logstore};
 use crate::extract::part::Part;
 use crate::extract::read_context::ReadContext;
 use crate::model::Result;
-use crate::storage::{StorePath, block_on, library_failure};
+use crate::runtime::{block_on, check_cancelled};
+use crate::storage::{LibraryStore, StorePath};
 
 pub fn read(table: &StorePath, version: u64, context: &ReadContext) -> Result<Vec<Part>> {
-    let failed = |error: delta_kernel::Error| library_failure(format_args!("the Delta table {table}"), &error);
-    let (store, url) = table.for_library()?;
-    let log = default_logstore(store.clone(), store, &url, &StorageConfig::default());
+    let store = LibraryStore::new(table)?;
+    let failed = |error: delta_kernel::Error| store.failure(format_args!("the Delta table {table}"), &error);
+    let log = default_logstore(store.root.clone(), store.root.clone(), &store.url, &StorageConfig::default());
     // The engine runs its requests on the runtime in which it is made.
     let engine = block_on(async { log.engine(None) });
     let snapshot = Snapshot::builder_for(log.config().location().clone()).at_version(version).build(engine.as_ref());
@@ -25,6 +26,6 @@ pub fn read(table: &StorePath, version: u64, context: &ReadContext) -> Result<Ve
     let batches = scan
         .execute(engine)
         .map_err(failed)?
-        .map(|data| data.and_then(|data| data.try_into_record_batch()).map_err(failed));
+        .map(|data| check_cancelled().and(data.and_then(|data| data.try_into_record_batch()).map_err(failed)));
     context.batches(&context.origin(table.name()), Arc::new(schema), batches)
 }

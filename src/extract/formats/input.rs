@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
-use std::thread::JoinHandle;
 
 use bytes::Bytes;
 
 use super::{cut_off, damaged};
 use crate::model::{Error, Result};
+use crate::runtime::{IoTask, spawn_io};
 use crate::storage::Object;
 
 /// A file up to this size is fetched once, whole.
@@ -103,7 +103,7 @@ pub struct Stored {
     offset: u64,
     block: Cursor<Bytes>,
     /// The requests for the blocks that follow, where it is read only forwards.
-    ahead: Option<VecDeque<JoinHandle<Result<Bytes>>>>,
+    ahead: Option<VecDeque<IoTask<Result<Bytes>>>>,
 }
 
 impl Stored {
@@ -114,10 +114,10 @@ impl Stored {
         let next = (ahead.len()..REQUESTS_AHEAD).map(|block| range(start + block as u64 * self.step));
         for range in next.filter(|range| !range.is_empty()) {
             let object = self.object.clone();
-            ahead.push_back(std::thread::Builder::new().spawn(move || object.read(range))?);
+            ahead.push_back(spawn_io(move || object.read(range)));
         }
         let Some(request) = ahead.pop_front() else { return Ok(Bytes::new()) };
-        Ok(request.join().map_err(|_| Error::internal("a request panicked"))??)
+        Ok(request.wait()??)
     }
 }
 
@@ -153,7 +153,10 @@ impl Seek for Stored {
         let position = position.ok_or(io::ErrorKind::UnexpectedEof)?;
         match position.checked_sub(self.offset) {
             Some(within) => self.block.set_position(within),
-            None => (self.offset, self.block) = (position, Cursor::default()),
+            None => {
+                self.offset = position;
+                self.block = Cursor::default();
+            }
         }
         Ok(position)
     }

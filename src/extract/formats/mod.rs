@@ -11,10 +11,6 @@ mod parquet;
 mod xlsx;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::LazyLock;
-
-use rayon::prelude::*;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::Listed;
 use super::part::Part;
@@ -22,9 +18,14 @@ use super::read_context::ReadContext;
 use super::text::Blocks;
 use crate::columnar::ParquetFile;
 use crate::model::{Error, FileFormat, Result};
+use crate::parallel::{in_parallel, while_waiting};
+use crate::runtime;
 use crate::storage::Object;
 use input::Input;
 pub use input::without_compression;
+
+/// A store answers many requests in the time of one.
+const REQUESTS_AT_ONCE: usize = 16;
 
 pub fn damaged(name: &str, cause: &(dyn std::error::Error + 'static)) -> Error {
     Error::wrapped_in(cause).unwrap_or_else(|| cut_off(name, cause))
@@ -42,20 +43,21 @@ fn guarded<T>(name: &str, decode: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// The parts of all of an extract's files, in order.
 pub fn read(listed: &Listed, context: &ReadContext) -> Result<Vec<Part>> {
-    // A store answers many requests in the time of one, so the start of many files is fetched at once.
-    static FETCHERS: LazyLock<Option<ThreadPool>> =
-        LazyLock::new(|| ThreadPoolBuilder::new().num_threads(16).build().ok());
     let at_once = (context.reading.scratch.budget().for_tasks() / 8 / input::HEAD_BYTES as usize).clamp(2, 256);
+    // Each file that is being read has requests of its own under way.
+    let request_bytes = 2 * context.block_bytes() / listed.files.len().clamp(1, runtime::threads());
     let mut parts = Vec::new();
     let mut overhead = 0;
     let mut done = 0;
     for files in listed.files.chunks(at_once) {
-        let fetch = || files.par_iter().map(|file| Fetched::new(listed.name_of(file), file, context)).collect();
-        let is_slow = files.len() > 1 && !listed.folder().is_local();
-        let fetched: Vec<_> = if is_slow && let Some(pool) = &*FETCHERS { pool.install(fetch) } else { fetch() };
-        let read = files.par_iter().zip(fetched).map(|(file, fetched)| read_file(file, fetched?, listed, context));
-        for file in read.collect::<Vec<_>>() {
-            let file = file.map_err(|error| listed.placed(error))?;
+        // A failure waits for its file's place in the order, so that the first is reported.
+        let fetch = |file| Ok(Fetched::new(listed.name_of(file), file, request_bytes, context));
+        let fetched = match files.len() > 1 && !listed.folder().is_local() {
+            true => while_waiting(files.iter(), REQUESTS_AT_ONCE, fetch)?,
+            false => in_parallel(files, fetch)?,
+        };
+        let read = |(file, fetched): (_, Result<_>)| read_file(file, fetched?, listed, context);
+        for file in in_parallel(files.iter().zip(fetched), read).map_err(|error| listed.placed(error))? {
             overhead += file.first().map_or(0, Part::file_overhead);
             parts.extend(file);
         }
@@ -90,12 +92,12 @@ enum Fetched<'a> {
 }
 
 impl<'a> Fetched<'a> {
-    fn new(name: &'a str, file: &'a Object, context: &ReadContext) -> Result<Self> {
+    fn new(name: &'a str, file: &'a Object, request_bytes: usize, context: &ReadContext) -> Result<Self> {
         let format = chosen(context).or(by_extension(name));
         if format == Some(FileFormat::Parquet) && input::without_compression(name) == name {
             return ParquetFile::open(file.clone(), context.reading.scratch).map(Self::Footer);
         }
-        Input::open(name, file, 2 * context.block_bytes() as u64).map(Self::Start)
+        Input::open(name, file, request_bytes as u64).map(Self::Start)
     }
 }
 

@@ -67,7 +67,7 @@ pub fn read(input: &Input, context: &ReadContext) -> Result<Vec<Part>> {
     let dialect = Dialect { delimiter: vec![b'\t'], quote: None, escape: Some(b'\\'), nulls, line_end: b'\n' };
     let size = blocks.iter().map(Kept::size).sum::<usize>() as u64;
     let text = Joined { blocks: blocks.into_iter(), block: bytes::Bytes::new() };
-    csv::read_as(name, csv::SHEET_ROW, Blocks::new(name, text, size, None, context)?, vec![dialect], context)
+    csv::read_as(name, csv::TextKind::Sheet, Blocks::new(name, text, size, None, context)?, vec![dialect], context)
 }
 
 fn write_cell(out: &mut Vec<u8>, value: &DataRef, decimal_separator: char) {

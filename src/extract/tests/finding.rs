@@ -74,6 +74,6 @@ fn hive_folders_below_the_extract_are_columns() {
 fn a_rewritten_file_is_another_extract() {
     let folder = files("a");
     let before = folder.listed().unwrap().remove(0);
-    assert_eq!(before.identity(), folder.listed().unwrap()[0].identity());
-    assert_ne!(before.identity(), folder.file("a", "id\n22\n").listed().unwrap()[0].identity());
+    assert_eq!(before.etag_hash(), folder.listed().unwrap()[0].etag_hash());
+    assert_ne!(before.etag_hash(), folder.file("a", "id\n22\n").listed().unwrap()[0].etag_hash());
 }

@@ -1,5 +1,6 @@
 //! Extracts on disk, opened and printed whole.
 
+mod batch_sizes;
 mod delimited;
 mod finding;
 mod json;

@@ -1,18 +1,17 @@
 //! Cutting a stream of text into blocks of whole records. One thread reads and cuts while the others parse.
 
 use std::io::Read;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use parking_lot::Mutex;
-use rayon::prelude::*;
 
 use crate::extract::Unterminated;
 use crate::extract::formats::damaged;
 use crate::extract::part::Part;
 use crate::extract::read_context::ReadContext;
 use crate::model::{Error, Result};
+use crate::parallel::in_parallel;
 
 /// Whole records, in UTF-8.
 pub struct Block {
@@ -129,28 +128,23 @@ impl<'a> Blocks<'a> {
         let name = self.name;
         let converted = self.converted;
         let line_end = self.line_end;
-        let failed = AtomicBool::new(false);
         let mut finished = false;
         let is_small = self.ended;
         let blocks = std::iter::from_fn(|| {
-            if finished || failed.load(Ordering::Relaxed) {
+            if finished {
                 return None;
             }
             let block = self.next_block(&mut cut);
             finished = self.ended || block.is_err();
             Some(block)
         });
-        let run = |(index, block): (usize, Result<Block>)| {
-            let part =
-                block.and_then(|block| check_encoding(name, &block, converted, line_end).and_then(|()| parse(block)));
-            failed.fetch_or(part.is_err(), Ordering::Relaxed);
-            (index, part)
+        let run = |block: Result<Block>| {
+            let block = block?;
+            check_encoding(name, &block, converted, line_end)?;
+            parse(block)
         };
-        let blocks = blocks.enumerate();
-        let mut parts: Vec<_> =
-            if is_small { blocks.map(run).collect() } else { blocks.par_bridge().map(run).collect() };
-        parts.sort_unstable_by_key(|(index, _)| *index);
-        itertools::Itertools::flatten_ok(parts.into_iter().map(|(_, parts)| parts)).collect()
+        let parts = if is_small { blocks.map(run).collect() } else { in_parallel(blocks, run) }?;
+        Ok(parts.into_iter().flatten().collect())
     }
 
     fn next_block(&mut self, cut: &mut impl FnMut(&mut Block, bool) -> Result<usize>) -> Result<Block> {

@@ -45,9 +45,16 @@ pub(super) struct Frame {
 }
 
 /// The value of `return(...)`, which leaves its macro as an error does.
-#[derive(Debug, thiserror::Error)]
-#[error("`return` is only for macros")]
+#[derive(Debug)]
 pub(super) struct Returned(pub Value);
+
+impl std::fmt::Display for Returned {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("`return` is only for macros")
+    }
+}
+
+impl std::error::Error for Returned {}
 
 /// Carries one of our errors through minijinja.
 pub(super) fn raise(error: impl std::error::Error + Send + Sync + 'static) -> minijinja::Error {

@@ -6,9 +6,9 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::{Merge, Opened};
-use crate::commands::snapshot::cut_field::CutFieldCheck;
 use crate::commands::snapshot::pending_extracts::Pending;
 use crate::commands::snapshot::rebuild_guard::Guard;
+use crate::commands::snapshot::truncated_field::TruncatedFieldCheck;
 use crate::commands::snapshot::{change_limits, half_uploads, renames};
 use crate::engine::Effect;
 use crate::history::keys::KeyParts;
@@ -24,7 +24,7 @@ impl Merge<'_> {
 
     /// Passes on a `reason` to think that an extract is half uploaded, unless the extract is excused.
     pub(super) fn doubt(&self, pending: &Pending, reason: Option<String>) -> Option<String> {
-        let is_reread = self.contents().state.identity == pending.identity;
+        let is_reread = self.contents().state.etag_hash == pending.etag_hash;
         let reason = reason.filter(|_| !is_reread && !self.is_replayed(pending))?;
         if !self.options.allow_incomplete {
             return Some(reason);
@@ -116,7 +116,8 @@ impl Merge<'_> {
         if opened.unterminated.is_empty() || self.contents().files.is_empty() {
             return Ok(None);
         }
-        let check = CutFieldCheck { applied: &opened.extract, stored: &self.stored_as_after(opened), ctx: self.ctx };
+        let check =
+            TruncatedFieldCheck { applied: &opened.extract, stored: &self.stored_as_after(opened), ctx: self.ctx };
         opened.unterminated.iter().map(|source| check.evidence(source)).find_map(Result::transpose).transpose()
     }
 
@@ -157,7 +158,7 @@ impl Merge<'_> {
     pub(super) fn check_same_time(&self, pending: &Pending, counts: &Counts) -> Result<()> {
         let state = &self.contents().state;
         // A new definition may read the same files differently. It does not excuse other files.
-        let is_reread = state.definition != self.definition && state.outline == pending.outline;
+        let is_reread = state.definition != self.definition && state.listing_hash == pending.listing_hash;
         let repeats = state.as_of == Some(pending.as_of) && !is_reread;
         let differing = counts.new + counts.changed + counts.deleted;
         if !repeats || differing == 0 || self.rules.extract != ExtractKind::Full {

@@ -222,7 +222,7 @@ impl<'a> Merge<'a> {
         let applied = Applied {
             as_of: pending.as_of,
             extract: label.clone(),
-            outline: pending.outline.clone(),
+            listing_hash: pending.listing_hash.clone(),
             files: pending.files,
             written: pending.written,
             is_log: self.rules.extract == ExtractKind::Changes,
@@ -237,14 +237,14 @@ impl<'a> Merge<'a> {
         let state = &mut self.transaction.contents.state;
         state.record(&applied)?;
         state.source_types.clone_from(&opened.source_types);
-        state.outline.clone_from(&pending.outline);
+        state.listing_hash.clone_from(&pending.listing_hash);
         state.applied_files.append(&pending.file_records);
         state.applied_file_times.append(&pending.file_times);
         state.applied_files_lost_to = None;
         state.rules.clone_from(&self.rules);
         state.timezone = definition::timezone(self.snapshot);
         state.definition.clone_from(&self.definition);
-        state.identity.clone_from(&pending.identity);
+        state.etag_hash.clone_from(&pending.etag_hash);
         state.as_of = Some(pending.as_of);
         state.written = state.written.max((pending.files > 0).then_some(pending.written));
         state.absent_columns.clone_from(&evolution.absent);

@@ -1,4 +1,4 @@
-//! Rows as the sieve holds them: a mark and a key, in a few words each.
+//! Rows as the live keys hold them: a change token and a key, in a few words each.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Int64Type};
@@ -15,7 +15,7 @@ const LONGEST_KEY: usize = 255;
 /// The rows of one batch.
 #[derive(Default)]
 pub struct Entries {
-    /// The words of a row: its mark, then its key.
+    /// The words of a row: its change token, then its key.
     pub(super) width: usize,
     pub(super) words: Vec<u64>,
     /// The key is one integer, which is held as it is.

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
+use crate::runtime::on_cpu_pool;
 use crate::storage::{Budget, Reservation};
 
 /// How many keys are worked on together.
@@ -27,7 +28,8 @@ impl Index {
         let count = u32::try_from(entries * 2 + 16).ok()?;
         let number_mask = (numbers + 1).next_power_of_two() - 1;
         let _memory = budget.reserve(count as usize * size_of::<u32>())?;
-        let slots = (0..count).into_par_iter().with_min_len(1 << 20).map(|_| AtomicU32::new(EMPTY)).collect();
+        let slots =
+            on_cpu_pool(|| (0..count).into_par_iter().with_min_len(1 << 20).map(|_| AtomicU32::new(EMPTY)).collect());
         Some(Self { slots, number_mask: number_mask.try_into().ok()?, _memory })
     }
 

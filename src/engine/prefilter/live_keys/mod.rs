@@ -23,6 +23,7 @@ use self::hash_index::{FEW, Index};
 use super::KeyRange;
 use crate::columnar::BATCH_ROWS;
 use crate::engine::Job;
+use crate::runtime::on_cpu_pool;
 use crate::scd::change_token::{ALWAYS_CHECK, DELETED};
 use crate::storage::{Budget, Reservation};
 
@@ -36,11 +37,11 @@ pub struct Segment {
     _memory: Reservation,
 }
 
-/// What the sieve made of one batch of an extract.
+/// What a probe found for one batch of an extract.
 pub struct Probed {
     /// The rows that had a known key.
     known: usize,
-    /// The entries of those that passed, with the rows' marks.
+    /// The entries of those that passed, with the rows' change tokens.
     changed: Vec<(u32, u64)>,
     new: Entries,
 }
@@ -75,7 +76,7 @@ impl<'a> LiveKeys<'a> {
         }
     }
 
-    /// The rows whose keys belong to another turn, if there are any.
+    /// The rows whose keys belong to another range, if there are any.
     pub fn out_of_range(&self, rows: &Entries) -> Option<BooleanBuffer> {
         let (low, high) = self.keys.clone()?.into_inner();
         let others = BooleanBuffer::collect_bool(rows.len(), |row| !(low..=high).contains(&(rows.get(row)[1] as i64)));
@@ -86,7 +87,7 @@ impl<'a> LiveKeys<'a> {
         self.is_abandoned.load(Relaxed)
     }
 
-    /// What the sieve cannot do without.
+    /// Abandons the prefilter if something that it cannot do without is missing.
     pub fn require<T>(&self, needed: Option<T>) -> Option<T> {
         self.is_abandoned.fetch_or(needed.is_none(), Relaxed);
         needed
@@ -104,7 +105,7 @@ impl<'a> LiveKeys<'a> {
         Some(Segment { entries, seen, touched: vec![false; count], _memory })
     }
 
-    /// Fills an empty sieve with the segments of each stored span.
+    /// Fills the empty table with the segments of each stored span.
     pub fn add_stored(&mut self, spans: impl Iterator<Item = (usize, Vec<Segment>)>) {
         let segments: Vec<_>;
         (self.spans, segments) = spans.flat_map(|(span, segments)| std::iter::repeat(span).zip(segments)).unzip();
@@ -123,14 +124,15 @@ impl<'a> LiveKeys<'a> {
             self.index = self.require(Index::new(entries, numbers * room_to_grow, &self.budget));
         }
         let Some(index) = &self.index else { return };
-        let are_unique = self.segments.par_iter().enumerate().skip(first).all(|(position, Segment { entries, .. })| {
+        let insert_all = |(position, Segment { entries, .. }): (usize, &Segment)| {
             let hashes: Vec<_> = entries.words.chunks_exact(entries.width).map(key_hash).collect();
             hashes.iter().enumerate().all(|(offset, hash)| {
                 index.prefetch(hashes.get(offset + FEW..=offset + FEW).unwrap_or_default());
                 let is_same = |other| have_same_key(self.entry(other), entries.get(offset));
                 index.insert(*hash, (position * BATCH_ROWS + offset) as u32, is_same)
             })
-        });
+        };
+        let are_unique = on_cpu_pool(|| self.segments.par_iter().enumerate().skip(first).all(insert_all));
         self.require(are_unique.then_some(()));
     }
 
@@ -153,7 +155,7 @@ impl<'a> LiveKeys<'a> {
         prefetch_index(seen, offset);
     }
 
-    /// Ends an extract: tells of each live key that it deletes by its absence, and learns the marks that follow.
+    /// Ends an extract: tells of each live key that it deletes by its absence, and takes on the new change tokens.
     /// Gives the number of rows that did not pass.
     pub fn end_extract(&mut self, probed: Vec<Probed>, is_last: bool, mut on_absent: impl FnMut(&[u8])) -> u64 {
         let job = self.job;
@@ -190,7 +192,7 @@ impl<'a> LiveKeys<'a> {
         };
         let mut present = 0;
         for segments in self.segments.chunks_mut(64) {
-            for (count, absent) in segments.par_iter_mut().map(sweep).collect::<Vec<_>>() {
+            for (count, absent) in on_cpu_pool(|| segments.par_iter_mut().map(sweep).collect::<Vec<_>>()) {
                 present += count;
                 absent.iter().for_each(|key| on_absent(key));
             }

@@ -25,7 +25,7 @@ struct Batch<'a> {
 impl LiveKeys<'_> {
     /// The ascending offsets of the rows that pass.
     pub fn probe(&self, rows: &Entries) -> (Vec<u32>, Probed) {
-        // A row out of its turn shows that its file's statistics were wrong.
+        // A row out of its range shows that its file's statistics were wrong.
         let Some(index) = self.require(self.index.as_ref().filter(|_| self.out_of_range(rows).is_none())) else {
             return (Vec::new(), Probed { known: 0, changed: Vec::new(), new: rows.take(0..0) });
         };
@@ -42,7 +42,7 @@ impl LiveKeys<'_> {
 }
 
 impl Batch<'_> {
-    /// A row has met its entry. The marks are the row's and the entry's.
+    /// A row has met its entry. The change tokens are the row's and the entry's.
     #[inline(always)]
     fn meet(&mut self, row: usize, number: u32, seen: &AtomicBool, [token, known]: [u64; 2]) {
         seen.store(true, Relaxed);

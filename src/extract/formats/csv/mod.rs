@@ -2,22 +2,26 @@
 
 mod rows;
 mod sniff;
-mod split;
+mod tokenizer;
 
 use std::sync::Arc;
 
-pub use split::Dialect;
+pub use tokenizer::Dialect;
 
 use super::dms;
 use crate::extract::part::{Origin, Part};
 use crate::extract::read_context::ReadContext;
 use crate::extract::text::{Blocks, not_text, quoted};
-use crate::model::{Error, ErrorKind, Event, FileFormat, RaggedRows, ReadOptions, Result, counted};
+use crate::model::{Error, Event, FileFormat, RaggedRows, ReadOptions, Result, counted};
 use rows::Rows;
 use sniff::{Record, SAMPLE_RECORDS, Separators};
 
-/// What the lines of a spreadsheet are called. They end at their last value, so they may be short.
-pub const SHEET_ROW: &str = "row";
+#[derive(Clone, Copy, PartialEq)]
+pub enum TextKind {
+    File,
+    /// A spreadsheet, whose rows end at their last value, and so may be short.
+    Sheet,
+}
 
 /// Reads a file whose likeliest delimiter is `usual`. `open` starts its text from the beginning.
 pub fn read<'a>(
@@ -27,12 +31,11 @@ pub fn read<'a>(
     context: &ReadContext,
 ) -> Result<Vec<Part>> {
     let options = context.options;
-    let attempt = |escape: Option<&str>| read_as(name, "line", open()?, dialects(options, usual, escape)?, context);
+    let attempt =
+        |escape: Option<&str>| read_as(name, TextKind::File, open()?, dialects(options, usual, escape)?, context);
     match attempt(options.escape.as_deref()) {
         // Spark writes a quote inside a field as `\"`, which never reads as well-formed CSV by the usual rule.
-        Err(error) if error.kind == ErrorKind::Refused && options.escape.is_none() && rows::is_about_quotes(&error) => {
-            attempt(Some("\\")).map_err(|_| error)
-        }
+        Err(error) if error.is_about_quotes && options.escape.is_none() => attempt(Some("\\")).map_err(|_| error),
         parts => parts,
     }
 }
@@ -67,15 +70,16 @@ fn dialects(options: &ReadOptions, usual: &str, escape: Option<&str>) -> Result<
     Ok(delimiters.into_iter().map(dialect).collect())
 }
 
-/// Reads text in the best of `dialects`. `noun` is what its lines are called in messages.
+/// Reads text in the best of `dialects`.
 pub fn read_as(
     name: &str,
-    noun: &'static str,
+    kind: TextKind,
     mut blocks: Blocks,
     mut dialects: Vec<Dialect>,
     context: &ReadContext,
 ) -> Result<Vec<Part>> {
     let options = context.options;
+    let noun = if kind == TextKind::Sheet { "row" } else { "line" };
     let is_dms = options.file_format == Some(FileFormat::Dms);
     let has_header = options.header.unwrap_or(!is_dms);
     let declared = context.source.columns.iter().map(|column| column.name.clone());
@@ -120,7 +124,8 @@ pub fn read_as(
         let believable: Vec<_> = (0..header.len()).map(may_have_commas).collect();
         match sniff::separators(data, |column| *believable.get(column)?) {
             Separators::Settled { decimal, grouped } => {
-                (origin.text_format.decimal_separator, origin.text_format.grouped) = (decimal, grouped)
+                origin.text_format.decimal_separator = decimal;
+                origin.text_format.grouped = grouped;
             }
             Separators::InDoubt(line, field) => {
                 return Err(Error::refused(format!("{}: `{field}` could be a fraction or thousands", at(line))).hint(
@@ -130,7 +135,7 @@ pub fn read_as(
         }
     }
     blocks.last_column = header.last().map(|column| column.name.clone());
-    let pad = options.ragged_rows == RaggedRows::Pad || noun == SHEET_ROW;
+    let pad = options.ragged_rows == RaggedRows::Pad || kind == TextKind::Sheet;
     let rows =
         Rows { origin: Arc::new(origin), noun, dialect: &dialect, header, names, has_header, pad, is_dms, context };
     blocks.parse(|block, last| Ok(if last { 0 } else { dialect.whole_records(&block.text) }), |block| rows.parse(block))

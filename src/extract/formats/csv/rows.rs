@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::split::{Dialect, Fault, Splitter};
+use super::tokenizer::{Dialect, Fault, Splitter};
 use crate::extract::column_names::Expected;
 use crate::extract::part::{Column, Origin, Part};
 use crate::extract::read_context::ReadContext;
 use crate::extract::text::{Block, Cell, Cells, numbering, quoted};
 use crate::model::{Error, Result, counted};
 
-const QUOTE_HINT: &str = "if quotes in this file are ordinary characters, set `quote: \"\"`";
-
-/// Whether another rule for quotes might have avoided this refusal.
-pub fn is_about_quotes(error: &Error) -> bool {
-    error.hint.as_ref().is_some_and(|hint| hint.ends_with(QUOTE_HINT))
+/// The refusal of a record that another rule for quotes might have avoided.
+fn about_quotes(error: Error, fix: &str) -> Error {
+    let error = error
+        .hint(format!("nothing was written; {fix}; if quotes in this file are ordinary characters, set `quote: \"\"`"));
+    Error { is_about_quotes: true, ..error }
 }
 
 /// Everything that has been settled about a file.
@@ -107,7 +107,7 @@ impl Rows<'_> {
         let fields = record.iter().map(|cell| String::from_utf8_lossy(cell.of(text).unwrap_or_default()));
         let shown = fields.collect_vec().join(&String::from_utf8_lossy(&self.dialect.delimiter));
         let expected = if self.has_header { "the header has" } else { "`columns` gives" };
-        let mut fix = if count < self.header.len() {
+        let fix = if count < self.header.len() {
             "if the file is whole and the missing fields are empty, set `ragged_rows: pad`".to_owned()
         } else {
             format!(
@@ -115,12 +115,13 @@ impl Rows<'_> {
                 quoted(&String::from_utf8_lossy(&self.dialect.delimiter))
             )
         };
-        if shown.contains(['"', '\\']) {
-            fix = format!("{fix}; {QUOTE_HINT}");
+        let error =
+            Error::refused(format!("{place} has {}, but {expected} {}", counted(count, "field"), self.header.len()))
+                .details([quoted(&shown)]);
+        match shown.contains(['"', '\\']) {
+            true => about_quotes(error, &fix),
+            false => error.hint(format!("nothing was written; {fix}")),
         }
-        Error::refused(format!("{place} has {}, but {expected} {}", counted(count, "field"), self.header.len()))
-            .details([quoted(&shown)])
-            .hint(format!("nothing was written; {fix}"))
     }
 }
 
@@ -137,5 +138,5 @@ fn malformed(place: &str, fault: Fault) -> Error {
             ("text follows a closing quote", "a quote inside a value is written twice, or after the `escape`")
         }
     };
-    Error::refused(format!("{place}: {cause}")).hint(format!("nothing was written; {fix}; {QUOTE_HINT}"))
+    about_quotes(Error::refused(format!("{place}: {cause}")), fix)
 }

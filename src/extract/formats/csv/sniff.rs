@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use itertools::Itertools;
 use regex::Regex;
 
-use super::split::{Dialect, Splitter};
+use super::tokenizer::{Dialect, Splitter};
 use crate::extract::MAX_COLUMNS;
 use crate::extract::column_names::Names;
 use crate::values::numbers::Number;
@@ -176,7 +176,10 @@ pub fn separators(rows: &[Record], may_have_commas: impl Fn(usize) -> Option<boo
         }
         match SHAPES.iter().position(|shape| shape.is_match(field)) {
             Some(0) if believable => doubt = doubt.or(Some(Separators::InDoubt(row.line, field))),
-            Some(1) => (grouped, points) = (true, points + 1),
+            Some(1) => {
+                grouped = true;
+                points += 1;
+            }
             Some(2) if believable => commas += 1,
             Some(3) => points += 1,
             _ => {}

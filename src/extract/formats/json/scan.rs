@@ -47,7 +47,8 @@ impl Scanner<'_> {
         loop {
             match *self.text.get(self.at)? {
                 byte @ (b' ' | b'\t' | b'\r' | b'\n') => {
-                    (self.at, self.line) = (self.at + 1, self.line + u32::from(byte == b'\n'))
+                    self.at += 1;
+                    self.line += u32::from(byte == b'\n');
                 }
                 byte => return Some(byte),
             }
@@ -140,7 +141,10 @@ impl Scanner<'_> {
         for from in start..end {
             let byte = self.text[from];
             match byte {
-                _ if in_string => (in_string, escaped) = (escaped || byte != b'"', !escaped && byte == b'\\'),
+                _ if in_string => {
+                    in_string = escaped || byte != b'"';
+                    escaped = !escaped && byte == b'\\';
+                }
                 b'"' => in_string = true,
                 b'{' | b'[' if depth == MAX_NESTING => {
                     return Err(format!("values nest more than {MAX_NESTING} levels deep, which is the limit").into());

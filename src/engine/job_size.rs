@@ -19,7 +19,7 @@ pub fn partition_count(keys: usize, records: usize, task_bytes: usize) -> usize 
     for_cache.max((records * MATCH_BYTES_PER_RECORD).div_ceil(task_bytes))
 }
 
-pub struct JobStats<'a> {
+pub struct JobSize<'a> {
     /// The files that may hold open versions.
     pub current: Vec<DataFile>,
     history: Vec<&'a FileEntry>,
@@ -31,7 +31,7 @@ pub struct JobStats<'a> {
     pub keys: usize,
 }
 
-impl<'a> JobStats<'a> {
+impl<'a> JobSize<'a> {
     pub fn of(job: &Job<'a>) -> Result<Self> {
         let (current, history): (Vec<_>, _) = job.files.iter().partition(|file| file.may_hold_open(job.stored_layout));
         let current = in_parallel(current, |file| job.compiled.open(file, job.scratch))?;

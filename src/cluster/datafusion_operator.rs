@@ -59,17 +59,17 @@ pub fn messages(batch: &RecordBatch) -> impl Iterator<Item = Message> {
 
 /// The whole job. Ballista cuts it into stages at each repartition.
 pub fn plan(dispatch: &Dispatch) -> Planned<Arc<dyn ExecutionPlan>> {
-    let [scans, partitions, shares] = dispatch.tasks;
+    let [scans, partitions, writes] = dispatch.tasks;
     let start = |task| Ok(vec![to_batch(&[Message { stage: Stage::Scan, task, body: Bytes::new() }])?]);
     let starts = (0..scans as u32).map(start).collect::<Result<Vec<_>>>()?;
     let mut plan: Arc<dyn ExecutionPlan> = MemorySourceConfig::try_new_exec(&starts, SCHEMA.clone(), None)?;
     // Tasks are spread by their numbers' hashes, so the few large write tasks get room to land apart.
-    for (stage, slots) in Stage::WORKING.into_iter().zip([None, Some(partitions.min(scans)), Some(2 * shares)]) {
+    for (stage, slots) in Stage::WORKING.into_iter().zip([None, Some(partitions.min(scans)), Some(2 * writes)]) {
         if let Some(slots) = slots {
             let by_task = Partitioning::Hash(vec![col("task", &SCHEMA)?], slots.max(1));
             plan = Arc::new(RepartitionExec::try_new(plan, by_task)?);
         }
-        let step = Step { release: RELEASE.to_owned(), order: dispatch.spec.clone(), stage: stage as u8 };
+        let step = Step { release: RELEASE.to_owned(), spec: dispatch.spec.clone(), stage: stage as u8 };
         plan = StageExec::over(plan, step, None);
     }
     Ok(plan)
@@ -86,7 +86,8 @@ pub struct Site {
 #[derive(Clone, Serialize, Deserialize)]
 struct Step {
     release: String,
-    order: String,
+    #[serde(rename = "order")]
+    spec: String,
     stage: u8,
 }
 
@@ -138,7 +139,7 @@ impl ExecutionPlan for StageExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Planned<SendableRecordBatchStream> {
-        let Step { release, order, stage } = self.step.clone();
+        let Step { release, spec, stage } = self.step.clone();
         let Site { release: ours, stores, budget } =
             self.site.clone().ok_or_else(|| Error::internal("not an executor"))?;
         if release != ours {
@@ -167,7 +168,7 @@ impl ExecutionPlan for StageExec {
                     if message.stage == stage { inbox.put(&message)? } else { send(message)? }
                 }
             }
-            distributed::work(&order, stage, inbox, &stores, &send)?;
+            distributed::work(&spec, stage, inbox, &stores, &send)?;
             Ok(flush(waiting.into_inner())?)
         });
         Ok(output.build())

@@ -21,7 +21,7 @@ const MOST_LOOK_UPS: usize = 50;
 /// So many longer keys are looked for at most.
 const MOST_LONGER_KEYS: usize = 100_000;
 
-pub struct CutFieldCheck<'a> {
+pub struct TruncatedFieldCheck<'a> {
     /// The rows that would be applied: the source's own, or those that SQL makes of them.
     pub applied: &'a Extract,
     /// The table, in the columns that it would have afterwards.
@@ -29,7 +29,7 @@ pub struct CutFieldCheck<'a> {
     pub ctx: &'a Context,
 }
 
-impl CutFieldCheck<'_> {
+impl TruncatedFieldCheck<'_> {
     /// Says so if a last field in the `source` is a shortened form of a stored value.
     pub fn evidence(&self, source: &Extract) -> Result<Option<String>> {
         for Unterminated { file, last_column } in source.unterminated() {

@@ -13,7 +13,7 @@ use crate::storage::without_secrets;
 
 pub enum Output {
     Stdout { console: Console, is_closed: bool },
-    File { file: File, path: PathBuf, draft: Option<TempPath> },
+    File { file: File, path: PathBuf, temporary: Option<TempPath> },
 }
 
 impl Output {
@@ -24,16 +24,16 @@ impl Output {
                 .hint("give `--output` a file in a local folder that exists")
         };
         // A link, a pipe or a device is written through, since renaming would replace it.
-        let (file, draft) = if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        let (file, temporary) = if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
             (File::create(path).map_err(|error| unusable(&error))?, None)
         } else {
             let permissions = path.metadata().map_or(Permissions::from_mode(0o666), |found| found.permissions());
             let folder = path.parent().unwrap_or(path);
-            let draft = tempfile::Builder::new().prefix(".lakesnap-").permissions(permissions).tempfile_in(folder);
-            let (file, draft) = draft.map_err(|error| unusable(&error.kind()))?.into_parts();
-            (file, Some(draft))
+            let temporary = tempfile::Builder::new().prefix(".lakesnap-").permissions(permissions).tempfile_in(folder);
+            let (file, temporary) = temporary.map_err(|error| unusable(&error.kind()))?.into_parts();
+            (file, Some(temporary))
         };
-        Ok(Self::File { file, path: path.to_owned(), draft })
+        Ok(Self::File { file, path: path.to_owned(), temporary })
     }
 
     pub fn put(&mut self, bytes: &[u8]) -> Result<()> {
@@ -50,8 +50,8 @@ impl Output {
     pub fn finish(self, written: Result<()>) -> Result<()> {
         match self {
             Self::Stdout { is_closed: true, .. } => Ok(()),
-            Self::File { path, draft: Some(draft), .. } => {
-                written.and_then(|()| draft.persist(&path).map_err(|failure| cannot_write(&path, &failure.error)))
+            Self::File { path, temporary: Some(temporary), .. } => {
+                written.and_then(|()| temporary.persist(&path).map_err(|failure| cannot_write(&path, &failure.error)))
             }
             _ => written,
         }

@@ -162,8 +162,8 @@ impl<'a> ReadContext<'a> {
                 }
                 let count = BATCH_ROWS.min(batch.num_rows() - start);
                 pieces.push(batch.slice(start, count));
-                rows = rows + count;
-                bytes = bytes + count * row_bytes;
+                rows += count;
+                bytes += count * row_bytes;
             }
         }
         flush(if pieces.is_empty() { vec![RecordBatch::new_empty(schema)] } else { pieces })?;

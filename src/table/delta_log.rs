@@ -64,10 +64,9 @@ pub fn versions(table: &StorePath) -> Result<Vec<(u64, Micros)>> {
     let commits = numbered.clone().filter(|(_, kind, _)| *kind == "json");
     let mut commits: Vec<_> = commits.map(|(version, _, written)| (version, written)).collect();
     let checkpoint = numbered.clone().find(|(_, kind, _)| kind.starts_with("checkpoint")).map(|(version, ..)| version);
-    match (commits.first().copied(), checkpoint) {
-        // Spark cleans the log by age, which can leave commits from before the oldest checkpoint.
-        (Some((1.., _)), Some(checkpoint)) => commits.retain(|(version, _)| *version >= checkpoint),
-        _ => {}
+    // Spark cleans the log by age, which can leave commits from before the oldest checkpoint.
+    if let (Some((1.., _)), Some(checkpoint)) = (commits.first().copied(), checkpoint) {
+        commits.retain(|(version, _)| *version >= checkpoint);
     }
     if commits.is_empty() && checkpoint.is_some() { Err(lost_log(table)) } else { Ok(commits) }
 }

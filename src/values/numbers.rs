@@ -112,8 +112,8 @@ impl Number {
     /// The same value with no trailing zeros.
     fn reduced(mut self) -> Self {
         while self.digits != 0 && self.digits.is_multiple_of(10) {
-            self.digits = self.digits / 10;
-            self.exponent = self.exponent + 1;
+            self.digits /= 10;
+            self.exponent += 1;
         }
         self
     }

@@ -106,7 +106,7 @@ impl Cursor<'_> {
         let mut count = 0;
         let mut value = 0;
         while let Some(digit @ b'0'..=b'9') = self.0.get(count).filter(|_| count < most) {
-            count = count + 1;
+            count += 1;
             value = value * 10 + u32::from(digit - b'0');
         }
         (count >= least).then(|| self.0 = &self.0[count..])?;

@@ -170,8 +170,8 @@ fn due_for_joining<'a>(job: &Job<'a>, file_rows: u64) -> HashSet<&'a str> {
     let mut rows = 0;
     let mut bytes = 0;
     for (more, file) in by_rows(job).filter(|(rows, file)| sizes.contains(rows) && is_small(file)) {
-        rows = rows + more;
-        bytes = bytes + file.size();
+        rows += more;
+        bytes += file.size();
         if bytes > FILE_BYTES as u64 || rows > full || due.len() == 2 * SMALL_FILES {
             return due;
         }

@@ -76,8 +76,8 @@ impl Batch<'_> {
                 // In a shuffled extract every lookup leads nowhere, so ever more rows are given up between two.
                 let given_up = if is_lost { misses } else { 1 }.min(count - row);
                 unplaced.extend(row..row + given_up);
-                row = row + given_up;
-                misses = misses + given_up;
+                row += given_up;
+                misses += given_up;
             }
         }
         unplaced.extend(row..count);

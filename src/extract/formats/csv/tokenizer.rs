@@ -69,7 +69,7 @@ impl Dialect {
             if *text.get(at)? == quote && text.get(at + 1) != Some(&quote) {
                 return Some((at, escaped));
             }
-            at = at + 2;
+            at += 2;
             escaped = true;
         }
     }
@@ -207,7 +207,7 @@ impl<'a> Splitter<'a> {
             let meant = (marks.contains(&byte) && from + 1 < end).then(|| meaning(self.text[from + 1])).flatten();
             self.text[to] = meant.unwrap_or(byte);
             from = from + 1 + usize::from(meant.is_some());
-            to = to + 1;
+            to += 1;
         }
         to
     }

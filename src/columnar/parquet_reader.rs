@@ -5,8 +5,8 @@ use std::ops::{Range, RangeInclusive};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
+use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, MAX_INLINE_VIEW_LEN, RecordBatch};
+use arrow::datatypes::{ByteViewType, DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
@@ -290,14 +290,28 @@ impl ParquetFile {
     }
 }
 
-/// The length of a batch's long texts and byte strings, counting one that a dictionary shares each time.
+/// About the length of a batch's long texts and byte strings, counting one that a dictionary shares each time.
 fn viewed_bytes(batch: &RecordBatch) -> usize {
-    let of = |values: &ArrayRef| match values.data_type() {
-        DataType::Utf8View => values.as_string_view().total_buffer_bytes_used(),
-        DataType::BinaryView => values.as_binary_view().total_buffer_bytes_used(),
+    /// No value is longer than its buffer. Below this size, those that a sample misses cannot add up to much.
+    const SMALL_BUFFER_BYTES: usize = 256 << 10;
+    const SAMPLE_STEP: usize = 17;
+    fn of<T: ByteViewType>(values: &GenericByteViewArray<T>) -> usize {
+        if values.data_buffers().iter().any(|buffer| buffer.len() > SMALL_BUFFER_BYTES) {
+            return values.total_buffer_bytes_used();
+        }
+        // A view's low 32 bits are its value's length.
+        let lengths = values.views().iter().step_by(SAMPLE_STEP).map(|view| *view as u32);
+        let samples = lengths.len().max(1);
+        lengths.filter(|length| *length > MAX_INLINE_VIEW_LEN).map(|length| length as usize).sum::<usize>()
+            * values.len()
+            / samples
+    }
+    let of_column = |values: &ArrayRef| match values.data_type() {
+        DataType::Utf8View => of(values.as_string_view()),
+        DataType::BinaryView => of(values.as_binary_view()),
         _ => 0,
     };
-    batch.columns().iter().map(of).sum()
+    batch.columns().iter().map(of_column).sum()
 }
 
 /// Rows that share a dictionary's long value decode to little, but each takes its full length once it is copied.

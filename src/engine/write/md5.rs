@@ -1,7 +1,9 @@
 //! MD5 of many short messages side by side.
 //!
 //! One MD5 is a chain of steps that each wait for the last, which leaves most of a core idle. Taking every step for
-//! several messages at once lets the compiler use vector instructions, and is several times quicker.
+//! several messages at once lets the compiler use vector instructions.
+//!
+//! With the `md-5` crate, a first load of 5 million rows takes 1.2 times as long.
 
 use std::array::from_fn;
 

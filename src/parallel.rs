@@ -13,6 +13,8 @@ use crate::storage::Budget;
 
 /// The most that one item, such as a batch, is taken to weigh.
 pub const ITEM_BYTES: usize = 4 << 20;
+/// A store answers many small requests in the time of one.
+pub const REQUESTS_AT_ONCE: usize = 48;
 
 /// Runs tasks on all cores, starting them in order, and gives their results or the first failure in that order.
 pub fn in_parallel<T: Send, R: Send>(
@@ -43,6 +45,19 @@ pub fn while_waiting<T: Send, R: Send>(
         let workers: Vec<_> = (0..workers).map(|_| runtime::spawn_waiting(scope, work)).collect();
         workers.into_iter().flat_map(runtime::joined).collect()
     }))
+}
+
+/// Runs tasks that each make a request or two: many at a time if they wait for a remote store, and else on all cores.
+pub fn for_each_request<T: Send, R: Send>(
+    tasks: impl ExactSizeIterator<Item = T> + Send,
+    is_remote: bool,
+    run: impl Fn(T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    match tasks.len() {
+        0 | 1 => tasks.map(run).collect(),
+        _ if is_remote => while_waiting(tasks, REQUESTS_AT_ONCE, run),
+        _ => in_parallel(tasks, run),
+    }
 }
 
 fn in_task_order<R>(mut results: Vec<(usize, Result<R>)>) -> Result<Vec<R>> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
@@ -11,16 +12,20 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
 use crate::model::{Error, Result};
-use crate::storage::{Kept, Object, Scratch};
+use crate::runtime::spawn_io;
+use crate::storage::{Kept, Need, Object, Scratch, Slot, Unused};
 
 /// The most that one request fetches.
-const REQUEST_BYTES: u64 = 8 << 20;
+const REQUEST_BYTES: u64 = 4 << 20;
+/// A remote file up to this size is fetched in one request; of a larger one, this much of the end is.
+const END_BYTES: u64 = 256 << 10;
 /// Up to this size, reading what lies between the pages of a local file costs less than a call for each page.
 const WINDOW_BYTES: u64 = 256 << 10;
 /// Enough for a page header.
 const HEADER_BYTES: u64 = 1024;
 
-/// A local file is read in place. What is fetched of a remote one is kept, so that no range is fetched twice.
+/// A local file is read in place. What is fetched of a remote one is kept until it is forgotten, so that no range is
+/// fetched twice.
 #[derive(Clone)]
 pub struct Ranges(Arc<Shared>, Option<Window>);
 
@@ -36,17 +41,39 @@ struct Shared {
     failure: Mutex<Option<Error>>,
 }
 
+/// What one request fetches.
 struct Piece {
     range: Range<u64>,
-    bytes: Mutex<Option<Kept>>,
+    is_requested: AtomicBool,
+    /// Locked while its request is under way.
+    contents: Mutex<Contents>,
+}
+
+#[derive(Default)]
+struct Contents {
+    bytes: Option<Result<Kept>>,
+    unused: Option<Unused>,
+}
+
+impl Shared {
+    fn fetch(&self, piece: &Piece, slot: Option<Slot>) -> Result<Kept> {
+        piece.is_requested.store(true, Relaxed);
+        self.scratch.keep(self.object.read_in(piece.range.clone(), slot)?)
+    }
 }
 
 impl Ranges {
-    pub fn new(object: Object, scratch: &Scratch) -> Self {
-        Self(
-            Arc::new(Shared { object, scratch: scratch.clone(), pieces: Mutex::default(), failure: Mutex::default() }),
-            None,
-        )
+    /// Fetches the end of a remote object, which pins it by its ETag.
+    pub fn open(mut object: Object, scratch: &Scratch) -> Result<Self> {
+        let mut pieces = BTreeMap::new();
+        if !object.place.is_local() {
+            let range = object.size().saturating_sub(END_BYTES)..object.size();
+            let bytes = Some(scratch.keep(object.read_and_pin(range.clone())?));
+            let contents = Mutex::new(Contents { bytes, unused: None });
+            pieces.insert(range.start, Arc::new(Piece { range, is_requested: true.into(), contents }));
+        }
+        let shared = Shared { object, scratch: scratch.clone(), pieces: pieces.into(), failure: Mutex::default() };
+        Ok(Self(Arc::new(shared), None))
     }
 
     pub fn object(&self) -> &Object {
@@ -58,11 +85,35 @@ impl Ranges {
         self.0.failure.lock().clone()
     }
 
-    /// Announces a range that will be read in small steps, so that it is fetched in large ones.
-    pub fn expect(&self, range: Range<u64>) {
-        if !self.object().place.is_local() {
-            self.cover(range.start..range.end.min(self.len()));
+    /// Starts to fetch a range of a remote object in the background. A failure is reported when the range is read.
+    pub fn prefetch(&self, range: Range<u64>, need: Need) {
+        if self.object().place.is_local() {
+            return;
         }
+        let pieces = self.cover(range.start..range.end.min(self.len()));
+        for piece in pieces.iter().filter(|piece| !piece.is_requested.load(Relaxed)) {
+            let bytes = (piece.range.end - piece.range.start) as usize;
+            // A file that is closed before its turn comes fetches nothing.
+            let shared = Arc::downgrade(&self.0);
+            let piece = Arc::downgrade(piece);
+            self.0.scratch.budget().downloads().enqueue(bytes, need, move |slot, unused| {
+                let piece = piece.upgrade().filter(|piece| !piece.is_requested.swap(true, Relaxed));
+                let Some((shared, piece)) = shared.upgrade().zip(piece) else { return };
+                spawn_io(move || {
+                    let mut contents = piece.contents.lock();
+                    if contents.bytes.is_none() {
+                        *contents = Contents { bytes: Some(shared.fetch(&piece, Some(slot))), unused: Some(unused) };
+                    }
+                });
+            });
+        }
+    }
+
+    /// Frees what was fetched within a range.
+    pub fn forget(&self, range: Range<u64>) {
+        let is_within = |_: &u64, piece: &mut Arc<Piece>| piece.range.end <= range.end;
+        let forgotten: Vec<_> = self.0.pieces.lock().extract_if(range.clone(), is_within).collect();
+        drop(forgotten);
     }
 
     /// The same object, for a reader that will take small steps within `range`.
@@ -89,11 +140,10 @@ impl Ranges {
     fn read_remote(&self, range: Range<u64>) -> Result<Bytes> {
         let mut slices = Vec::new();
         for piece in self.cover(range.clone()) {
-            let mut bytes = piece.bytes.lock();
-            let kept = match &mut *bytes {
-                Some(kept) => kept,
-                none => none.insert(self.0.scratch.keep(self.object().read(piece.range.clone())?)?),
-            };
+            let mut contents = piece.contents.lock();
+            contents.unused = None;
+            let kept =
+                contents.bytes.get_or_insert_with(|| self.0.fetch(&piece, None)).as_ref().map_err(Error::clone)?;
             let within = |offset: u64| (offset.clamp(piece.range.start, piece.range.end) - piece.range.start) as usize;
             slices.push(kept.read(within(range.start)..within(range.end))?);
         }
@@ -110,7 +160,9 @@ impl Ranges {
                 pieces.range(..=at).next_back().map(|(_, piece)| piece.clone()).filter(|piece| piece.range.end > at);
             let piece = known.unwrap_or_else(|| {
                 let next = pieces.range(at..).next().map_or(range.end, |(start, _)| *start);
-                let piece = Piece { range: at..range.end.min(next).min(at + REQUEST_BYTES), bytes: Mutex::default() };
+                let gap = range.end.min(next) - at;
+                let range = at..at + gap.div_ceil(gap.div_ceil(REQUEST_BYTES));
+                let piece = Piece { range, is_requested: false.into(), contents: Mutex::default() };
                 pieces.entry(at).or_insert(Arc::new(piece)).clone()
             });
             at = piece.range.end;

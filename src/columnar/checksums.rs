@@ -1,13 +1,12 @@
 //! What lakesnap adds to a Parquet file: a checksum for each column chunk, and a block of fingerprints for each row group.
 //!
-//! A block follows its row group, where other readers never look. The footer says where the blocks are, and
+//! A block lies between chunks, where other readers never look. The footer says where the blocks are, and
 //! its own checksum stands just before it.
 
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::ToByteSlice;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_64_with_seed};
@@ -15,6 +14,7 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_64_with_seed};
 use super::parquet_reader::{self, chunk_range};
 use super::{Chunk, ParquetFile};
 use crate::model::{Error, Result};
+use crate::storage::Need;
 
 pub(super) const FOOTER_KEY: &str = "lakesnap.row_groups";
 const BLOCK_MAGIC: [u8; 8] = *b"LSNAPFP1";
@@ -26,7 +26,7 @@ const CHECK_BYTES: u64 = 256 << 10;
 /// What the footer holds for each row group.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct RowGroupChecksums {
-    /// Of the checksums in `chunks`. Format 1 has none of those, and this is of all the chunks' bytes.
+    /// Of the `chunks` that never change. Format 1 has none of those, and this is of all the chunks' bytes.
     pub checksum: u64,
     pub block: Option<u64>,
     #[serde(default)]
@@ -34,13 +34,14 @@ pub(super) struct RowGroupChecksums {
 }
 
 impl RowGroupChecksums {
-    pub fn new(chunks: Vec<u64>) -> Self {
-        Self { checksum: xxh3_64(chunks.to_byte_slice()), block: None, chunks }
-    }
-
     /// The block's checksum covers the definition and the row group, so a block never passes for another's.
     pub fn block_header(&self, values: &[u8], definition: u64) -> [[u8; 8]; 2] {
         [BLOCK_MAGIC, xxh3_64_with_seed(values, definition ^ self.checksum).to_le_bytes()]
+    }
+
+    pub fn block_range(&self, rows: i64) -> Option<Range<u64>> {
+        let bytes = (rows as u64).saturating_mul(8).saturating_add(BLOCK_HEADER_BYTES as u64);
+        self.block.map(|start| start..start.saturating_add(bytes))
     }
 }
 
@@ -52,7 +53,7 @@ pub(super) fn footer_checksum(footer: &[u8]) -> [u8; 8] {
 /// The checksums and fingerprint blocks of a file that [`super::FileWriter`] wrote.
 #[derive(Clone)]
 pub struct FileChecksums {
-    row_groups: Arc<[RowGroupChecksums]>,
+    pub(super) row_groups: Arc<[RowGroupChecksums]>,
     /// The row groups and leaves that have passed their check.
     checked: Arc<Mutex<HashSet<(usize, usize)>>>,
 }
@@ -81,12 +82,12 @@ impl FileChecksums {
         leaves.retain(|leaf| !self.checked.lock().contains(&(row_group, *leaf)));
         if stored.chunks.is_empty() && !leaves.is_empty() {
             leaves = (0..chunks.len()).collect();
-            file.expect(chunks.iter());
+            file.prefetch(chunks.iter().map(chunk_range), Need::Now);
             if checksum(file, chunks.iter().map(chunk_range))? != stored.checksum {
                 return Err(mismatch(file, row_group));
             }
         } else {
-            file.expect(leaves.iter().map(|leaf| &chunks[*leaf]));
+            file.prefetch(leaves.iter().map(|leaf| chunk_range(&chunks[*leaf])), Need::Now);
             for leaf in &leaves {
                 if Some(&checksum(file, [chunk_range(&chunks[*leaf])])?) != stored.chunks.get(*leaf) {
                     return Err(mismatch(file, row_group));
@@ -97,24 +98,39 @@ impl FileChecksums {
         Ok(())
     }
 
+    /// Has a row group checked again, since its bytes will be fetched again.
+    pub fn forget(&self, row_group: usize) {
+        self.checked.lock().retain(|(checked, _)| *checked != row_group);
+    }
+
+    /// Whether each chunk has a checksum of its own, which can go with it to another file. In format 1 none has.
+    pub fn cover_each_chunk(&self) -> bool {
+        self.row_groups.iter().all(|stored| !stored.chunks.is_empty())
+    }
+
+    /// Whether the chunks of two leaves hold the same bytes, going by their checksums.
+    pub fn are_equal(&self, row_group: usize, leaves: [usize; 2]) -> bool {
+        let [first, second] = leaves.map(|leaf| self.row_groups[row_group].chunks.get(leaf));
+        first.is_some() && first == second
+    }
+
     /// A chunk as it is stored, provided that it fits its checksum.
-    pub fn checked_chunk(&self, file: &ParquetFile, row_group: usize, leaf: usize) -> Result<Chunk> {
+    pub(super) fn checked_chunk(&self, file: &ParquetFile, row_group: usize, leaf: usize) -> Result<Chunk> {
         let chunk = file.copy_chunk(file.footer().row_group(row_group).column(leaf).clone())?;
-        match self.row_groups[row_group].chunks.get(leaf) {
-            Some(stored) if *stored != chunk.checksum => return Err(mismatch(file, row_group)),
-            Some(_) => _ = self.checked.lock().insert((row_group, leaf)),
-            None => self.check(file, row_group, vec![leaf])?,
-        }
-        Ok(chunk)
+        let is_intact = self.row_groups[row_group].chunks.get(leaf) == Some(&chunk.checksum);
+        if is_intact { Ok(chunk) } else { Err(mismatch(file, row_group)) }
+    }
+
+    /// Where a row group's block of fingerprints is.
+    pub fn block_range(&self, file: &ParquetFile, row_group: usize) -> Option<Range<u64>> {
+        let range = self.row_groups[row_group].block_range(file.footer().row_group(row_group).num_rows());
+        range.filter(|range| range.end <= file.object().size())
     }
 
     /// `None` if the block is missing, damaged, or of another definition.
     pub fn fingerprints(&self, file: &ParquetFile, row_group: usize, definition: u64) -> Result<Option<Vec<u64>>> {
         let stored = &self.row_groups[row_group];
-        let rows = file.footer().row_group(row_group).num_rows() as u64;
-        let range =
-            stored.block.map(|start| start..start.saturating_add(BLOCK_HEADER_BYTES as u64 + rows.saturating_mul(8)));
-        let Some(range) = range.filter(|range| range.end <= file.object().size()) else { return Ok(None) };
+        let Some(range) = self.block_range(file, row_group) else { return Ok(None) };
         let block = file.bytes(range)?;
         let (header, values) = block.split_at(BLOCK_HEADER_BYTES);
         let is_intact = header == stored.block_header(values, definition).as_flattened();

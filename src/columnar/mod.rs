@@ -15,7 +15,7 @@ use arrow::datatypes::DataType;
 pub use checksums::FileChecksums;
 pub use column_chunk::{Chunk, CopiedChunk, Encoder};
 pub use parquet_reader::{ParquetFile, Span};
-pub use parquet_writer::{FileWriter, Fingerprints, PartialRowGroup, RowGroup};
+pub use parquet_writer::{FileWriter, Fingerprints, RowGroup};
 
 use crate::model::Result;
 

@@ -25,10 +25,8 @@ use serde::{Deserialize, Serialize};
 use super::byte_ranges::Ranges;
 use super::{BATCH_BYTES, Batches, Chunk, batch_rows};
 use crate::model::{Error, Result};
-use crate::storage::{Object, Scratch};
+use crate::storage::{Need, Object, Scratch};
 
-/// A remote file up to this size is fetched in one request; of a larger one, this much of the end is.
-const TAIL_BYTES: u64 = 256 << 10;
 /// Offsets within a row group are 32-bit numbers.
 const MOST_GROUP_ROWS: i64 = i32::MAX as i64;
 /// More than runs of equal values can achieve.
@@ -73,8 +71,7 @@ fn decode<T, E: Display>(ranges: &Ranges, step: impl FnOnce() -> Result<T, E>) -
 impl ParquetFile {
     pub fn open(object: Object, scratch: &Scratch) -> Result<Self> {
         let size = object.size();
-        let ranges = Ranges::new(object, scratch);
-        ranges.expect(size.saturating_sub(TAIL_BYTES)..size);
+        let ranges = Ranges::open(object, scratch)?;
         let metadata = decode(&ranges, || {
             let footer = Arc::new(ParquetMetaDataReader::new().parse_and_finish(&ranges)?);
             let plain = ArrowReaderMetadata::try_new(footer.clone(), ArrowReaderOptions::new())?;
@@ -186,32 +183,25 @@ impl ParquetFile {
         }
     }
 
-    /// Announces that a whole row group will be read, so that a remote one takes few requests.
-    pub fn expect_row_group(&self, row_group: usize) {
-        // Offsets that make no sense are reported when they are read.
-        _ = decode(&self.ranges, || {
-            self.expect(self.footer().row_group(row_group).columns().iter());
-            Ok::<_, Error>(())
-        });
+    /// Where some top-level columns of a row group are. Offsets that make no sense are left for a read to report.
+    pub fn column_ranges(&self, row_group: usize, columns: &[usize]) -> Vec<Range<u64>> {
+        let chunks = self.footer().row_group(row_group).columns();
+        let ranges = || self.leaves(columns).into_iter().map(|leaf| chunk_range(&chunks[leaf])).collect();
+        decode(&self.ranges, || Ok::<_, Error>(ranges())).unwrap_or_default()
     }
 
-    /// Fetches some columns of a remote row group, to be kept for when they are read.
-    pub fn prefetch(&self, row_group: usize, columns: &[usize]) -> Result<()> {
-        let chunks = || columns.iter().flat_map(|column| self.chunks(row_group, *column));
-        decode(&self.ranges, || {
-            self.expect(chunks());
-            chunks().try_for_each(|chunk| self.ranges.read(chunk_range(chunk)).map(drop))
-        })
+    /// Starts to fetch ranges of a remote file, to be kept for when they are read.
+    pub fn prefetch(&self, ranges: impl IntoIterator<Item = Range<u64>>, need: Need) {
+        if !self.object().place.is_local() {
+            joined(ranges).for_each(|range| self.ranges.prefetch(range, need));
+        }
     }
 
-    pub(super) fn expect<'a>(&self, chunks: impl Iterator<Item = &'a ColumnChunkMetaData>) {
-        joined_ranges(chunks).for_each(|range| self.ranges.expect(range));
-    }
-
-    /// Says that some columns of a row group will not be read again soon.
-    pub fn forget(&self, row_group: usize, columns: impl Iterator<Item = usize>) {
-        let chunks = columns.flat_map(|column| self.chunks(row_group, column));
-        joined_ranges(chunks).for_each(|range| self.object().place.forget(range));
+    /// Frees what was fetched of these ranges, since they will not be read again.
+    pub fn forget(&self, ranges: impl IntoIterator<Item = Range<u64>>) {
+        if !self.object().place.is_local() {
+            joined(ranges).for_each(|range| self.ranges.forget(range));
+        }
     }
 
     /// Decodes `columns`, in that order, for the whole span or for `rows`: ascending offsets within it.
@@ -222,7 +212,7 @@ impl ParquetFile {
             || group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf)).map(|(_, chunk)| chunk);
         let total = group.num_rows() as usize;
         let reader = decode(&self.ranges, || {
-            self.expect(chunks());
+            self.prefetch(chunks().map(chunk_range), Need::Now);
             let batch_rows = batch_rows(chunks().count(), self.row_bytes(span.row_group, &mask)?);
             // The decoder holds the rows between the chosen ones too, until a batch is full.
             let chosen_rows = rows.map_or(batch_rows, |rows| 2 * batch_rows * rows.len() / span.rows.len().max(1));
@@ -329,9 +319,9 @@ pub(super) fn chunk_range(chunk: &ColumnChunkMetaData) -> Range<u64> {
     start..start + length
 }
 
-fn joined_ranges<'a>(chunks: impl Iterator<Item = &'a ColumnChunkMetaData>) -> impl Iterator<Item = Range<u64>> {
+fn joined(ranges: impl IntoIterator<Item = Range<u64>>) -> impl Iterator<Item = Range<u64>> {
     let join = |a: Range<u64>, b: Range<u64>| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) };
-    chunks.map(chunk_range).coalesce(join)
+    ranges.into_iter().sorted_by_key(|range| range.start).coalesce(join)
 }
 
 /// Views spare a copy of every string. INT96 read as nanoseconds, the default, would wrap after the year 2262.

@@ -8,7 +8,7 @@ use crate::context::Context;
 use crate::engine::{self, CompiledRules, KeyFilter};
 use crate::history::keys::SelectedKeys;
 use crate::model::{ErrorKind, Result};
-use crate::parallel::in_parallel;
+use crate::parallel::{REQUESTS_AT_ONCE, in_parallel};
 use crate::storage::StorePath;
 use crate::table::{self, DataFile, FileEntry, LOG_FOLDER, Operation, Table, Transaction};
 
@@ -40,21 +40,23 @@ pub fn run(place: &StorePath, keys: &[String], dry_run: bool, ctx: &Context) -> 
             let versions = found.iter().filter(|row| !file.removed_rows.contains(**row)).count() as u64;
             Ok((!found.is_empty()).then_some((file, versions)))
         };
-        let (holders, counts): (Vec<_>, Vec<_>) =
-            in_parallel(&contents.files, |entry| search(compiled.open(entry, &scratch)?))?
-                .into_iter()
-                .flatten()
-                .unzip();
-        let dead = in_parallel(dead_files(&table)?, |entry| {
-            // A file that a crashed run left unfinished, or one from before the key was renamed, may hold anything.
-            let may_hold = compiled
-                .open(&entry, &scratch)
-                .and_then(|file| Ok(!compiled.finds_key_in(&file) || search(file)?.is_some()));
-            match may_hold {
-                Err(error) if error.kind == ErrorKind::Refused => Ok(Some(entry)),
-                may_hold => Ok(may_hold?.then_some(entry)),
-            }
-        })?;
+        let open = |entry: &FileEntry| compiled.open(entry, &scratch).inspect(|file| filter.prefetch(file));
+        let mut found = Vec::new();
+        for entries in contents.files.chunks(REQUESTS_AT_ONCE) {
+            found.extend(in_parallel(table::open_each(entries, open)?, search)?);
+        }
+        let (holders, counts): (Vec<_>, Vec<_>) = found.into_iter().flatten().unzip();
+        let mut dead = Vec::new();
+        for entries in dead_files(&table)?.chunks(REQUESTS_AT_ONCE) {
+            let opened = table::open_each(entries, |entry| Ok((entry, open(entry))))?;
+            dead.extend(in_parallel(opened, |(entry, file)| {
+                // A file that a crashed run left unfinished, or one from before the key was renamed, may hold anything.
+                match file.and_then(|file| Ok(!compiled.finds_key_in(&file) || search(file)?.is_some())) {
+                    Err(error) if error.kind == ErrorKind::Refused => Ok(Some(entry.clone())),
+                    may_hold => Ok(may_hold?.then(|| entry.clone())),
+                }
+            })?);
+        }
         let doomed = holders.iter().map(|file| file.entry.clone()).chain(dead.into_iter().flatten()).collect_vec();
         let files = doomed.iter().map(|file| file.add.path.clone()).collect_vec();
         let mut erased =
@@ -69,7 +71,8 @@ pub fn run(place: &StorePath, keys: &[String], dry_run: bool, ctx: &Context) -> 
             .filter_map(FileEntry::statistics)
             .map(|statistics| statistics.num_records as usize)
             .sum();
-        let spans = holders.iter().flat_map(|file| file.spans.iter().map(move |span| (file, span))).collect();
+        let spans = holders.iter().flat_map(|file| file.spans.iter().map(move |span| (file, span))).collect_vec();
+        spans.iter().for_each(|(file, span)| file.prefetch(span, &compiled.layout.all_columns(), false));
         let written = engine::write_versions(
             &compiled,
             transaction.output()?,

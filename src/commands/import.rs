@@ -13,9 +13,8 @@ use crate::context::Context;
 use crate::engine::{self, CompiledRules};
 use crate::extract::{self, Extract, Reading};
 use crate::model::{Error, Input, Location, Micros, Result, Snapshot, Source, same_name, time};
-use crate::parallel::in_parallel;
 use crate::scd::CLOCK_TOLERANCE;
-use crate::table::{self, Applied, Counts, DataFile, Layout, Operation, Transaction, deleted_flag};
+use crate::table::{self, Applied, Counts, DataFile, Layout, Operation, Transaction, deleted_flag, open_each};
 use crate::values::{cast, types};
 
 /// dbt users mark open versions with a day in one of the last years, and no real version ends then.
@@ -78,7 +77,8 @@ pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Res
         }
         transaction.configure(snapshot)?;
         let rows = history.rows();
-        let columns = (0..history.schema().fields().len()).collect_vec();
+        let columns = history.all_columns();
+        (0..history.parts().len()).for_each(|part| history.prefetch(part, &columns));
         let files = engine::write_versions(
             &compiled,
             transaction.output()?,
@@ -91,7 +91,7 @@ pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Res
             },
         )?;
 
-        let written = in_parallel(&files, |file| DataFile::open(file, &layout.schema, &scratch))?;
+        let written = open_each(&files, |file| DataFile::open(file, &layout.schema, &scratch))?;
         let audit = engine::audit(&compiled, &layout, &written, &scratch)?;
         if !audit.problems().is_empty() {
             return Err(Error::refused(format!("the history in {from} is not sound"))

@@ -46,11 +46,14 @@ pub fn run(place: &StorePath, deep: bool, ctx: &Context) -> Result<Verdict> {
         has_damaged_journal |= problem.is_some();
         problems.extend(problem);
     }
-    let checked = in_parallel(&contents.files, |entry| {
-        or_problem(
-            DataFile::open(entry, &contents.schema, &scratch)
-                .and_then(|file| Ok((check_file(&file, &layout, deep)?, file))),
-        )
+    let opened =
+        table::open_each(&contents.files, |entry| or_problem(DataFile::open(entry, &contents.schema, &scratch)))?;
+    for file in opened.iter().flatten() {
+        file.spans.iter().for_each(|span| file.prefetch(span, &layout.all_columns(), false));
+    }
+    let checked = in_parallel(opened, |opened| match opened {
+        Ok(file) => or_problem(check_file(&file, &layout, deep).map(|falsehoods| (falsehoods, file))),
+        Err(problem) => Ok(Err(problem)),
     })?;
     let (readable, unreadable): (Vec<_>, Vec<_>) = checked.into_iter().partition_result();
     let (falsehoods, files): (Vec<_>, Vec<_>) = readable.into_iter().unzip();

@@ -132,6 +132,11 @@ impl CompiledRules {
         keys.fill(&evaluate_all(&self.key, batch)?)
     }
 
+    /// Whether a column is one of the key's as it stands.
+    pub fn is_key(&self, name: &str) -> bool {
+        self.key.iter().any(|part| part.name == name)
+    }
+
     pub fn open(&self, file: &FileEntry, scratch: &Scratch) -> Result<DataFile> {
         let mut file = DataFile::open(file, &self.layout.schema, scratch)?;
         file.zone = self.zone;

@@ -37,6 +37,7 @@ pub fn run(job: &Job, output: &UncommittedFiles) -> Result<Option<JobResult>> {
     let partitions = partition_count(rows / HASHES_PER_RECORD, rows / HASHES_PER_RECORD, budget.per_task());
     let sinks = Sinks::new(job.compiled, output, job.tuning.file_rows(rows), budget);
     job.announce(rows as u64);
+    (0..extract.parts().len()).for_each(|part| extract.prefetch(part, &extract.all_columns()));
     let needs_match = AtomicBool::new(false);
     let parts = extract.parts().iter().enumerate().take_while(|_| !needs_match.load(Relaxed));
     let hashes = in_parallel(parts, |(number, part)| {
@@ -44,6 +45,7 @@ pub fn run(job: &Job, output: &UncommittedFiles) -> Result<Option<JobResult>> {
         let mut hashes = Buckets::new(partitions, part.rows * size_of::<u64>());
         let changes = |rows: &RecordBatch, keys: &EncodedKeys| open(job, step, rows, keys, &mut hashes);
         let mut is_sound = write::every_row(job, extract, number, &sinks, changes)?;
+        extract.forget(number);
         let hashes = hashes.finish(job.scratch)?;
         // A `unique_key` that is not one mostly shows at once, before much is written in vain.
         for partition in (0..partitions).filter(|_| number == 0) {

@@ -102,6 +102,7 @@ pub fn audit(compiled: &CompiledRules, layout: &Layout, files: &[DataFile], scra
         keys: None,
         ended_after: Micros::MIN,
     };
+    spans(files).for_each(|(file, span)| scan::prefetch_span(compiled, layout, file, span, wanted));
     let scanned = in_parallel(spans(files), |(file, span)| {
         scan::stored_part(compiled, layout, file, span, wanted, partitions)?.0.finish(scratch)
     })?;

@@ -3,8 +3,7 @@
 use super::Job;
 use crate::columnar::Span;
 use crate::model::{Micros, Result};
-use crate::parallel::in_parallel;
-use crate::table::{DataFile, FileEntry};
+use crate::table::{DataFile, FileEntry, open_each};
 
 /// A partition of this many keys is matched within a core's cache.
 const PARTITION_KEYS: usize = 1 << 14;
@@ -34,7 +33,7 @@ pub struct JobSize<'a> {
 impl<'a> JobSize<'a> {
     pub fn of(job: &Job<'a>) -> Result<Self> {
         let (current, history): (Vec<_>, _) = job.files.iter().partition(|file| file.may_hold_open(job.stored_layout));
-        let current = in_parallel(current, |file| job.compiled.open(file, job.scratch))?;
+        let current = open_each(current, |file| job.compiled.open(file, job.scratch))?;
         let stored_rows = current.iter().map(|file| file.rows() as usize).sum();
         let step_rows = || job.steps.iter().map(|step| step.extract.rows());
         let rows = stored_rows + step_rows().sum::<usize>();
@@ -50,7 +49,7 @@ impl<'a> JobSize<'a> {
     /// History files matter only to a key that would start, as early as `earliest`, before one of their versions ended.
     pub fn history_after(&self, job: &Job, earliest: Micros) -> Result<Vec<DataFile>> {
         let relevant = self.history.iter().filter(|file| end_of(file, job) > earliest);
-        in_parallel(relevant, |file| job.compiled.open(file, job.scratch))
+        open_each(relevant.copied(), |file| job.compiled.open(file, job.scratch))
     }
 }
 

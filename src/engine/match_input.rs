@@ -99,9 +99,9 @@ impl<'a> MatchInput<'a> {
 
     /// Adds every row of all the job's extracts.
     pub fn add_whole_extracts(&mut self) -> Result<()> {
-        for (number, step) in self.job.steps.iter().enumerate() {
+        for step in self.job.steps {
             let parts = 0..step.extract.parts().len();
-            let scanned = scan::extract_parts(self.job, number, parts, self.partitions, |_| scan::AllRows)?;
+            let scanned = scan::extract_parts(self.job, step, parts, self.partitions, |_| scan::AllRows)?;
             let parts = scanned.into_iter().map(|(part, ())| (part, None)).collect();
             self.add_extract(FilteredExtract { parts, ..FilteredExtract::default() })?;
         }

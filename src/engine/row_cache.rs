@@ -63,6 +63,15 @@ pub struct RowCache {
     _memory: Vec<Reservation>,
 }
 
+/// Starts to fetch what [`read_rows`] will need of a part, or frees the part if the `row_cache` has it all.
+pub fn prefetch_rows(extract: &Extract, part: usize, row_cache: Option<&RowCache>) {
+    let columns = extract.all_columns();
+    match row_cache {
+        Some(row_cache) if row_cache.columns.len() == columns.len() => extract.forget(part),
+        _ => extract.prefetch(part, &columns),
+    }
+}
+
 /// Reads all the columns of a part's `rows`, and of those only the ones that the `row_cache` lacks.
 pub fn read_rows<'a>(
     extract: &'a Extract,

@@ -25,12 +25,13 @@ use std::ops::RangeInclusive;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
 pub use find::{Completeness, Listed, discover, discover_with_near_misses};
+pub use formats::open_footers;
 pub use part::Part;
 pub use serialized_extract::ExtractSpec;
 
 use crate::columnar::{Batches, ParquetFile};
 use crate::model::{Observer, Result, Source};
-use crate::storage::Scratch;
+use crate::storage::{Need, Scratch};
 use column_conversion::ColumnConversion;
 use read_context::ReadContext;
 
@@ -107,14 +108,24 @@ impl Extract {
         self.parts.iter().any(|part| part.parquet.is_some())
     }
 
-    /// Whether reading it means waiting for a store.
-    pub fn is_remote(&self) -> bool {
-        self.parts.iter().filter_map(|part| part.parquet.as_ref()).any(|(file, _)| !file.object().place.is_local())
+    pub fn all_columns(&self) -> Vec<usize> {
+        (0..self.targets.len()).collect()
     }
 
-    /// Fetches the bytes of `columns` ahead of their use. A failure is left for [`Self::read`] to report.
-    pub fn prefetch(&self, columns: &[usize]) {
-        _ = self.parts.iter().try_for_each(|part| part.prefetch(columns.iter().map(|column| &self.targets[*column])));
+    /// Starts to fetch `columns` of a part from an object store. A failure is left for [`Self::read`] to report.
+    pub fn prefetch(&self, part: usize, columns: &[usize]) {
+        let targets = columns.iter().map(|column| &self.targets[*column]);
+        if let Some((file, ranges)) = self.parts[part].remote_ranges(targets) {
+            file.prefetch(ranges, Need::Later);
+        }
+    }
+
+    /// Frees what was fetched of a part that will not be read again, unless other parts share it.
+    pub fn forget(&self, part: usize) {
+        let part = &self.parts[part];
+        if let Some((file, ranges)) = part.remote_ranges(self.targets.iter()).filter(|_| part.is_row_group()) {
+            file.forget(ranges);
+        }
     }
 
     /// Reads `columns` of a whole part, or of its ascending `rows`.
@@ -152,8 +163,7 @@ impl Extract {
             }
             (found, wanted) => found == wanted,
         };
-        let whole = span.rows.len() as i64 == file.footer().row_group(span.row_group).num_rows();
         let int96 = file.chunks(span.row_group, *index).any(|c| c.column_type() == parquet::basic::Type::INT96);
-        (same && whole && !int96).then_some((file, span.row_group, *index))
+        (same && part.is_row_group() && !int96).then_some((file, span.row_group, *index))
     }
 }

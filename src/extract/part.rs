@@ -1,6 +1,7 @@
 //! A run of rows from one file: where its values are, how they become batches, and how to point at one.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
@@ -109,14 +110,23 @@ impl Part {
         }
     }
 
-    pub(super) fn prefetch<'a>(&self, targets: impl Iterator<Item = &'a ColumnConversion>) -> Result<()> {
+    /// Its file and where the `targets` are in that, if it is read from an object store.
+    pub(super) fn remote_ranges<'a>(
+        &self,
+        targets: impl Iterator<Item = &'a ColumnConversion>,
+    ) -> Option<(&ParquetFile, Vec<Range<u64>>)> {
+        let (file, span) = self.parquet.as_ref().filter(|(file, _)| !file.object().place.is_local())?;
         let in_file = targets.filter_map(|target| match self.column(&target.key)?.values {
             Values::Parquet(index, _) => Some(index),
             _ => None,
         });
-        self.parquet
-            .as_ref()
-            .map_or(Ok(()), |(file, span)| file.prefetch(span.row_group, &in_file.sorted().collect_vec()))
+        Some((file, file.column_ranges(span.row_group, &in_file.collect_vec())))
+    }
+
+    /// Whether it is a whole row group of a Parquet file.
+    pub(super) fn is_row_group(&self) -> bool {
+        let rows_of = |(file, span): &(ParquetFile, Span)| file.footer().row_group(span.row_group).num_rows();
+        self.parquet.as_ref().map(rows_of) == Some(self.rows as i64)
     }
 
     pub(super) fn read<'a>(

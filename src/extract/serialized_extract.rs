@@ -17,7 +17,7 @@ use super::part::{Column, Numbering, Origin, Part, Values};
 use crate::columnar::{Encoder, FileWriter, ParquetFile, RowGroup, Span};
 use crate::model::{Error, Location, Result};
 use crate::parallel::in_parallel;
-use crate::storage::{Object, ObjectVersion, Scratch, StorePath, Stores};
+use crate::storage::{Budget, Object, ObjectVersion, Scratch, StorePath, Stores};
 use crate::values::text_format::TextFormat;
 use crate::values::times::DateOrder;
 
@@ -66,6 +66,7 @@ impl Extract {
         &self,
         is_shared: impl Fn(&StorePath) -> bool + Sync,
         new_file: impl Fn() -> StorePath + Sync,
+        budget: &Budget,
     ) -> Result<ExtractSpec> {
         let lies_in = |part: usize| {
             let part = &self.parts[part];
@@ -82,7 +83,7 @@ impl Extract {
         let files = in_parallel(runs.collect_vec(), |(is_in_place, parts)| {
             let first = &self.parts[parts[0]];
             let Some(((file, _), columns)) = first.parquet.as_ref().zip(sources(first)).filter(|_| is_in_place) else {
-                return self.stage(&parts, &new_file());
+                return self.stage(&parts, &new_file(), budget);
             };
             let spans = parts.iter().filter_map(|part| Some(self.parts[*part].parquet.as_ref()?.1.clone())).collect();
             let Object { place, version } = file.object().clone();
@@ -93,10 +94,10 @@ impl Extract {
     }
 
     /// Writes each part as a row group, in the extract's own types.
-    fn stage(&self, parts: &[usize], place: &StorePath) -> Result<File> {
-        let mut writer = FileWriter::create(place, &self.schema)?;
+    fn stage(&self, parts: &[usize], place: &StorePath, budget: &Budget) -> Result<File> {
+        let mut writer = FileWriter::create(place, &self.schema, &[], budget)?;
         let mut spans = Vec::new();
-        let columns = (0..self.targets.len()).collect_vec();
+        let columns = self.all_columns();
         for (row_group, part) in parts.iter().enumerate() {
             let fields = self.schema.fields().iter();
             let mut encoders = fields.map(|field| Encoder::new(field, Compression::SNAPPY)).collect_vec();

@@ -115,4 +115,12 @@ impl Scan for Extract {
     fn read(&self, part: usize, columns: &[usize]) -> Result<Batches<'_>> {
         Self::read(self, part, columns, None)
     }
+
+    fn prefetch(&self, part: usize, columns: &[usize]) {
+        Self::prefetch(self, part, columns);
+    }
+
+    fn forget(&self, part: usize) {
+        Self::forget(self, part);
+    }
 }

@@ -12,10 +12,9 @@ use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use super::keys::SelectedKeys;
 use crate::columnar::{Batches, Span, compact};
 use crate::model::{Micros, Result};
-use crate::parallel::in_parallel;
 use crate::sql::Scan;
 use crate::storage::Scratch;
-use crate::table::{Contents, DataFile, FileEntry, Layout, is_tombstone};
+use crate::table::{Contents, DataFile, FileEntry, Layout, is_tombstone, open_each};
 use crate::values::cast;
 
 /// The moment at which exactly the open versions are valid.
@@ -54,7 +53,7 @@ impl Versions {
     ) -> Result<Arc<dyn Scan>> {
         let layout = contents.layout()?;
         let files = contents.files.iter().filter(|entry| filter.may_pass(&layout, &Statistics::File(entry)));
-        let files = in_parallel(files, |entry| DataFile::open(entry, &contents.schema, scratch).map(Arc::new))?;
+        let files = open_each(files, |entry| DataFile::open(entry, &contents.schema, scratch).map(Arc::new))?;
         let mut parts = Vec::new();
         for file in files {
             let may_pass = |span: &&Span| filter.may_pass(&layout, &Statistics::RowGroup(&file, span.row_group));
@@ -73,17 +72,24 @@ impl Versions {
         }))
     }
 
-    /// The rows of a span that pass, or `None` for all of them.
-    fn passing(&self, file: &DataFile, span: &Span) -> Result<Option<Vec<u32>>> {
+    /// The table's columns that the filter reads.
+    fn filter_columns(&self) -> Vec<usize> {
         let Layout { valid_from, valid_to, is_deleted, .. } = self.layout;
-        let columns = match &self.filter {
-            Filter::All => return Ok(file.remaining_rows(span)),
+        match &self.filter {
+            Filter::All => Vec::new(),
             Filter::Of(keys) => keys.columns().to_vec(),
             _ => [valid_from, valid_to].into_iter().chain(is_deleted).collect(),
-        };
+        }
+    }
+
+    /// The rows of a span that pass, or `None` for all of them.
+    fn passing(&self, file: &DataFile, span: &Span) -> Result<Option<Vec<u32>>> {
+        if matches!(self.filter, Filter::All) {
+            return Ok(file.remaining_rows(span));
+        }
         let mut rows = Vec::new();
         let mut first = 0;
-        for batch in file.read(span, &columns, None)? {
+        for batch in file.read(span, &self.filter_columns(), None)? {
             let batch = batch?;
             self.filter.select(&self.layout, &batch, |row| rows.push(first + row as u32))?;
             first += batch.num_rows() as u32;
@@ -114,6 +120,21 @@ impl Scan for Versions {
             }
             rows => file.read(span, &columns, rows.as_deref()),
         }
+    }
+
+    fn prefetch(&self, part: usize, columns: &[usize]) {
+        let (file, span) = &self.parts[part];
+        let mut needed = self.filter_columns();
+        // A span whose statistics fit a time mostly has such a version. One whose statistics fit a key seldom has.
+        if !matches!(self.filter, Filter::Of(_)) {
+            needed.extend(columns.iter().map(|column| self.columns[*column]));
+        }
+        file.prefetch(span, &needed, false);
+    }
+
+    fn forget(&self, part: usize) {
+        let (file, span) = &self.parts[part];
+        file.forget_span(span);
     }
 
     fn as_of(&self, time: Micros) -> Result<Option<Arc<dyn Scan>>> {

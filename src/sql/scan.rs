@@ -16,7 +16,11 @@ use itertools::Itertools;
 use crate::columnar::Batches;
 use crate::model::{Micros, Result};
 use crate::parallel::{ITEM_BYTES, in_order};
+use crate::runtime;
 use crate::storage::Budget;
+
+/// A reader may stop at any row, so only this many parts are fetched before it needs them.
+const PARTS_AHEAD_PER_THREAD: usize = 8;
 
 /// Rows that can be read a part at a time, from any thread, as often as needed.
 pub trait Scan: Send + Sync + 'static {
@@ -27,6 +31,12 @@ pub trait Scan: Send + Sync + 'static {
     /// `columns` may be empty, when only the number of rows counts.
     fn read(&self, part: usize, columns: &[usize]) -> Result<Batches<'_>>;
 
+    /// Starts to fetch from an object store what [`Self::read`] will need.
+    fn prefetch(&self, _part: usize, _columns: &[usize]) {}
+
+    /// Frees what was fetched of a part.
+    fn forget(&self, _part: usize) {}
+
     /// The source table as it was at `time`, if these rows are its history.
     fn as_of(&self, _time: Micros) -> Result<Option<Arc<dyn Scan>>> {
         Ok(None)
@@ -36,8 +46,14 @@ pub trait Scan: Send + Sync + 'static {
 impl dyn Scan {
     /// Every part in order, decoded on all cores.
     pub fn stream(self: Arc<Self>, columns: Vec<usize>, budget: &Budget) -> Batches<'static> {
+        let parts = self.parts();
+        let ahead = PARTS_AHEAD_PER_THREAD * runtime::threads();
+        (0..ahead.min(parts)).for_each(|part| self.prefetch(part, &columns));
         // Batches travel in groups of one weight, so that workers can be whole parts ahead on narrow columns.
-        let groups = in_order(self.parts(), budget, move |part, emit| {
+        let groups = in_order(parts, budget, move |part, emit| {
+            if part + ahead < parts {
+                self.prefetch(part + ahead, &columns);
+            }
             let mut group = Vec::new();
             let mut bytes = 0;
             for batch in self.read(part, &columns)? {
@@ -49,6 +65,7 @@ impl dyn Scan {
                     bytes = 0;
                 }
             }
+            self.forget(part);
             emit(group)
         });
         Box::new(groups.flatten_ok())

@@ -6,27 +6,43 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::client::HttpErrorKind;
+use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
+use super::ranged_copy::RangedCopy;
 use super::retry::{Reconnecting, connection_fault};
 use super::single_delete::SingleDelete;
 use super::upload::CloudUpload;
-use super::{Children, ObjectVersion, Store, Upload, changed_while_read};
+use super::window::Slot;
+use super::{Budget, Children, Fetched, ObjectVersion, Store, Upload, changed_while_read};
 use crate::model::{Error, Result};
 use crate::runtime::block_on;
 
 #[derive(Clone)]
 pub struct Cloud {
     pub store: Reconnecting,
+    /// The same store.
+    pub multipart: Arc<dyn MultipartStore>,
     /// `s3://bucket/`.
     pub prefix: String,
     /// For a store whose deletes go through a batch API.
     pub single_delete: Option<Arc<SingleDelete>>,
+    pub ranged_copy: Option<Arc<RangedCopy>>,
 }
 
 impl Cloud {
-    fn path(&self, key: &str) -> Result<Path> {
+    pub fn new(store: Arc<impl ObjectStore + MultipartStore>, prefix: &str) -> Self {
+        Self {
+            store: Reconnecting::new(store.clone()),
+            multipart: store,
+            prefix: prefix.to_owned(),
+            single_delete: None,
+            ranged_copy: None,
+        }
+    }
+
+    pub fn path(&self, key: &str) -> Result<Path> {
         Path::parse(key)
             .map_err(|error| Error::config(format!("{}{key} is not a valid location: {error}", self.prefix)))
     }
@@ -49,8 +65,38 @@ impl Cloud {
                 failure("the store answers `NoSuchBucket`").hint("check the bucket's name and the endpoint")
             }
             _ if connection_fault(error) == Some(HttpErrorKind::Timeout) => failure(&super::without_secrets(&cause))
-                .hint("if the link is slow, allow each request longer with `timeout: 5m` under `storage_options`"),
+                .hint("if the store is only slow, wait longer for it with `timeout: 5m` under `storage_options`"),
             _ => failure(&super::without_secrets(&cause)),
+        }
+    }
+
+    pub async fn fetch(
+        &self,
+        key: &str,
+        version: &ObjectVersion,
+        range: Range<u64>,
+        slot: Option<Slot>,
+    ) -> Result<Fetched> {
+        let path = self.path(key)?;
+        let if_match = Some(version.etag.clone()).filter(|etag| !etag.is_empty());
+        let mut options = GetOptions { if_match, range: Some(range.into()), ..GetOptions::default() };
+        slot.into_iter().for_each(|slot| _ = options.extensions.insert(slot));
+        let fetched = async {
+            let reply = self.store.get_opts(&path, options).await?;
+            let found = version_of(reply.meta.clone());
+            Ok((reply.bytes().await?, found))
+        };
+        // Some stores ignore `If-Match`.
+        let is_same = |found: &ObjectVersion| {
+            let [etag, wanted] = [found, version].map(|version| version.etag.trim_matches('"'));
+            found.size == version.size && (etag.is_empty() || wanted.is_empty() || etag == wanted)
+        };
+        match fetched.await {
+            Ok((bytes, found)) if is_same(&found) => Ok((bytes, found)),
+            Ok(_) | Err(object_store::Error::NotFound { .. } | object_store::Error::Precondition { .. }) => {
+                Err(changed_while_read(format_args!("{}{key}", self.prefix)))
+            }
+            Err(error) => Err(self.failed("read", key, &error)),
         }
     }
 
@@ -110,24 +156,8 @@ impl Store for Cloud {
         Ok(named(key, listed.map_err(|error| self.failed("list", key, &error))?))
     }
 
-    fn read(&self, key: &str, version: &ObjectVersion, range: Range<u64>) -> Result<Bytes> {
-        let path = self.path(key)?;
-        let if_match = Some(version.etag.clone()).filter(|etag| !etag.is_empty());
-        let options = GetOptions { if_match, range: Some(range.into()), ..GetOptions::default() };
-        let fetched = block_on(async {
-            let reply = self.store.get_opts(&path, options).await?;
-            // Some stores ignore `If-Match`.
-            let etag = reply.meta.e_tag.as_deref().filter(|_| !version.etag.is_empty());
-            let same_etag = etag.is_none_or(|etag| etag.trim_matches('"') == version.etag.trim_matches('"'));
-            Ok((same_etag && reply.meta.size == version.size, reply.bytes().await?))
-        });
-        match fetched {
-            Ok((true, bytes)) => Ok(bytes),
-            Ok((false, _)) | Err(object_store::Error::NotFound { .. } | object_store::Error::Precondition { .. }) => {
-                Err(changed_while_read(format_args!("{}{key}", self.prefix)))
-            }
-            Err(error) => Err(self.failed("read", key, &error)),
-        }
+    fn read(&self, key: &str, version: &ObjectVersion, range: Range<u64>, slot: Option<Slot>) -> Result<Fetched> {
+        block_on(self.fetch(key, version, range, slot))
     }
 
     fn read_all(&self, key: &str) -> Result<Option<Bytes>> {
@@ -135,8 +165,8 @@ impl Store for Cloud {
         self.unless_missing("read", key, block_on(async { self.store.get(&path).await?.bytes().await }))
     }
 
-    fn create(&self, key: &str) -> Result<Box<dyn Upload>> {
-        Ok(Box::new(CloudUpload::new(self.clone(), self.path(key)?)))
+    fn create(&self, key: &str, budget: &Budget) -> Result<Box<dyn Upload>> {
+        Ok(Box::new(CloudUpload::new(self.clone(), self.path(key)?, budget.uploads())))
     }
 
     fn put_new(&self, key: &str, bytes: Bytes) -> Result<bool> {

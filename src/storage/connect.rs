@@ -6,15 +6,15 @@ use std::time::{Duration, SystemTime};
 
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
-use object_store::azure::MicrosoftAzureBuilder;
+use object_store::azure::{AzureAccessKey, AzureConfigKey, AzureCredential, MicrosoftAzureBuilder};
 use object_store::gcp::GoogleCloudStorageBuilder;
-use object_store::signer::Signer;
-use object_store::{ClientConfigKey, CredentialProvider, ObjectStore, RetryConfig};
+use object_store::{ClientConfigKey, CredentialProvider, RetryConfig, StaticCredentialProvider};
 use parking_lot::Mutex;
 
 use super::cloud::Cloud;
 use super::disk::Disk;
-use super::retry::Reconnecting;
+use super::http::{Connector, LazyClient};
+use super::ranged_copy::{Api, RangedCopy};
 use super::single_delete::SingleDelete;
 use super::{Store, StorePath, without_secrets};
 use crate::model::{Error, Location, Result};
@@ -30,8 +30,12 @@ pub struct Stores(Arc<Mutex<Connections>>);
 impl Stores {
     /// Serves every URL under `prefix`, such as `s3://bucket/`, from a store of the caller's.
     #[cfg(test)]
-    pub fn mount(&self, prefix: &str, store: Arc<dyn ObjectStore>) {
-        let cloud = Cloud { store: Reconnecting::new(store), prefix: prefix.to_owned(), single_delete: None };
+    pub fn mount(
+        &self,
+        prefix: &str,
+        store: Arc<impl object_store::ObjectStore + object_store::multipart::MultipartStore>,
+    ) {
+        let cloud = Cloud::new(store, prefix);
         self.0.lock().insert((prefix.to_owned(), Options::new()), Arc::new(cloud));
     }
 
@@ -61,35 +65,74 @@ impl Stores {
 
 fn connect(scheme: &str, url: &str, options: &Options) -> Result<Cloud> {
     let mut options: Options = options.iter().map(|(key, value)| (key.to_lowercase(), value.clone())).collect();
-    let mut retry = RetryConfig { retry_timeout: Duration::from_secs(120), ..RetryConfig::default() };
+    let mut retry = RetryConfig::default();
     if let Some(count) = options.remove("max_retries") {
         retry.max_retries =
             count.parse().map_err(|_| Error::config("the storage option `max_retries` must be a count"))?;
     }
-    let cloud = |store: Arc<dyn ObjectStore>, signer: Option<Arc<dyn Signer>>| Cloud {
-        store: Reconnecting::new(store),
-        prefix: url.to_owned(),
-        single_delete: signer.map(|signer| SingleDelete::new(signer, &options).into()),
-    };
-    Ok(match scheme {
-        "s3" | "s3a" => {
-            let store = Arc::new(s3(options.clone())?.with_url(url).with_retry(retry).build().map_err(invalid)?);
-            cloud(store.clone(), Some(store))
-        }
+    let may_copy = options.remove("ranged_copy").map_or(Ok(true), |choice| choice.to_lowercase().parse());
+    let may_copy = may_copy.map_err(|_| Error::config("the storage option `ranged_copy` must be true or false"))?;
+    let mut cloud = match scheme {
+        "s3" | "s3a" => connect_s3(s3(options)?.with_retry(retry), url)?,
         "gs" => {
             let builder =
                 configure(GoogleCloudStorageBuilder::from_env(), &options, GoogleCloudStorageBuilder::with_config)?;
-            cloud(Arc::new(builder.with_url(url).with_retry(retry).build().map_err(invalid)?), None)
+            let builder = builder.with_url(url).with_retry(retry).with_http_connector(Connector);
+            Cloud::new(Arc::new(builder.build().map_err(invalid)?), url)
         }
         "az" | "abfs" | "abfss" => {
             let builder = configure(MicrosoftAzureBuilder::from_env(), &options, MicrosoftAzureBuilder::with_config)?;
-            let store = Arc::new(builder.with_url(url).with_retry(retry).build().map_err(invalid)?);
-            cloud(store.clone(), Some(store))
+            connect_azure(builder.with_retry(retry), url)?
         }
         _ => {
             return Err(Error::config(format!("`{scheme}://` is not a kind of storage that lakesnap knows"))
                 .hint("use a path, `s3://`, `gs://`, `az://` or `abfss://`"));
         }
+    };
+    cloud.ranged_copy.take_if(|_| !may_copy);
+    Ok(cloud)
+}
+
+fn connect_s3(builder: AmazonS3Builder, url: &str) -> Result<Cloud> {
+    use AmazonS3ConfigKey as Key;
+    let setting = |key| builder.get_config_value(&key);
+    let store = Arc::new(builder.clone().with_url(url).with_http_connector(Connector).build().map_err(invalid)?);
+    let client = Arc::new(LazyClient::new(|key| setting(Key::Client(key))));
+    let api = Api::S3 {
+        store: store.clone(),
+        bucket: url.split('/').nth(2).unwrap_or_default().to_owned(),
+        region: setting(Key::Region).or(setting(Key::DefaultRegion)).unwrap_or_else(|| "us-east-1".to_owned()),
+        is_requester_paid: setting(Key::RequestPayer).is_some_and(|value| value == "true"),
+    };
+    // R2 wants parts of one size. With a checksum, `object_store` wants each part's in a form that it keeps private.
+    let is_r2 =
+        setting(Key::S3Endpoint).or(setting(Key::Endpoint)).is_some_and(|url| url.contains(".r2.cloudflarestorage."));
+    let can_copy =
+        !is_r2 && setting(Key::Checksum).is_none() && setting(Key::SkipSignature).is_none_or(|skips| skips != "true");
+    Ok(Cloud {
+        ranged_copy: can_copy.then(|| RangedCopy::new(api, client.clone()).into()),
+        single_delete: Some(SingleDelete { signer: store.clone(), client }.into()),
+        ..Cloud::new(store, url)
+    })
+}
+
+fn connect_azure(builder: MicrosoftAzureBuilder, url: &str) -> Result<Cloud> {
+    let builder = builder.with_url(url).with_http_connector(Connector);
+    let store = Arc::new(builder.clone().build().map_err(invalid)?);
+    let client = Arc::new(LazyClient::new(|key| builder.get_config_value(&AzureConfigKey::Client(key))));
+    let no_key = AzureCredential::AccessKey(AzureAccessKey::try_new("").map_err(Error::internal)?);
+    let locator = builder.clone().with_credentials(Arc::new(StaticCredentialProvider::new(no_key))).build();
+    // In `abfss://container@account.dfs.core.windows.net`, the URL names the account.
+    let named = url.split_once('@').and_then(|(_, host)| host.split('.').next()).map(str::to_owned);
+    let api = Api::Azure {
+        store: store.clone(),
+        account: named.or(builder.get_config_value(&AzureConfigKey::AccountName)).unwrap_or_default(),
+        locator: Box::new(locator.map_err(invalid)?),
+    };
+    Ok(Cloud {
+        ranged_copy: Some(RangedCopy::new(api, client.clone()).into()),
+        single_delete: Some(SingleDelete { signer: store.clone(), client }.into()),
+        ..Cloud::new(store, url)
     })
 }
 

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 
-use super::{Children, ObjectVersion, Store, SyncHandle, Upload, changed_while_read};
+use super::{Budget, Children, Fetched, Object, ObjectVersion, Slot, Store, SyncHandle, Upload, changed_while_read};
 use crate::model::time::SECOND;
 use crate::model::{Error, Result};
 use crate::runtime::spawn_io;
@@ -92,7 +92,7 @@ impl Store for Disk {
         Ok(files)
     }
 
-    fn read(&self, key: &str, version: &ObjectVersion, range: Range<u64>) -> Result<Bytes> {
+    fn read(&self, key: &str, version: &ObjectVersion, range: Range<u64>, _: Option<Slot>) -> Result<Fetched> {
         let read = || -> io::Result<(Vec<u8>, ObjectVersion)> {
             let mut file = File::open(key)?;
             file.seek(SeekFrom::Start(range.start))?;
@@ -103,7 +103,7 @@ impl Store for Disk {
         };
         match unless_missing(read()).map_err(failed("read", key))? {
             Some((bytes, now)) if now.size == version.size && (version.etag.is_empty() || now.etag == version.etag) => {
-                Ok(bytes.into())
+                Ok((bytes.into(), now))
             }
             _ => Err(changed_while_read(key)),
         }
@@ -113,7 +113,7 @@ impl Store for Disk {
         Ok(unless_missing(fs::read(key)).map_err(failed("read", key))?.map(Bytes::from))
     }
 
-    fn create(&self, key: &str) -> Result<Box<dyn Upload>> {
+    fn create(&self, key: &str, _: &Budget) -> Result<Box<dyn Upload>> {
         let file = create_file(Path::new(key)).map_err(failed("write", key))?;
         Ok(Box::new(DiskUpload { file, key: key.to_owned() }))
     }
@@ -141,9 +141,8 @@ impl Store for Disk {
 
     /// Its cached pages then serve the files being written, which would otherwise push out something useful.
     #[cfg(target_os = "linux")]
-    fn forget(&self, key: &str, range: Range<u64>) {
-        let length = std::num::NonZero::new(range.end - range.start);
-        _ = File::open(key).map(|file| rustix::fs::fadvise(file, range.start, length, rustix::fs::Advice::DontNeed));
+    fn forget(&self, key: &str) {
+        _ = File::open(key).map(|file| rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed));
     }
 
     fn sync_folder(&self, key: &str) -> Result<()> {
@@ -174,6 +173,23 @@ impl Write for DiskUpload {
 }
 
 impl Upload for DiskUpload {
+    fn bytes_before_copy(&self, source: &Object, length: u64) -> u64 {
+        if source.place.is_local() { 0 } else { length }
+    }
+
+    /// On Linux this is `copy_file_range`, for which some file systems only share the blocks.
+    fn copy(&mut self, source: &Object, range: Range<u64>) -> Result<()> {
+        let key = &source.place.key;
+        let Some(mut file) = unless_missing(File::open(key)).map_err(failed("read", key))? else {
+            return Err(changed_while_read(key));
+        };
+        let length = range.end - range.start;
+        file.seek(SeekFrom::Start(range.start)).map_err(failed("read", key))?;
+        let copied = io::copy(&mut (&file).take(length), &mut self.file).map_err(failed("write", &self.key))?;
+        let size = file.metadata().map_err(failed("read", key))?.len();
+        if copied == length && size == source.size() { Ok(()) } else { Err(changed_while_read(key)) }
+    }
+
     fn finish(&mut self) -> Result<SyncHandle> {
         self.sync()
     }

@@ -1,16 +1,24 @@
-//! Dividing the memory limit among the program itself, scratch data, and the tasks at work.
+//! Dividing the memory limit among the program itself, scratch data, the tasks at work, and bytes in flight.
 
-use crate::runtime;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+
+use super::window::{Limits, Window};
+use crate::runtime;
 
 /// What the program's code, its threads and its allocator take before any work.
 const PROGRAM_BYTES: usize = 56 << 20;
 /// The shares of the rest. What they leave is for buffers that nothing counts.
 const SCRATCH_PERCENT: usize = 40;
 const TASKS_PERCENT: usize = 45;
+const IN_FLIGHT_PERCENT: usize = 4;
+/// For each direction, whatever the limit. The most fills a link of 10 Gbit/s.
+const IN_FLIGHT_BYTES: std::ops::Range<usize> = 8 << 20..256 << 20;
+/// What is read ahead is scratch data. It may take half of that share, or this much.
+const LEAST_READ_AHEAD: usize = 32 << 20;
 
 /// The process's memory limit, and how much of it scratch data holds.
 #[derive(Clone, Debug)]
@@ -21,15 +29,36 @@ pub struct Budget {
     allotted: Option<Arc<Reservation>>,
     /// What the admitted tasks need, and a signal when one ends.
     admitted: Arc<(Mutex<usize>, Condvar)>,
+    downloads: Window,
+    uploads: Window,
 }
 
 impl Budget {
     pub fn new(limit: usize) -> Self {
-        Self { limit, held: Arc::default(), allotted: None, admitted: Arc::default() }
+        let in_flight = share_of(limit, IN_FLIGHT_PERCENT).clamp(IN_FLIGHT_BYTES.start, IN_FLIGHT_BYTES.end);
+        let unused = share_of(limit, SCRATCH_PERCENT / 2).max(LEAST_READ_AHEAD);
+        let window = |horizon| Window::new(Limits { in_flight, unused, horizon: Duration::from_millis(horizon) });
+        Self {
+            limit,
+            held: Arc::default(),
+            allotted: None,
+            admitted: Arc::default(),
+            downloads: window(250),
+            // An upload makes room only once the store has answered.
+            uploads: window(500),
+        }
     }
 
     fn share(&self, percent: usize) -> usize {
-        (self.limit - PROGRAM_BYTES.min(self.limit / 4)) / 100 * percent
+        share_of(self.limit, percent)
+    }
+
+    pub fn downloads(&self) -> &Window {
+        &self.downloads
+    }
+
+    pub fn uploads(&self) -> &Window {
+        &self.uploads
     }
 
     /// How many of `jobs` can run at once, each with a workable share, and that share in bytes.
@@ -96,6 +125,10 @@ impl Budget {
         self.held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).ok()?;
         Some(Reservation { bytes, held: self.held.clone() })
     }
+}
+
+fn share_of(limit: usize, percent: usize) -> usize {
+    (limit - PROGRAM_BYTES.min(limit / 4)) / 100 * percent
 }
 
 /// A task's admission, which ends when this is dropped.

@@ -15,15 +15,15 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use object_store::client::{HttpError, HttpErrorKind};
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
-    ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
 const PAUSES_MS: [u64; 4] = [0, 50, 200, 800];
 /// What `object_store` has already retried when it gives up on a request that is safe to repeat.
 const RETRIED_BELOW: &[HttpErrorKind] = &[HttpErrorKind::Connect, HttpErrorKind::Timeout];
 
-/// A store whose replies arrive whole, or not at all.
+/// A store that repeats a request whose connection broke. The [client](super::http) has a reply whole, or fails.
 #[derive(Clone, Debug)]
 pub struct Reconnecting {
     pub inner: Arc<dyn ObjectStore>,
@@ -44,6 +44,11 @@ impl Reconnecting {
     /// Whether a request has failed for good, for any reason but a missing object.
     pub fn has_failed(&self) -> bool {
         self.has_failed.load(Relaxed)
+    }
+
+    /// Makes a request of the same store that [`ObjectStore`] has no call for. It must be safe to repeat.
+    pub async fn repeating<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> Result<T> {
+        self.request(RETRIED_BELOW, call).await
     }
 
     async fn request<T, F>(&self, retried_below: &[HttpErrorKind], call: impl Fn() -> F) -> Result<T>
@@ -75,16 +80,6 @@ impl Reconnecting {
     }
 }
 
-/// Receives the body, so that a fault in it fails the request.
-async fn received(reply: GetResult) -> Result<GetResult> {
-    let meta = reply.meta.clone();
-    let range = reply.range.clone();
-    let attributes = reply.attributes.clone();
-    let body = reply.bytes().await?;
-    let payload = GetResultPayload::Stream(stream::iter([Ok(body)]).boxed());
-    Ok(GetResult { payload, meta, range, attributes })
-}
-
 impl fmt::Display for Reconnecting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(&self.inner, f)
@@ -103,11 +98,7 @@ impl ObjectStore for Reconnecting {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        self.request(RETRIED_BELOW, || async {
-            let reply = self.inner.get_opts(path, options.clone()).await?;
-            if options.head { Ok(reply) } else { received(reply).await }
-        })
-        .await
+        self.request(RETRIED_BELOW, || self.inner.get_opts(path, options.clone())).await
     }
 
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {

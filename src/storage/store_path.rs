@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 
-use super::{ObjectVersion, Store, Upload};
+use super::{Budget, Fetched, ObjectVersion, Slot, Store, Upload};
 use crate::model::{Error, Result};
 use crate::runtime::check_cancelled;
 
@@ -83,8 +83,8 @@ impl StorePath {
     }
 
     /// Starts a file under a name that nothing else uses.
-    pub fn create(&self) -> Result<Box<dyn Upload>> {
-        self.store.create(&self.key)
+    pub fn create(&self, budget: &Budget) -> Result<Box<dyn Upload>> {
+        self.store.create(&self.key, budget)
     }
 
     /// Writes the whole file atomically and durably, or returns false if one is already here.
@@ -117,9 +117,9 @@ impl StorePath {
         self.store.delete(&self.key)
     }
 
-    /// Says that these bytes of this file will not be read again soon.
-    pub fn forget(&self, range: Range<u64>) {
-        self.store.forget(&self.key, range);
+    /// Says that this file will not be read again soon.
+    pub fn forget(&self) {
+        self.store.forget(&self.key);
     }
 
     /// Makes the names in this folder durable.
@@ -153,11 +153,29 @@ impl Object {
     }
 
     pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        self.read_in(range, None)
+    }
+
+    /// Like [`Self::read`], for a request that has a place in a window.
+    pub fn read_in(&self, range: Range<u64>, slot: Option<Slot>) -> Result<Bytes> {
+        Ok(self.fetch(range, slot)?.0)
+    }
+
+    /// Like [`Self::read`], and pins the file by the ETag that the store then gives, if only its size was known.
+    pub fn read_and_pin(&mut self, range: Range<u64>) -> Result<Bytes> {
+        let (bytes, found) = self.fetch(range, None)?;
+        if self.version.etag.is_empty() {
+            self.version.etag = found.etag;
+        }
+        Ok(bytes)
+    }
+
+    fn fetch(&self, range: Range<u64>, slot: Option<Slot>) -> Result<Fetched> {
         if range.is_empty() {
-            return Ok(Bytes::new());
+            return Ok((Bytes::new(), self.version.clone()));
         }
         check_cancelled()?;
-        self.place.store.read(&self.place.key, &self.version, range)
+        self.place.store.read(&self.place.key, &self.version, range, slot)
     }
 
     /// Reads from the start, a block at a time. `Error::wrapped_in` recovers a failure from its `io::Error`.

@@ -7,10 +7,12 @@ use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use roaring::RoaringTreemap;
 
+use super::uncommitted_files::PendingWrite;
 use super::{FileEntry, deletion_vector};
-use crate::columnar::{Batches, Chunk, FileChecksums, ParquetFile, Span};
+use crate::columnar::{Batches, FileChecksums, FileWriter, ParquetFile, Span};
 use crate::model::{Error, Result};
-use crate::storage::Scratch;
+use crate::parallel::for_each_request;
+use crate::storage::{Need, Scratch};
 use crate::values::{cast, types};
 
 /// Other writers' row groups can be of any size.
@@ -35,6 +37,7 @@ pub struct DataFile {
 
 impl DataFile {
     pub fn open(entry: &FileEntry, schema: &SchemaRef, scratch: &Scratch) -> Result<Self> {
+        entry.upload.iter().try_for_each(PendingWrite::wait)?;
         let parquet = ParquetFile::open(entry.object(), scratch).map_err(|error| unreadable(entry, error))?;
         let checksums = entry
             .is_own()
@@ -136,15 +139,53 @@ impl DataFile {
         checked.map_err(|error| unreadable(&self.entry, error))
     }
 
-    /// A span's chunks as they are stored, from that of `first_leaf` on, provided that they fit their checksums.
-    pub fn checked_chunks(&self, span: &Span, first_leaf: usize) -> impl Iterator<Item = Result<Chunk>> {
-        self.parquet.expect_row_group(span.row_group);
-        let leaves = first_leaf..self.parquet.footer().row_group(span.row_group).num_columns();
-        leaves.map(move |leaf| {
-            let checksums =
-                self.checksums.as_ref().ok_or_else(|| Error::internal("another writer's file was copied"))?;
-            checksums.checked_chunk(&self.parquet, span.row_group, leaf).map_err(|error| unreadable(&self.entry, error))
-        })
+    /// Starts to fetch a span's `columns`, and perhaps its fingerprints, from an object store.
+    pub fn prefetch(&self, span: &Span, columns: &[usize], with_fingerprints: bool) {
+        if self.entry.folder.is_local() {
+            return;
+        }
+        let stored: Vec<_> = columns.iter().filter_map(|column| self.positions[*column]).collect();
+        let checksums = self.checksums.as_ref().filter(|_| with_fingerprints);
+        let block = checksums.and_then(|checksums| checksums.block_range(&self.parquet, span.row_group));
+        self.parquet
+            .prefetch(self.parquet.column_ranges(span.row_group, &stored).into_iter().chain(block), Need::Later);
+    }
+
+    /// Frees what was fetched of a span of our own. Another writer's spans may share a row group.
+    pub fn forget_span(&self, span: &Span) {
+        if let Some(checksums) = self.checksums.as_ref().filter(|_| !self.entry.folder.is_local()) {
+            let columns: Vec<_> = (0..self.parquet.schema().fields().len()).collect();
+            self.parquet.forget(self.parquet.column_ranges(span.row_group, &columns));
+            checksums.forget(span.row_group);
+        }
+    }
+
+    /// Frees what is cached of the file, which will not be read again soon.
+    pub fn forget(&self) {
+        self.parquet.forget(Some(0..self.entry.size()));
+        self.entry.place().forget();
+    }
+
+    /// Whether two of the table's columns, of one type, are known to hold the same values in a span.
+    pub fn are_equal(&self, span: &Span, columns: [usize; 2]) -> bool {
+        let leaf = |column| {
+            let position = self.position(column).filter(|_| self.stores_as_is(column))?;
+            self.parquet.leaves(&[position]).pop()
+        };
+        let (Some(checksums), [Some(first), Some(second)]) = (&self.checksums, columns.map(leaf)) else { return false };
+        checksums.are_equal(span.row_group, [first, second])
+    }
+
+    /// Whether [`Self::append_to`] can copy it.
+    pub fn can_be_copied(&self) -> bool {
+        let has_checksums = self.checksums.as_ref().is_some_and(FileChecksums::cover_each_chunk);
+        has_checksums && self.removed_rows.is_empty() && self.stored_schema().is_some()
+    }
+
+    /// Adds its row groups to a new file of its [stored schema](Self::stored_schema).
+    pub fn append_to(&self, writer: &mut FileWriter) -> Result<()> {
+        let checksums = self.checksums.as_ref().ok_or_else(|| Error::internal("another writer's file was copied"))?;
+        writer.append_file(&self.parquet, checksums).map_err(|error| unreadable(&self.entry, error))
     }
 
     /// Whether the file stores one of the table's columns in the table's type.
@@ -162,6 +203,16 @@ impl DataFile {
         });
         fields.collect::<Option<Vec<_>>>().map(Schema::new)
     }
+}
+
+/// Opens some of a table's files, or does other work that starts so, on many at a time.
+pub fn open_each<'a, R: Send>(
+    entries: impl IntoIterator<Item = &'a FileEntry>,
+    open: impl Fn(&'a FileEntry) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let entries: Vec<_> = entries.into_iter().collect();
+    let is_remote = entries.iter().any(|entry| !entry.folder.is_local());
+    for_each_request(entries.into_iter(), is_remote, open)
 }
 
 /// The advice for a bad extract does not fit a bad data file.

@@ -10,9 +10,9 @@ use object_store::prefix::PrefixStore;
 use serde::{Deserialize, Serialize};
 
 use super::log_checksums::Checksums;
-use super::{Contents, DataFile, FileEntry, FileStatistics, State, Table, folder, protocol, schema};
+use super::{Contents, DataFile, FileEntry, FileStatistics, State, Table, folder, log_segment, protocol, schema};
 use crate::model::{Error, ErrorKind, Micros, Result};
-use crate::parallel::in_parallel;
+use crate::parallel::for_each_request;
 use crate::runtime::block_on;
 use crate::storage::{Budget, LibraryStore, Scratch, StorePath};
 
@@ -135,7 +135,8 @@ pub(super) fn load(place: &StorePath, version: u64) -> Result<(Table, Option<Err
     fn convert<T: serde::de::DeserializeOwned>(action: impl Serialize) -> Result<T> {
         serde_json::to_value(action).and_then(serde_json::from_value).map_err(Error::internal)
     }
-    let replayed = replay(place, version)?;
+    let fetched = if place.is_local() { None } else { log_segment::replay(place, version)? };
+    let replayed = fetched.map_or_else(|| replay(place, version), Ok)?;
     let snapshot = replayed.snapshot().map_err(Error::internal)?;
     let metadata: Metadata = convert(snapshot.metadata())?;
     let contents = || {
@@ -206,7 +207,9 @@ fn recompute_statistics(contents: &mut Contents) -> Result<()> {
         indexed.iter().for_each(|columns| statistics.keep_only(columns));
         Ok(Some(statistics))
     };
-    in_parallel(contents.files.iter_mut().filter(|file| file.is_own()), |file| {
+    let own: Vec<_> = contents.files.iter_mut().filter(|file| file.is_own()).collect();
+    let is_remote = own.iter().any(|file| !file.folder.is_local());
+    for_each_request(own.into_iter(), is_remote, |file| {
         file.believe(from_footer(file)?);
         Ok(())
     })?;

@@ -3,6 +3,7 @@
 use arrow::datatypes::Schema;
 use deltalake::kernel::Add;
 
+use super::uncommitted_files::PendingWrite;
 use super::{FileStatistics, Layout};
 use crate::model::Micros;
 use crate::storage::{Object, ObjectVersion, StorePath};
@@ -16,12 +17,14 @@ pub struct FileEntry {
     pub add: Add,
     /// Present only for files that lakesnap wrote: another writer's are not believed.
     statistics: Option<FileStatistics>,
+    /// Present if the file may still be on its way to an object store.
+    pub(super) upload: Option<PendingWrite>,
 }
 
 impl FileEntry {
     pub fn new(folder: &StorePath, add: Add) -> Self {
         let statistics = add.stats.as_deref().filter(|_| Self::is_own_name(&add.path)).and_then(FileStatistics::parse);
-        Self { folder: folder.clone(), add, statistics }
+        Self { folder: folder.clone(), add, statistics, upload: None }
     }
 
     /// A file that no log lists.

@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 use super::UncommittedFiles;
 use super::folder::{FORMAT_1_STATE_FOLDER, JOURNAL_ENDING, STATE_FOLDER};
 use crate::model::{Error, ErrorKind, Result};
+use crate::parallel::for_each_request;
 use crate::storage::{ObjectVersion, StorePath};
 
 /// The most that is read at a time, or merged into one file.
@@ -80,12 +81,15 @@ impl Segment {
 
 impl Journal {
     pub fn read(&self, table: &StorePath) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.read_blocks(table, |block| {
-            bytes.extend_from_slice(&block);
-            Ok(())
+        let segments = for_each_request(self.segments.iter(), !table.is_local(), |segment| {
+            let mut bytes = Vec::new();
+            segment.read_blocks(table, &mut |block| {
+                bytes.extend_from_slice(&block);
+                Ok(())
+            })?;
+            Ok(bytes)
         })?;
-        Ok(bytes)
+        Ok(segments.into_iter().flatten().chain(self.unsaved.iter().copied()).collect())
     }
 
     /// Reads it a block at a time. What `visit` has seen can be believed only if this succeeds.
@@ -133,6 +137,10 @@ impl Journal {
 
     pub(super) fn mark_as_format_1(&mut self) {
         self.segments.iter_mut().for_each(|segment| segment.is_format_1 = true);
+    }
+
+    pub(super) fn needs_saving(&self) -> bool {
+        !self.unsaved.is_empty() || self.segments.iter().any(|segment| segment.is_format_1)
     }
 
     /// Writes what has been appended, and moves the files of format 1.

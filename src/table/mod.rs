@@ -12,6 +12,7 @@ mod folder;
 mod journal;
 mod ledger;
 mod log_checksums;
+mod log_segment;
 mod millisecond_rewrites;
 mod properties;
 mod protocol;
@@ -25,7 +26,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::datatypes::{Schema, SchemaRef};
 
-pub use data_file::DataFile;
+pub use data_file::{DataFile, open_each};
 pub use deletion_vector::write_deletion_vector;
 pub use delta_log::{LOG_FOLDER, latest_version, peek, references_since, versions};
 pub use file_entry::FileEntry;

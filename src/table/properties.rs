@@ -9,7 +9,7 @@ use super::{Contents, FileEntry, protocol};
 use crate::model::{Error, Micros, Result, Snapshot, same_name};
 
 pub(super) const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
-const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
+pub(super) const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
 
 /// Each takes any valid value. The log is never cleaned, which keeps every commit for as long as the last two ask.
 const HONOURED: [&str; 6] = [

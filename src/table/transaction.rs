@@ -1,10 +1,11 @@
 //! The only way to change a table: new contents, the files written for them, and the checks that every commit passes.
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::{Contents, FileEntry, Table, UncommittedFiles, commit, folder, properties, protocol};
 use crate::model::{Error, Micros, Result, Snapshot};
-use crate::parallel::in_parallel;
+use crate::parallel::{alongside, for_each_request};
 use crate::runtime::check_cancelled;
 use crate::storage::{Object, StorePath};
 
@@ -117,15 +118,16 @@ impl Transaction {
         if self.is_dry_run {
             return Err(Error::internal("a dry run tried to commit"));
         }
-        if !self.base.as_ref().is_some_and(|base| base.is_own_commit) {
-            commit::check_conditional_writes(&self.place)?;
-        }
         let mut contents = self.contents.clone();
         properties::cover_deletion_vectors(&mut contents);
         contents.state.dead_bytes = self.dead_bytes();
-        for journal in contents.state.journals() {
-            journal.save(self.output()?)?;
-        }
+        // These take a round trip or two each, while the last data files are still on their way.
+        let is_store_tried = self.base.as_ref().is_some_and(|base| base.is_own_commit);
+        let try_store = || if is_store_tried { Ok(()) } else { commit::check_conditional_writes(&self.place) };
+        let journals = contents.state.journals().into_iter().filter(|journal| journal.needs_saving()).collect_vec();
+        let save = || for_each_request(journals.into_iter(), true, |journal| journal.save(self.output()?));
+        let (tried, saved) = alongside(try_store, save);
+        tried.and(saved)?;
         let prepared = commit::prepare(&self.place, self.base.as_ref(), contents, operation, self.now)?;
         check_cancelled()?;
         let table = self.output.hand_over(|| prepared.write())?;
@@ -134,7 +136,9 @@ impl Transaction {
         }
         self.contents = table.contents.clone();
         let table = self.base.insert(table);
-        in_parallel(std::mem::take(&mut self.doomed), |file| file.place.delete())?;
+        for_each_request(std::mem::take(&mut self.doomed).into_iter(), !self.place.is_local(), |file| {
+            file.place.delete()
+        })?;
         Ok(table)
     }
 

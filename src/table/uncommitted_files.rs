@@ -1,6 +1,7 @@
 //! The files that a command writes, from their creation until they are committed or given up.
 
 use std::collections::HashSet;
+use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
@@ -10,14 +11,25 @@ use parking_lot::Mutex;
 use super::{FileEntry, FileStatistics};
 use crate::columnar::FileWriter;
 use crate::model::{Error, ErrorKind, Micros, Result};
-use crate::storage::{StorePath, SyncHandle};
+use crate::parallel::for_each_request;
+use crate::storage::{Budget, StorePath, SyncHandle};
 
 /// Deletes its files when it is dropped, unless [`Self::hand_over`] has given them to a commit.
 pub struct UncommittedFiles {
     folder: StorePath,
     now: Micros,
     created: Mutex<Vec<StorePath>>,
-    syncs: Mutex<Vec<SyncHandle>>,
+    pending: Mutex<Vec<PendingWrite>>,
+}
+
+/// A write that goes on in the background, and that many may wait for.
+#[derive(Clone, Debug)]
+pub(super) struct PendingWrite(Arc<LazyLock<Result<()>, SyncHandle>>);
+
+impl PendingWrite {
+    pub fn wait(&self) -> Result<()> {
+        LazyLock::force(&self.0).clone()
+    }
 }
 
 pub struct NewFile {
@@ -28,16 +40,18 @@ pub struct NewFile {
 
 impl UncommittedFiles {
     pub fn new(folder: &StorePath, now: Micros) -> Self {
-        Self { folder: folder.clone(), now, created: Mutex::default(), syncs: Mutex::default() }
+        Self { folder: folder.clone(), now, created: Mutex::default(), pending: Mutex::default() }
     }
 
     pub fn folder(&self) -> &StorePath {
         &self.folder
     }
 
-    pub fn create(&self, schema: Schema) -> Result<NewFile> {
+    /// Starts a data file. Its `tail_columns` are those that a later run can change cheaply.
+    pub fn create(&self, schema: Schema, tail_columns: &[usize], budget: &Budget) -> Result<NewFile> {
         let name = FileEntry::new_name();
-        Ok(NewFile { writer: FileWriter::create(&self.track(&name), &schema)?, name, schema: schema.into() })
+        let writer = FileWriter::create(&self.track(&name), &schema, tail_columns, budget)?;
+        Ok(NewFile { writer, name, schema: schema.into() })
     }
 
     /// Takes charge of the file at `path` in its folder.
@@ -59,12 +73,18 @@ impl UncommittedFiles {
 
     /// Starts to make durable what an unfinished file has so far.
     pub fn sync(&self, file: &mut NewFile) -> Result<()> {
-        file.writer.sync().map(|pending| self.syncs.lock().push(pending))
+        file.writer.sync().map(|handle| _ = self.add_pending(handle))
+    }
+
+    fn add_pending(&self, handle: SyncHandle) -> PendingWrite {
+        let pending = PendingWrite(Arc::new(LazyLock::new(handle)));
+        self.pending.lock().push(pending.clone());
+        pending
     }
 
     pub fn finish(&self, file: NewFile) -> Result<FileEntry> {
         let written = file.writer.finish()?;
-        self.syncs.lock().push(written.durable);
+        let pending = self.add_pending(written.durable);
         let add = Add {
             path: file.name,
             size: written.size as i64,
@@ -72,7 +92,21 @@ impl UncommittedFiles {
             stats: Some(FileStatistics::from_footer(&written.footer, &file.schema)?.to_json()),
             ..Add::default()
         };
-        Ok(FileEntry::new(&self.folder, add))
+        let mut entry = FileEntry::new(&self.folder, add);
+        entry.upload = (!self.folder.is_local()).then_some(pending);
+        Ok(entry)
+    }
+
+    /// Waits until the finished files are in their object store, if they go to one.
+    pub fn wait_for_uploads(&self) -> Result<()> {
+        if self.folder.is_local() { Ok(()) } else { self.wait_until_durable() }
+    }
+
+    /// Waits for every write even if one fails, so that no file appears after it was deleted.
+    fn wait_until_durable(&self) -> Result<()> {
+        let pending = self.pending.lock().clone();
+        let outcomes: Vec<_> = pending.iter().map(PendingWrite::wait).collect();
+        outcomes.into_iter().collect()
     }
 
     /// Writes a small file whole. `path` must be new.
@@ -88,12 +122,22 @@ impl UncommittedFiles {
     pub(super) fn prune(&self, files: &[FileEntry]) {
         let needed: HashSet<_> = files.iter().flat_map(FileEntry::paths).collect();
         let is_state = |place: &StorePath| place.relative_to(&self.folder).starts_with(super::STATE_FOLDER);
-        self.created.lock().retain(|place| is_state(place) || needed.contains(place.name()) || place.delete().is_err());
+        let is_needless = |place: &mut StorePath| !is_state(place) && !needed.contains(place.name());
+        let needless: Vec<_> = self.created.lock().extract_if(.., is_needless).collect();
+        if needless.is_empty() {
+            return;
+        }
+        // The commit reports an upload that failed.
+        _ = self.wait_for_uploads();
+        _ = for_each_request(needless.into_iter(), !self.folder.is_local(), |place| {
+            place.delete().unwrap_or_else(|_| self.created.lock().push(place));
+            Ok(())
+        });
     }
 
     /// Makes the files durable and calls `commit`. They are deleted after it only if it certainly did not land.
     pub fn hand_over<T>(&self, commit: impl FnOnce() -> Result<T>) -> Result<T> {
-        std::mem::take(&mut *self.syncs.lock()).into_iter().try_for_each(|wait| wait())?;
+        self.wait_until_durable()?;
         let created = std::mem::take(&mut *self.created.lock());
         commit().inspect_err(|error| {
             if error.kind == ErrorKind::Conflict {
@@ -105,6 +149,7 @@ impl UncommittedFiles {
 
 impl Drop for UncommittedFiles {
     fn drop(&mut self) {
+        _ = self.wait_for_uploads();
         // A first run's marker must outlast its other files, so the oldest goes last. If the store is down, one failed
         // try is enough: `vacuum` removes what is left.
         _ = self.created.get_mut().iter().rev().try_for_each(StorePath::delete);

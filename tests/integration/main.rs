@@ -25,5 +25,6 @@ mod reading;
 mod rebuilds;
 mod renames;
 mod storage;
+mod storage_copies;
 mod support;
 mod unreliable_stores;

@@ -69,7 +69,7 @@ fn an_upload_that_times_out_is_aborted_and_names_the_option() {
     let snapshots = format!("snapshots: [{{name: t, relation: a.csv, config: {{{CHECK}}}}}]");
     sandbox.write(
         "snapshots.yml",
-        format!("warehouse: $LAKE/w\nstorage_options: {{timeout: 5s, max_retries: 0}}\n{snapshots}"),
+        format!("warehouse: $LAKE/w\nstorage_options: {{timeout: 3s, max_retries: 0}}\n{snapshots}"),
     );
     let aborts = Arc::new(Mutex::new(0));
     let counter = aborts.clone();

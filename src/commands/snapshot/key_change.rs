@@ -5,9 +5,8 @@ use itertools::Itertools;
 
 use crate::engine::{self, CompiledRules};
 use crate::model::{Error, Result, Rules, normal_name};
-use crate::parallel::in_parallel;
 use crate::storage::Scratch;
-use crate::table::{Contents, Layout, State};
+use crate::table::{Contents, Layout, State, open_each};
 use crate::values::types::{is_untyped, type_name};
 
 pub fn differs(old: &Rules, new: &Rules) -> bool {
@@ -80,7 +79,7 @@ pub fn check_history(
         ))
         .hint("nothing was written; start a new table under another `alias`, and erase them there"));
     }
-    let files = in_parallel(&stored.files, |file| compiled.open(file, scratch))?;
+    let files = open_each(&stored.files, |file| compiled.open(file, scratch))?;
     let problems = engine::audit(compiled, stored_layout, &files, scratch)?.problems();
     if problems.is_empty() {
         return Ok(());

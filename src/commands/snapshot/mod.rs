@@ -24,8 +24,10 @@ use self::pending_extracts::{Pending, Queue};
 use self::rebuild_guard::{Guard, Inputs};
 use super::{cluster, conflict_retry};
 use crate::context::Context;
+use crate::extract;
 use crate::history::relations::Pick;
 use crate::model::{Endpoint, Error, ErrorKind, Event, ExtractKind, Micros, Result, Snapshot, counted};
+use crate::parallel::alongside;
 use crate::storage::StorePath;
 use crate::table::{self, Applied, Contents, Operation, Table, Transaction};
 
@@ -126,20 +128,34 @@ impl Run<'_> {
         let place = self.place;
         let open = || version.map(|version| Table::open_at(place, version)).transpose();
         // Most runs of most snapshots find nothing new, and need not replay the log.
-        let (state, mut table) = match version.map(|version| table::peek(place, version)).transpose()?.flatten() {
+        let peek = || version.map(|version| table::peek(place, version)).transpose();
+        let (peeked, listings) = alongside(peek, || pending_extracts::list(snapshot, ctx));
+        let (state, table) = match peeked?.flatten() {
             Some(state) => (Some(state), None),
             None => open().map(|table| (table.as_ref().map(|table| table.contents.state.clone()), table))?,
         };
-        let queue = pending_extracts::find(snapshot, options, ctx, place, state.as_ref())?;
+        let queue = pending_extracts::find(snapshot, listings?, options, ctx, place, state.as_ref())?;
         self.summary.version = *version;
         self.summary.waiting.clone_from(&queue.waiting);
-        let is_idle = queue.extracts.is_empty() && (queue.file_records.is_empty() || options.dry_run);
-        if is_idle && !(options.rebuild && state.is_some()) {
-            return Ok(());
+        let has_nothing_new = queue.extracts.is_empty() && (queue.file_records.is_empty() || options.dry_run);
+        let warn_of_missed = || -> Result<()> {
+            if let Some(state) = state.as_ref().filter(|_| !queue.older.is_empty()) {
+                rebuild_guard::missed(snapshot, state, place, &queue.older, ctx)?.into_iter().for_each(|w| ctx.warn(w));
+            }
+            Ok(())
+        };
+        if has_nothing_new && !(options.rebuild && state.is_some()) {
+            return warn_of_missed();
         }
-        if table.is_none() {
-            table = open()?;
-        }
+        // Each of these waits for a store.
+        let open_footers = || {
+            for (source, listed) in queue.extracts.iter().take(1).flat_map(|pending| &pending.pick.extracts) {
+                extract::open_footers(source, listed, &ctx.scratch());
+            }
+        };
+        let open_table = || table.map_or_else(open, |table| Ok(Some(table)));
+        let ((), (warned, table)) = alongside(open_footers, || alongside(warn_of_missed, open_table));
+        let table = warned.and(table)?;
         let guard = state.as_ref().filter(|_| options.rebuild).map(|state| self.guard(state, &queue)).transpose()?;
         let mut transaction = match table {
             Some(table) => Transaction::update(table, ctx.now)?,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::definition::{definition, digest, leaves};
-use super::{Options, applied_files, rebuild_guard};
+use super::{Options, applied_files};
 use crate::context::Context;
 use crate::extract::{self, Completeness, Listed};
 use crate::history::relations::Pick;
@@ -54,6 +54,8 @@ pub struct Queue {
     pub is_cut: bool,
     /// The records of a change log's files that were only touched or moved, where no file is new.
     pub file_records: Vec<u8>,
+    /// The extracts of a series that are older than the table's last, for [`super::rebuild_guard::missed`].
+    pub older: Vec<Pending>,
 }
 
 /// Another snapshot's table, as an input.
@@ -62,14 +64,9 @@ pub fn table_version(table: &Location, ctx: &Context) -> Result<InputVersion> {
     Ok(InputVersion { label: table.to_string(), etag_hash: digest(&(table.to_string(), version)) })
 }
 
-pub fn find(
-    snapshot: &Snapshot,
-    options: &Options,
-    ctx: &Context,
-    table: &StorePath,
-    state: Option<&State>,
-) -> Result<Queue> {
-    let (sources, tables) = leaves(&snapshot.input);
+/// Each source's extracts. They must be listed after the table's log, or they could be older than what it holds.
+pub fn list<'a>(snapshot: &'a Snapshot, ctx: &Context) -> Result<Vec<Listing<'a>>> {
+    let (sources, _) = leaves(&snapshot.input);
     let mut listings = Vec::new();
     for source in &sources {
         let (listed, near_misses) = extract::discover_with_near_misses(source, &ctx.stores)?;
@@ -84,6 +81,18 @@ pub fn find(
         }
         listings.push((*source, listed));
     }
+    Ok(listings)
+}
+
+pub fn find(
+    snapshot: &Snapshot,
+    listings: Vec<Listing>,
+    options: &Options,
+    ctx: &Context,
+    table: &StorePath,
+    state: Option<&State>,
+) -> Result<Queue> {
+    let (sources, tables) = leaves(&snapshot.input);
     // Extracts may be deleted once they are applied, but a series that has never had one is most likely misspelt.
     let vacant = listings.iter().find(|(source, listed)| listed.is_empty() && source.options.skip.is_empty());
     let vacant = vacant.map(|(source, _)| format!("there is no extract at {}", source.location));
@@ -127,7 +136,7 @@ struct Finder<'a> {
     state: Option<&'a State>,
 }
 
-type Listing<'a> = (&'a Source, Vec<Listed>);
+pub type Listing<'a> = (&'a Source, Vec<Listed>);
 
 /// Each source's latest extract up to a date.
 fn at<'a>(listings: &[Listing<'a>], date: Micros) -> Vec<(&'a Source, Listed)> {
@@ -256,10 +265,7 @@ impl Finder<'_> {
         {
             older.push(queue.extracts.remove(0));
         }
-        if let Some(state) = state.filter(|_| !older.is_empty()) {
-            let warning = rebuild_guard::missed(self.snapshot, state, self.table, &older, self.ctx)?;
-            warning.into_iter().for_each(|warning| self.ctx.warn(warning));
-        }
+        queue.older = older;
         Ok(queue)
     }
 

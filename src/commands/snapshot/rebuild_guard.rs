@@ -16,9 +16,8 @@ use crate::context::Context;
 use crate::engine::{self, CompiledRules, History, Moments};
 use crate::extract::{self, Listed};
 use crate::model::{Error, ErrorKind, ExtractKind, Input, Micros, Result, Rules, Snapshot, counted, time};
-use crate::parallel::in_parallel;
 use crate::storage::StorePath;
-use crate::table::{Applied, Contents, DataFile, Layout, State};
+use crate::table::{Applied, Contents, DataFile, Layout, State, open_each};
 use crate::values::types;
 
 const EXAMPLES: usize = 5;
@@ -161,7 +160,7 @@ impl Guard {
         let rebuilt_layout = if rebuilt.schema.fields().is_empty() { layout.clone() } else { rebuilt.layout()? };
 
         let open =
-            |contents: &Contents| in_parallel(&contents.files, |file| DataFile::open(file, &contents.schema, &scratch));
+            |contents: &Contents| open_each(&contents.files, |file| DataFile::open(file, &contents.schema, &scratch));
         let columns = |within: &Layout| {
             let sources = |column: &usize| {
                 let names = spellings(snapshot, layout.schema.field(*column).name());

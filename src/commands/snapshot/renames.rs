@@ -19,8 +19,7 @@ use crate::history::key_join::{Paired, Pairing, differences};
 use crate::history::keys::KeyParts;
 use crate::history::version_scan::{Filter, LATEST, Versions};
 use crate::model::{ColumnSpec, Error, ExtractKind, Input, Result, Rules, Snapshot, Strategy, same_name};
-use crate::parallel::in_parallel;
-use crate::table::{Contents, DataFile, Layout, Transaction};
+use crate::table::{Contents, DataFile, Layout, Transaction, open_each};
 use crate::values::{cast, types};
 
 /// A column holds another's values if it differs from it this many times less often than it would by chance.
@@ -241,7 +240,7 @@ pub fn join(transaction: &mut Transaction, groups: &[Vec<usize>], rules: &Rules,
         });
         Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
     };
-    let files = in_parallel(&contents.files, |file| DataFile::open(file, stored, &scratch))?;
+    let files = open_each(&contents.files, |file| DataFile::open(file, stored, &scratch))?;
     let spans = files.iter().flat_map(|file| file.spans.iter().map(move |span| (file, span))).collect();
     let rows = files.iter().map(|file| file.rows() as usize).sum();
     let all_columns = (0..stored.fields().len()).collect_vec();

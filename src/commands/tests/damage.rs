@@ -4,7 +4,8 @@ use fastrand::Rng;
 
 use super::fixture::{Fixture, random_series};
 use super::seeds;
-use crate::commands::snapshot::Options;
+use crate::commands::snapshot::{Options, Summary};
+use crate::commands::verify;
 use crate::model::{ErrorKind, HardDeletes, Rules};
 use crate::storage::Object;
 
@@ -66,9 +67,13 @@ fn a_damaged_fingerprint_block_is_ignored_and_rebuilt() {
 }
 
 #[test]
-fn a_flipped_bit_in_a_data_file_or_ledger_is_refused_or_harmless() {
+fn a_flipped_bit_in_a_data_file_or_ledger_is_refused_or_harmless_or_still_shows() {
     let (start, expected) = half_applied();
+    let counts_of = |summary: Summary| summary.extracts[0].applied.counts;
+    let clean = start.fork();
+    let expected_counts = counts_of(clean.run_in(&clean.context(), &Options::default()).unwrap());
     let mut refused = 0;
+    let mut copied = 0;
     for seed in seeds(150) {
         let rng = &mut Rng::with_seed(seed);
         let fixture = start.fork();
@@ -77,12 +82,20 @@ fn a_flipped_bit_in_a_data_file_or_ledger_is_refused_or_harmless() {
             let at = rng.usize(..bytes.len());
             bytes[at] ^= 1 << rng.u8(..8);
         });
-        match fixture.run_in(&fixture.context(), &Options::default()) {
-            Ok(_) => assert_eq!(fixture.versions(), expected, "seed {seed}"),
-            Err(_) => refused += usize::from(refusal(&fixture).contains("damaged")),
+        let ctx = fixture.context();
+        let Ok(summary) = fixture.run_in(&ctx, &Options::default()) else {
+            refused += usize::from(refusal(&fixture).contains("damaged"));
+            continue;
+        };
+        assert_eq!(counts_of(summary), expected_counts, "seed {seed}");
+        // A splice copies the columns that the run has no need of unread, along with their checksums.
+        match verify::run(&fixture.place(&ctx), false, &ctx).unwrap().problems.as_slice() {
+            [] => assert_eq!(fixture.versions(), expected, "seed {seed}"),
+            [problem] if problem.contains("fails its checksum") => copied += 1,
+            problems => panic!("seed {seed}: {problems:?}"),
         }
     }
-    assert!(refused > 30);
+    assert!(refused > 30 && copied > 0, "{refused} refused, {copied} copied");
 }
 
 #[test]

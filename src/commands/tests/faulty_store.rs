@@ -1,5 +1,6 @@
 //! An object store that shows each call to a hook, which may fail it or run something else first.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,11 +8,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::memory::InMemory;
+use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartId, MultipartUpload, ObjectMeta, ObjectStore,
+    ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
+use parking_lot::Mutex;
 
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -37,12 +40,19 @@ pub enum Fate {
 pub struct FaultyStore {
     inner: Arc<InMemory>,
     calls: Arc<AtomicUsize>,
-    hook: Arc<dyn Fn(Call) -> Fate + Send + Sync>,
+    hook: Option<Arc<dyn Fn(Call) -> Fate + Send + Sync>>,
+    /// The parts of unfinished uploads. `InMemory` loses those that arrive out of order.
+    parts: Arc<Mutex<BTreeMap<(MultipartId, usize), PutPayload>>>,
 }
 
 impl FaultyStore {
     pub fn new(inner: &Arc<InMemory>, hook: impl Fn(Call) -> Fate + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { inner: inner.clone(), calls: Arc::default(), hook: Arc::new(hook) })
+        Arc::new(Self { hook: Some(Arc::new(hook)), ..Self::clone(&Self::sound(inner)) })
+    }
+
+    /// One on which every call succeeds.
+    pub fn sound(inner: &Arc<InMemory>) -> Arc<Self> {
+        Arc::new(Self { inner: inner.clone(), calls: Arc::default(), hook: None, parts: Arc::default() })
     }
 
     pub fn calls(&self) -> usize {
@@ -57,7 +67,7 @@ impl FaultyStore {
         run: impl Fn(Fate) -> F,
     ) -> Result<T> {
         let number = self.calls.fetch_add(1, Ordering::SeqCst);
-        let hook = self.hook.clone();
+        let Some(hook) = self.hook.clone() else { return run(Fate::Succeed).await };
         let call = Call { number, verb, path: path.map(Path::to_string).unwrap_or_default(), range };
         let (sender, receiver) = futures::channel::oneshot::channel();
         // The hook may run a whole command, which must not happen on the runtime's threads.
@@ -129,5 +139,30 @@ impl ObjectStore for FaultyStore {
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         self.call("copy", Some(to), None, |_| self.inner.copy_opts(from, to, options.clone())).await
+    }
+}
+
+#[async_trait::async_trait]
+impl MultipartStore for FaultyStore {
+    async fn create_multipart(&self, path: &Path) -> Result<MultipartId> {
+        self.call("put", Some(path), None, |_| async { Ok(uuid::Uuid::new_v4().to_string()) }).await
+    }
+
+    async fn put_part(&self, path: &Path, id: &MultipartId, index: usize, payload: PutPayload) -> Result<PartId> {
+        let put = |_| async {
+            self.parts.lock().insert((id.clone(), index), payload.clone());
+            Ok(PartId { content_id: index.to_string() })
+        };
+        self.call("put", Some(path), None, put).await
+    }
+
+    async fn complete_multipart(&self, path: &Path, id: &MultipartId, parts: Vec<PartId>) -> Result<PutResult> {
+        let take = |part: &PartId| self.parts.lock().remove(&(id.clone(), part.content_id.parse().unwrap())).unwrap();
+        self.put(path, parts.iter().flat_map(take).collect()).await
+    }
+
+    async fn abort_multipart(&self, _: &Path, id: &MultipartId) -> Result<()> {
+        self.parts.lock().retain(|(upload, _), _| upload != id);
+        Ok(())
     }
 }

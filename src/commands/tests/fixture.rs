@@ -8,10 +8,11 @@ use arrow::array::{
 };
 use arrow::datatypes::{DataType, Int64Type};
 use fastrand::Rng;
+use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
-use object_store::{ObjectStore, ObjectStoreExt};
 use parquet::file::properties::WriterProperties;
 
+use super::faulty_store::FaultyStore;
 use super::model::{Row, Version};
 use crate::columnar::BATCH_ROWS;
 use crate::commands::snapshot::{self, Options, Summary};
@@ -172,10 +173,10 @@ impl Fixture {
     }
 
     pub fn context(&self) -> Context {
-        self.context_on(self.store.clone())
+        self.context_on(FaultyStore::sound(&self.store))
     }
 
-    pub fn context_on(&self, store: Arc<dyn ObjectStore>) -> Context {
+    pub fn context_on(&self, store: Arc<FaultyStore>) -> Context {
         let mut ctx = Context::new(day(1000)).with_memory_limit(self.memory_limit);
         ctx.tuning = self.tuning.clone();
         ctx.stores.mount(BUCKET, store);

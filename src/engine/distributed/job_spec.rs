@@ -105,7 +105,8 @@ impl<'a> Preparation<'a> {
         // A table on disk means that the executors share this machine's files.
         let is_shared = |place: &StorePath| table.is_local() || !place.is_local();
         let steps = job.steps.iter().map(|step| {
-            let extract = step.extract.to_spec(is_shared, || workspace.track(&FileEntry::new_name()))?;
+            let new_file = || workspace.track(&FileEntry::new_name());
+            let extract = step.extract.to_spec(is_shared, new_file, job.scratch.budget())?;
             let Step { as_of, written, .. } = *step;
             Ok(StepSpec {
                 extract,

@@ -14,7 +14,7 @@ use crate::engine::matching::{self, Partition};
 use crate::engine::row_changes::Changes;
 use crate::engine::scan::{self, ExtractScanStats, StoredScan, StoredScanStats};
 use crate::engine::shuffle::Buckets;
-use crate::engine::write::{self, SpeculativeCopies, Stored};
+use crate::engine::write::{self, EarlySplices, Stored};
 use crate::model::Result;
 use crate::parallel::in_parallel;
 use crate::storage::{StorePath, Stores};
@@ -215,8 +215,7 @@ impl Task<'_> {
             let files = write_task.files.iter().map(|file| job.files[*file].clone()).collect_vec();
             let job = Job { files: &files, ..*job };
             let output = UncommittedFiles::new(table, 0);
-            let files =
-                write::all(&job, &stored, &[], &Changes(block), spec.keys, &output, SpeculativeCopies::default())?;
+            let files = write::all(&job, &stored, &[], &Changes(block), spec.keys, &output, EarlySplices::default())?;
             report.files = output.hand_over(|| Ok(files.into_iter().map(|file| file.add).collect()))?;
             Ok(())
         })

@@ -11,8 +11,8 @@ use std::ops::RangeInclusive;
 
 use itertools::Itertools;
 
-use crate::engine::Job;
 use crate::engine::job_size::{JobSize, spans};
+use crate::engine::{Job, Step};
 use crate::runtime;
 use crate::storage::Budget;
 
@@ -39,6 +39,11 @@ impl KeyRange {
     pub fn all(job: &Job, size: &JobSize) -> Self {
         let spans = (0..spans(&size.current).count()).collect();
         Self { keys: None, budget: job.scratch.budget().clone(), parts: None, spans }
+    }
+
+    /// The numbers of its parts in one of the job's extracts.
+    pub fn parts_of(&self, step: &Step) -> Vec<usize> {
+        self.parts.clone().unwrap_or_else(|| (0..step.extract.parts().len()).collect())
     }
 
     pub fn all_keys_fit(job: &Job, size: &JobSize) -> bool {

@@ -9,11 +9,12 @@ use itertools::Itertools;
 use crate::engine::match_input::MatchInput;
 use crate::engine::scan::StoredScan;
 use crate::engine::shuffle_record::Record;
+use crate::engine::write::OnChange;
 use crate::engine::{Job, key};
 use crate::model::Result;
 use crate::table::DataFile;
 
-pub fn scan(job: &Job, files: &[DataFile], input: &mut MatchInput) -> Result<()> {
+pub fn scan(job: &Job, files: &[DataFile], input: &mut MatchInput, on_change: OnChange) -> Result<()> {
     input.add_whole_extracts()?;
     // Another key with the same hash passes too, and the match tells them apart.
     let mut hashes = HashTable::new();
@@ -23,5 +24,12 @@ pub fn scan(job: &Job, files: &[DataFile], input: &mut MatchInput) -> Result<()>
         }
     }
     let wanted = StoredScan { keys: Some(&hashes), ..StoredScan::by(job) };
-    input.add_files(files, |_, file, span, scan| scan(file, span, wanted))
+    let partitions = input.partitions;
+    input.add_files(files, |_, file, span, scan| {
+        let (records, stats) = scan(file, span, wanted)?;
+        if (0..partitions).any(|partition| records.size(partition) > 0) {
+            on_change(file);
+        }
+        Ok((records, stats))
+    })
 }

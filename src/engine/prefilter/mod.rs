@@ -9,9 +9,9 @@ mod unchanged;
 pub use self::key_ranges::KeyRange;
 use super::Job;
 use super::execution_plan::PlanKind;
-use super::job_size::{JobSize, partition_count};
+use super::job_size::{JobSize, partition_count, spans};
 use super::match_input::MatchInput;
-use super::scan::StoredScan;
+use super::scan::{self, StoredScan};
 use super::write::OnChange;
 use crate::model::Result;
 
@@ -31,6 +31,7 @@ impl Prefilter {
     /// Scans the job's extracts, and its files that may hold open versions.
     pub fn scan<'a>(self, job: &'a Job<'a>, size: &JobSize, on_change: OnChange) -> Result<MatchInput<'a>> {
         job.announce(2 * size.rows as u64);
+        self.prefetch(job, size);
         let keys = if matches!(self, Self::None) { size.keys } else { size.keys / USUAL_RARITY };
         let mut input = MatchInput::new(job, partition_count(keys, size.rows, job.scratch.budget().per_task()));
         match self {
@@ -38,7 +39,7 @@ impl Prefilter {
                 input.add_whole_extracts()?;
                 input.add_files(&size.current, |_, file, span, scan| scan(file, span, StoredScan::by(job)))?;
             }
-            Self::KeySet => key_set::scan(job, &size.current, &mut input)?,
+            Self::KeySet => key_set::scan(job, &size.current, &mut input, on_change)?,
             Self::SkipUnchanged(ranges) => {
                 let Some(filtered) = unchanged::filter(job, ranges, &size.current, input.partitions, on_change)? else {
                     PlanKind::FullScan
@@ -49,5 +50,21 @@ impl Prefilter {
             }
         }
         Ok(input)
+    }
+
+    /// Starts to fetch all that the scan will read, in the order in which it will.
+    fn prefetch(&self, job: &Job, size: &JobSize) {
+        let stored: Vec<_> = spans(&size.current).collect();
+        let of_span = |&(file, span): &(_, _)| {
+            scan::prefetch_span(job.compiled, job.stored_layout, file, span, StoredScan::by(job))
+        };
+        let Self::SkipUnchanged(ranges) = self else {
+            job.steps.iter().for_each(|step| scan::prefetch_parts(job, step, 0..step.extract.parts().len()));
+            return stored.iter().for_each(of_span);
+        };
+        for range in ranges {
+            range.spans.iter().for_each(|span| of_span(&stored[*span]));
+            job.steps.iter().for_each(|step| scan::prefetch_parts(job, step, range.parts_of(step).into_iter()));
+        }
     }
 }

@@ -16,12 +16,13 @@ use crate::engine::compiled_rules::evaluate_all;
 use crate::engine::job_size::spans;
 use crate::engine::key::EncodedKeys;
 use crate::engine::match_input::{FilteredExtract, MatchInput};
-use crate::engine::row_cache::{RowCache, RowCacheBuilder};
+use crate::engine::row_cache::{self, RowCache, RowCacheBuilder};
 use crate::engine::scan::{self, RowFilter, RowValues, Selection, StoredScan};
 use crate::engine::shuffle::Buckets;
 use crate::engine::shuffle_record::Record;
 use crate::engine::write::OnChange;
 use crate::engine::{Job, key};
+use crate::extract::Extract;
 use crate::model::{Error, Result};
 use crate::parallel::in_parallel;
 use crate::scd::change_token::ALWAYS_CHECK;
@@ -76,11 +77,10 @@ pub fn filter(
         live_keys.add_stored(range.spans.iter().copied().zip(segments));
 
         for (step, extract) in extracts.iter_mut().enumerate() {
-            let all_parts = job.steps[step].extract.parts();
-            let numbers = range.parts.clone().unwrap_or_else(|| (0..all_parts.len()).collect());
+            let numbers = range.parts_of(&job.steps[step]);
             let remaining = numbers.iter().copied().take_while(|_| !live_keys.is_abandoned());
-            let new_filter = |part: usize| ChangedRows::new(job, &live_keys, all_parts[part].rows);
-            let scanned = scan::extract_parts(job, step, remaining, partitions, new_filter)?;
+            let new_filter = |part: usize| ChangedRows::new(job, &live_keys, job.steps[step].extract, part);
+            let scanned = scan::extract_parts(job, &job.steps[step], remaining, partitions, new_filter)?;
             let mut batches = Vec::new();
             for (number, (part, (probed, row_cache))) in numbers.into_iter().zip(scanned) {
                 batches.extend(probed);
@@ -114,15 +114,26 @@ pub fn filter(
 struct ChangedRows<'a> {
     job: &'a Job<'a>,
     live_keys: &'a LiveKeys<'a>,
+    extract: &'a Extract,
+    part: usize,
     keys: EncodedKeys,
+    has_passed_any: bool,
     probed: Vec<Probed>,
     row_cache: Option<RowCacheBuilder>,
 }
 
 impl<'a> ChangedRows<'a> {
-    fn new(job: &'a Job<'a>, live_keys: &'a LiveKeys<'a>, part_rows: usize) -> Self {
-        let row_cache = job.tuning.row_cache.then(|| RowCacheBuilder::new(part_rows));
-        Self { job, live_keys, keys: EncodedKeys::default(), probed: Vec::new(), row_cache }
+    fn new(job: &'a Job<'a>, live_keys: &'a LiveKeys<'a>, extract: &'a Extract, part: usize) -> Self {
+        Self {
+            job,
+            live_keys,
+            extract,
+            part,
+            keys: EncodedKeys::default(),
+            has_passed_any: false,
+            probed: Vec::new(),
+            row_cache: job.tuning.row_cache.then(|| RowCacheBuilder::new(extract.parts()[part].rows)),
+        }
     }
 
     fn tokens(&self, values: &RowValues) -> Vec<u64> {
@@ -146,6 +157,7 @@ impl RowFilter for ChangedRows<'_> {
         let Some(entries) = self.live_keys.require(entries) else { return Ok(None) };
         let (offsets, probed) = self.live_keys.probe(&entries);
         self.probed.push(probed);
+        self.has_passed_any |= !offsets.is_empty();
         let offsets = UInt32Array::from(offsets);
         if offsets.len() < batch.num_rows() {
             batch = take_record_batch(&batch, &offsets)?;
@@ -158,6 +170,12 @@ impl RowFilter for ChangedRows<'_> {
     }
 
     fn finish(self, columns: Vec<usize>) -> Result<Self::Output> {
-        Ok((self.probed, self.row_cache.map_or(Ok(None), |row_cache| row_cache.finish(columns))?))
+        let row_cache = self.row_cache.map_or(Ok(None), |row_cache| row_cache.finish(columns))?;
+        // What the write will need arrives while the other parts are scanned and matched.
+        match self.has_passed_any {
+            true => row_cache::prefetch_rows(self.extract, self.part, row_cache.as_ref()),
+            false => self.extract.forget(self.part),
+        }
+        Ok((self.probed, row_cache))
     }
 }

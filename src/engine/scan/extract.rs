@@ -14,7 +14,7 @@ use crate::engine::shuffle::{Buckets, ShuffleBlock};
 use crate::engine::shuffle_record::Record;
 use crate::engine::{EXPANSION, Job, Step};
 use crate::model::{Event, Micros, Result};
-use crate::parallel::{alongside, in_parallel};
+use crate::parallel::in_parallel;
 
 /// What the scan of an extract's part saw beside its records. The examples are rows.
 #[derive(Default, Serialize, Deserialize)]
@@ -81,27 +81,25 @@ fn extract_columns(job: &Job, step: &Step) -> Vec<usize> {
     inputs(job.compiled.on_extract().chain(checked), step.extract.schema())
 }
 
-/// Scans some `parts` of one of the job's extracts on all cores, and meanwhile fetches the next extract.
+/// Starts to fetch what the scan of some `parts` will read.
+pub fn prefetch_parts(job: &Job, step: &Step, parts: impl Iterator<Item = usize>) {
+    let columns = extract_columns(job, step);
+    parts.for_each(|part| step.extract.prefetch(part, &columns));
+}
+
+/// Scans some `parts` of one of the job's extracts on all cores.
 pub fn extract_parts<F: RowFilter>(
     job: &Job,
-    step: usize,
+    step: &Step,
     parts: impl Iterator<Item = usize> + Send,
     partitions: usize,
     new_filter: impl Fn(usize) -> F + Sync,
 ) -> Result<Vec<(ScannedPart, F::Output)>> {
-    let next = job.steps.get(step + 1);
-    let step = &job.steps[step];
-    let scan = || {
-        in_parallel(parts, |part| {
-            let (scanned, output) = extract_part(job, step, part, new_filter(part), partitions)?;
-            (job.observer)(Event::Advanced(step.extract.parts()[part].rows as u64));
-            Ok((ScannedPart { records: scanned.records.finish(job.scratch)?, scan_stats: scanned.scan_stats }, output))
-        })
-    };
-    match next.filter(|next| next.extract.is_remote()) {
-        Some(next) => alongside(|| next.extract.prefetch(&extract_columns(job, next)), scan).1,
-        None => scan(),
-    }
+    in_parallel(parts, |part| {
+        let (scanned, output) = extract_part(job, step, part, new_filter(part), partitions)?;
+        (job.observer)(Event::Advanced(step.extract.parts()[part].rows as u64));
+        Ok((ScannedPart { records: scanned.records.finish(job.scratch)?, scan_stats: scanned.scan_stats }, output))
+    })
 }
 
 /// Makes records of the rows that pass the `filter`.

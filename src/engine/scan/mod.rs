@@ -6,9 +6,11 @@ mod stored;
 
 use arrow::array::{Array, RecordBatch, TimestampMicrosecondArray};
 
-pub use self::extract::{AllRows, ExtractScanStats, RowFilter, ScannedPart, Selection, extract_part, extract_parts};
+pub use self::extract::{
+    AllRows, ExtractScanStats, RowFilter, ScannedPart, Selection, extract_part, extract_parts, prefetch_parts,
+};
 pub use self::row_values::RowValues;
-pub use self::stored::{StoredScan, StoredScanStats, read_versions, stored_fingerprints, stored_part};
+pub use self::stored::{StoredScan, StoredScanStats, prefetch_span, read_versions, stored_fingerprints, stored_part};
 use super::compiled_rules::{CompiledRules, evaluate_all};
 use super::key::{self, EncodedKeys};
 use crate::model::{Micros, Result};

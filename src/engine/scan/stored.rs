@@ -14,6 +14,7 @@ use crate::engine::shuffle_record::Record;
 use crate::model::{Micros, Result};
 use crate::scd::Policy;
 use crate::scd::change_token::ALWAYS_CHECK;
+use crate::sql::Expression;
 use crate::table::{DataFile, Layout, is_tombstone};
 use crate::values::{cast, types};
 
@@ -100,6 +101,43 @@ impl Versions<'_> {
     }
 }
 
+fn recomputed_updated_at<'a>(compiled: &'a CompiledRules, wanted: StoredScan) -> Option<&'a Expression> {
+    let is_usable = |expression: &&Expression| !expression.inputs.fields().is_empty() && !expression.reads_clock;
+    compiled.updated_at.as_ref().filter(|_| wanted.recomputed_updated_at).filter(is_usable)
+}
+
+/// Where a scan finds the ends, the starts, the `updated_at` and the tombstone flags that it needs.
+fn meta_columns(
+    layout: &Layout,
+    file: &DataFile,
+    span: &Span,
+    wanted: StoredScan,
+    with_starts: bool,
+) -> [Option<usize>; 4] {
+    // Under `timestamp`, nearly every version starts at its `updated_at`, so one column serves for both.
+    let are_same = with_starts && wanted.updated_at && file.are_equal(span, [layout.valid_from, layout.updated_at]);
+    [
+        Some(layout.valid_to),
+        with_starts.then_some(if are_same { layout.updated_at } else { layout.valid_from }),
+        wanted.updated_at.then_some(layout.updated_at),
+        layout.is_deleted,
+    ]
+}
+
+fn data_columns(compiled: &CompiledRules, layout: &Layout, wanted: StoredScan, lacks_fingerprints: bool) -> Vec<usize> {
+    let checked = compiled.checked.iter().filter(|_| lacks_fingerprints);
+    let expressions = compiled.key.iter().chain(&compiled.scope).chain(checked);
+    inputs(expressions.chain(recomputed_updated_at(compiled, wanted)), &layout.schema)
+}
+
+/// Starts to fetch what a scan of a span will read.
+pub fn prefetch_span(compiled: &CompiledRules, layout: &Layout, file: &DataFile, span: &Span, wanted: StoredScan) {
+    let lacks_fingerprints = wanted.fingerprints && file.checksums.is_none();
+    let mut columns = data_columns(compiled, layout, wanted, lacks_fingerprints);
+    columns.extend(meta_columns(layout, file, span, wanted, true).into_iter().flatten());
+    file.prefetch(span, &columns, wanted.fingerprints);
+}
+
 /// Visits the wanted rows, whether or not a deletion vector has removed them, and says whether their fingerprints had to be computed.
 pub fn read_versions(
     compiled: &CompiledRules,
@@ -112,19 +150,10 @@ pub fn read_versions(
 ) -> Result<bool> {
     let stored = if wanted.fingerprints { stored_fingerprints(compiled, file, span)? } else { None };
     let is_lacking = wanted.fingerprints && stored.is_none();
-    let checked = compiled.checked.iter().filter(|_| is_lacking);
-    let recomputed = compiled
-        .updated_at
-        .as_ref()
-        .filter(|e| wanted.recomputed_updated_at && !e.inputs.fields().is_empty() && !e.reads_clock);
-    let meta = [
-        Some(layout.valid_to),
-        with_starts.then_some(layout.valid_from),
-        wanted.updated_at.then_some(layout.updated_at),
-        layout.is_deleted,
-    ];
+    let recomputed = recomputed_updated_at(compiled, wanted);
+    let meta = meta_columns(layout, file, span, wanted, with_starts);
     let mut columns = meta.map(|column| column.unwrap_or(layout.valid_to)).to_vec();
-    columns.extend(inputs(compiled.key.iter().chain(&compiled.scope).chain(checked).chain(recomputed), &layout.schema));
+    columns.extend(data_columns(compiled, layout, wanted, is_lacking));
 
     let mut fingerprints = stored.unwrap_or_default();
     let mut first = 0;

@@ -50,8 +50,18 @@ impl Stored {
         Self { closed: file.rows() - file.removed_rows.len(), file, first_part: None, lacked_fingerprints: false }
     }
 
+    /// The position of each span that was scanned, and its number as a part of the job.
+    pub fn parts(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.first_part.into_iter().flat_map(|first| (first..first + self.file.spans.len()).enumerate())
+    }
+
     pub fn holds_open(&self) -> bool {
         self.closed + self.file.removed_rows.len() < self.file.rows()
+    }
+
+    /// Whether it should get new blocks of fingerprints.
+    pub fn wants_fingerprints(&self, job: &Job) -> bool {
+        self.lacked_fingerprints && job.compiled.stores_fingerprints && self.holds_open()
     }
 
     /// How far it is on the way to being split: 1 when it is due.
@@ -97,26 +107,23 @@ impl<'a> Compaction<'a> {
     pub fn action_for(&self, job: &Job, stored: &Stored, changes: &Changes) -> Option<FileAction> {
         let file = &stored.file;
         let path = stored.file.entry.add.path.as_str();
-        let is_touched =
-            stored.first_part.is_some_and(|first| (first..first + file.spans.len()).any(|part| changes.touch(part)));
-        let wants_fingerprints = stored.lacked_fingerprints && job.compiled.stores_fingerprints && stored.holds_open();
+        let is_touched = stored.parts().any(|(_, part)| changes.touch(part));
+        let wants_fingerprints = stored.wants_fingerprints(job);
         let has_all_columns = file.parquet.schema().fields().len() == job.compiled.layout.schema.fields().len();
         Some(match () {
             () if self.rewritten.contains(path) => FileAction::Rewrite,
-            () if self.joined.contains(path) && has_all_columns && can_splice(file) => FileAction::Splice,
+            () if self.joined.contains(path) && has_all_columns && file.can_be_copied() => FileAction::Splice,
             () if self.joined.contains(path) => FileAction::Rewrite,
             () if !is_touched && !wants_fingerprints => return None,
             () if job.uses_deletion_vectors && !wants_fingerprints => FileAction::DeletionVector,
-            () if can_splice(file) => FileAction::Splice,
+            () if file.can_be_copied() => FileAction::Splice,
             () => FileAction::Rewrite,
         })
     }
 }
 
 /// Whether a file with a change will probably be spliced as it is, and not joined, split or masked.
-///
-/// Only on disk: an unfinished upload holds memory, and readers of an object store do best with unbroken row groups.
-pub fn is_worth_copying_early(job: &Job, file: &DataFile, keys: usize) -> bool {
+pub fn is_worth_splicing_early(job: &Job, file: &DataFile, keys: usize) -> bool {
     let layout = &job.compiled.layout;
     let entry = &file.entry;
     let rows = file.rows();
@@ -125,11 +132,7 @@ pub fn is_worth_copying_early(job: &Job, file: &DataFile, keys: usize) -> bool {
     let open = entry.null_ends(layout).unwrap_or(0);
     let is_sparse = layout.valid_to_current.is_none() && (open as f64) < (1.0 - SPLIT_SHARE) * rows as f64;
     let splices = !job.rewrites_all && !job.uses_deletion_vectors;
-    splices && entry.folder.is_local() && is_large && !is_sparse && can_splice(file)
-}
-
-fn can_splice(file: &DataFile) -> bool {
-    file.entry.is_own() && file.removed_rows.is_empty() && file.stored_schema().is_some()
+    splices && is_large && !is_sparse && file.can_be_copied()
 }
 
 /// Groups the files that are spliced into those that become one: alike in their columns, and in how much of them is closed.

@@ -32,6 +32,12 @@ impl<'a> KeyFilter<'a> {
         })
     }
 
+    /// Starts to fetch what [`Self::rows`] will read of a file.
+    pub fn prefetch(&self, file: &DataFile) {
+        let columns = inputs(&self.compiled.key, &self.compiled.layout.schema);
+        file.spans.iter().for_each(|span| file.prefetch(span, &columns, false));
+    }
+
     /// The offsets of the span's rows that have one of the keys, masked or not.
     pub fn rows(&self, file: &DataFile, span: &Span) -> Result<Vec<u32>> {
         let mut keys = EncodedKeys::default();

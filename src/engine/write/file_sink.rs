@@ -17,17 +17,6 @@ pub const FILE_BYTES: usize = 256 << 20;
 const GROUP_ROWS: usize = 1 << 17;
 const GROUP_BYTES: usize = 64 << 20;
 
-pub fn encoder(layout: &Layout, column: usize) -> Encoder {
-    let codec = match column {
-        // Snappy gains nothing on hex digits, and zstd's entropy coder halves them.
-        _ if column == layout.scd_id => Compression::ZSTD(ZstdLevel::default()),
-        // Every run reads these, and times that do not repeat hardly compress.
-        _ if column == layout.updated_at || column == layout.valid_from => Compression::UNCOMPRESSED,
-        _ => Compression::SNAPPY,
-    };
-    Encoder::new(&layout.schema.fields()[column], codec)
-}
-
 /// Writes whole versions, `file_rows` to a file, that each task reads in the table's columns.
 pub fn write_versions<'a, T: Send>(
     compiled: &CompiledRules,
@@ -39,7 +28,9 @@ pub fn write_versions<'a, T: Send>(
 ) -> Result<Vec<FileEntry>> {
     let sinks = Sinks::new(compiled, output, file_rows, budget);
     in_parallel(tasks, |task| read(task)?.try_for_each(|batch| sinks.push(&batch?)))?;
-    sinks.finish()
+    let files = sinks.finish()?;
+    // The executors of a cluster may be the next to read them.
+    output.wait_for_uploads().map(|()| files)
 }
 
 pub struct Sinks<'a> {
@@ -49,17 +40,18 @@ pub struct Sinks<'a> {
 
 impl<'a> Sinks<'a> {
     pub fn new(compiled: &'a CompiledRules, output: &'a UncommittedFiles, file_rows: usize, budget: &Budget) -> Self {
-        let sink = |with_fingerprints| Sink {
+        let sink = |is_open| Sink {
             compiled,
             output,
-            with_fingerprints,
+            budget: budget.clone(),
+            is_open,
             file_rows,
             group_bytes: GROUP_BYTES.min(budget.per_task() / 6),
             waiting: Mutex::default(),
             idle: Mutex::default(),
             finished: Mutex::default(),
         };
-        Self { open: sink(compiled.stores_fingerprints), history: sink(false) }
+        Self { open: sink(true), history: sink(false) }
     }
 
     pub fn output(&self) -> &UncommittedFiles {
@@ -109,7 +101,9 @@ pub fn past_current(found: Micros, current: Micros) -> Error {
 pub struct Sink<'a> {
     compiled: &'a CompiledRules,
     output: &'a UncommittedFiles,
-    with_fingerprints: bool,
+    budget: Budget,
+    /// Whether it takes the open versions, or the closed ones.
+    is_open: bool,
     file_rows: usize,
     group_bytes: usize,
     waiting: Mutex<Waiting>,
@@ -126,6 +120,30 @@ struct Waiting {
 }
 
 impl Sink<'_> {
+    /// Whether a column is better encoded anew than copied from an extract.
+    pub fn has_own_codec(&self, column: usize) -> bool {
+        self.codec(column) != Compression::SNAPPY
+    }
+
+    pub fn encoder(&self, column: usize) -> Encoder {
+        Encoder::new(&self.compiled.layout.schema.fields()[column], self.codec(column))
+    }
+
+    fn codec(&self, column: usize) -> Compression {
+        let layout = &self.compiled.layout;
+        let zstd = Compression::ZSTD(ZstdLevel::default());
+        let is_remote = !self.output.folder().is_local();
+        let is_start = column == layout.updated_at || column == layout.valid_from;
+        match column {
+            // Snappy gains nothing on hex digits, and zstd's entropy coder halves them.
+            _ if column == layout.scd_id => zstd,
+            // Every run reads the keys and the starts. From an object store, it waits for the link and not for the codec.
+            _ if is_remote && (is_start || self.compiled.is_key(layout.schema.field(column).name())) => zstd,
+            _ if is_start => Compression::UNCOMPRESSED,
+            _ => Compression::SNAPPY,
+        }
+    }
+
     /// Whether this many rows are worth a row group of their own.
     pub fn is_worth_a_group(&self, rows: usize) -> bool {
         rows >= GROUP_ROWS.min(self.file_rows) / 4
@@ -151,7 +169,7 @@ impl Sink<'_> {
     fn encode(&self, group: &Waiting, on_all_cores: bool) -> Result<()> {
         let layout = &self.compiled.layout;
         let encode = |column: usize| {
-            let mut encoder = encoder(layout, column);
+            let mut encoder = self.encoder(column);
             group.batches.iter().try_for_each(|batch| encoder.push(batch.column(column)))?;
             encoder.finish()
         };
@@ -165,16 +183,27 @@ impl Sink<'_> {
         self.append(group.rows, chunks?.into_iter().flatten().collect(), fingerprints)
     }
 
+    fn has_fingerprints(&self) -> bool {
+        self.is_open && self.compiled.stores_fingerprints
+    }
+
+    fn new_file(&self) -> Result<NewFile> {
+        let layout = &self.compiled.layout;
+        // A closed version never changes.
+        let tail_columns = if self.is_open { &[layout.valid_to][..] } else { &[] };
+        self.output.create(layout.schema.as_ref().clone(), tail_columns, &self.budget)
+    }
+
     pub fn add_fingerprints(&self, batch: &RecordBatch, out: &mut Vec<u64>) -> Result<()> {
-        if self.with_fingerprints { self.compiled.fingerprints(batch, out) } else { Ok(()) }
+        if self.has_fingerprints() { self.compiled.fingerprints(batch, out) } else { Ok(()) }
     }
 
     pub fn append(&self, rows: usize, chunks: Vec<crate::columnar::Chunk>, values: Vec<u64>) -> Result<()> {
         let fingerprints = self
-            .with_fingerprints
+            .has_fingerprints()
             .then(|| Fingerprints { definition: self.compiled.fingerprint_definition(None), values });
         let idle = self.idle.lock().pop();
-        let mut file = idle.map_or_else(|| self.output.create(self.compiled.layout.schema.as_ref().clone()), Ok)?;
+        let mut file = idle.map_or_else(|| self.new_file(), Ok)?;
         file.writer.append(RowGroup { rows, chunks, fingerprints })?;
         if file.writer.rows() < self.file_rows && file.writer.bytes() < FILE_BYTES {
             self.idle.lock().push(file);

@@ -1,17 +1,17 @@
 //! The third stage: turning changes into data files.
 //!
-//! [`compaction`] decides what happens to each stored file. Most are [`splice`]d, which may begin early as a
-//! [`speculative_copy`]. [`rewrite`] decodes the others, or gives them a deletion vector. [`new_versions`] makes versions of
+//! [`compaction`] decides what happens to each stored file. Most are [`splice`]d, some of them as
+//! [`early_splices`]. [`rewrite`] decodes the others, or gives them a deletion vector. [`new_versions`] makes versions of
 //! rows. Decoded rows go to a [`file_sink`], which fills new files.
 
 mod compaction;
+mod early_splices;
 mod erase;
 mod file_sink;
 mod md5;
 mod new_versions;
 mod rewrite;
 mod scd_ids;
-mod speculative_copy;
 mod splice;
 
 use std::collections::HashSet;
@@ -19,25 +19,26 @@ use std::collections::HashSet;
 use itertools::Itertools;
 
 pub use compaction::Stored;
+pub use early_splices::{EarlySplices, OnChange};
 pub use erase::KeyFilter;
 pub use file_sink::{Sinks, past_current, write_versions};
 pub use new_versions::every_row;
-pub use speculative_copy::{OnChange, SpeculativeCopies};
 
 use self::compaction::{Compaction, FileAction};
 use self::splice::Splice;
-use super::row_cache::RowCache;
+use super::row_cache::{self, RowCache};
 use super::row_changes::Changes;
+use super::shuffle_record::Change;
 use super::{EXPANSION, Job, Step};
 use crate::model::{Error, Event, HardDeletes, Result};
 use crate::parallel::{alongside, in_parallel, while_waiting};
 use crate::runtime;
-use crate::table::{FileEntry, UncommittedFiles};
+use crate::table::{DataFile, FileEntry, UncommittedFiles, open_each};
 
 enum Task<'a> {
     /// An extract's part, and its number in the job.
     Open(&'a Step<'a>, usize, usize),
-    /// Files that become one, and what has already been copied of the first.
+    /// Files that become one, and the splice of the first, if it has begun.
     Splice(Vec<&'a Stored>, Option<Box<Splice>>),
     DeletionVector(&'a Stored),
     /// One span of a file that is taken apart.
@@ -55,6 +56,31 @@ impl Task<'_> {
             Self::DeletionVector(file) | Self::Rewrite(file, _) => largest(file).unwrap_or(0) * EXPANSION,
         }
     }
+
+    /// Starts to fetch the rows that it will decode.
+    fn prefetch(&self, job: &Job, changes: &Changes, row_cache: &[Option<RowCache>]) -> Result<()> {
+        let whole = |file: &DataFile, span| file.prefetch(&file.spans[span], &job.compiled.layout.all_columns(), false);
+        match self {
+            Self::Open(step, part, number) if changes.touch(*number) => {
+                row_cache::prefetch_rows(step.extract, *part, row_cache.get(*number).and_then(Option::as_ref));
+            }
+            Self::Splice(files, _) if job.policy.hard_deletes == HardDeletes::NewRecord => {
+                for stored in files.iter().filter(|stored| !stored.file.entry.folder.is_local()) {
+                    for (span, part) in stored.parts() {
+                        if changes.of(part)?.iter().any(|(_, change)| matches!(change, Change::Tombstone { .. })) {
+                            whole(&stored.file, span);
+                        }
+                    }
+                }
+            }
+            Self::DeletionVector(stored) => {
+                stored.parts().filter(|(_, part)| changes.touch(*part)).for_each(|(span, _)| whole(&stored.file, span));
+            }
+            Self::Rewrite(stored, span) => whole(&stored.file, *span),
+            Self::Open(..) | Self::Splice(..) => {}
+        }
+        Ok(())
+    }
 }
 
 /// Gives all the files of the table afterwards. `keys` is about how many it holds.
@@ -65,12 +91,12 @@ pub(super) fn all(
     changes: &Changes,
     keys: usize,
     output: &UncommittedFiles,
-    SpeculativeCopies(mut begun): SpeculativeCopies,
+    EarlySplices(mut begun): EarlySplices,
 ) -> Result<Vec<FileEntry>> {
     let file_rows = job.tuning.file_rows(keys);
     let compaction = Compaction::new(job, scanned, file_rows);
     let unscanned = compaction.unscanned(job, scanned);
-    let opened = in_parallel(unscanned, |file| Ok(Stored::unscanned(job.compiled.open(file, job.scratch)?)))?;
+    let opened = open_each(unscanned, |file| Ok(Stored::unscanned(job.compiled.open(file, job.scratch)?)))?;
     let actions =
         scanned.iter().chain(&opened).filter_map(|file| Some((file, compaction.action_for(job, file, changes)?)));
 
@@ -93,6 +119,7 @@ pub(super) fn all(
     });
     // Those with most to copy go first, which keeps the disk at work.
     let splices = splices.sorted_by_key(|task| matches!(task, Task::Splice(_, Some(_))));
+    splices.as_slice().iter().chain(&tasks).try_for_each(|task| task.prefetch(job, changes, row_cache))?;
 
     let sinks = Sinks::new(job.compiled, output, file_rows, job.scratch.budget());
     let run = |task: Task| {
@@ -107,10 +134,11 @@ pub(super) fn all(
                     &changes.of(number)?,
                     &sinks,
                 )?;
+                step.extract.forget(part);
                 (step.extract.parts()[part].rows as u64, None)
             }
             Task::Splice(files, begun) => {
-                let splice = begun.map_or_else(|| Splice::new(job, &files[0].file, output), |begun| Ok(*begun))?;
+                let splice = begun.map_or_else(|| Splice::begin(job, &files[0].file, output), |begun| Ok(*begun))?;
                 (files.iter().map(|file| file.file.rows()).sum(), Some(splice.finish(job, &files, changes, &sinks)?))
             }
             Task::DeletionVector(file) => {

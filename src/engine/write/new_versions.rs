@@ -11,7 +11,7 @@ use arrow::array::{
 use arrow::compute::take_record_batch;
 use itertools::Itertools;
 
-use super::file_sink::{Sinks, encoder, stored_end};
+use super::file_sink::{Sinks, stored_end};
 use super::scd_ids::ids;
 use crate::columnar::{Batches, CopiedChunk, Encoder, ParquetFile};
 use crate::engine::key::EncodedKeys;
@@ -86,9 +86,9 @@ pub fn every_row(
     mut changes: impl FnMut(&RecordBatch, &EncodedKeys) -> Result<Option<Vec<Change>>>,
 ) -> Result<bool> {
     let is_large = sinks.open.is_worth_a_group(extract.parts()[part].rows);
-    let mut row_group = is_large.then(|| PartRowGroup::new(job, extract, part)).transpose()?;
+    let mut row_group = is_large.then(|| PartRowGroup::new(job, extract, part, sinks)).transpose()?;
     let mut keys = EncodedKeys::default();
-    for rows in extract.read(part, &(0..extract.schema().fields().len()).collect_vec(), None)? {
+    for rows in extract.read(part, &extract.all_columns(), None)? {
         let rows = rows?;
         job.compiled.keys(&rows, &mut keys)?;
         let Some(changes) = changes(&rows, &keys)? else { return Ok(false) };
@@ -115,19 +115,20 @@ enum Column<'a> {
 }
 
 impl<'a> PartRowGroup<'a> {
-    fn new(job: &Job, extract: &'a Extract, part: usize) -> Result<Self> {
+    fn new(job: &Job, extract: &'a Extract, part: usize, sinks: &Sinks) -> Result<Self> {
         let layout = &job.compiled.layout;
         let choose = |column: usize| {
             let field = &layout.schema.fields()[column];
-            let is_key = job.compiled.key.iter().any(|part| part.name == *field.name());
-            let in_extract = extract.schema().index_of(field.name()).ok().filter(|_| job.tuning.chunk_copy);
+            let is_key = job.compiled.is_key(field.name());
+            let may_copy = job.tuning.chunk_copy && !sinks.open.has_own_codec(column);
+            let in_extract = extract.schema().index_of(field.name()).ok().filter(|_| may_copy);
             if let Some((file, row_group, column)) = in_extract.and_then(|column| extract.verbatim(part, column))
                 && let Some(chunk) = file.chunks(row_group, column).next()
                 && let Some(copied) = CopiedChunk::new(chunk, field, is_key)?
             {
                 return Ok(Column::Copied(Box::new(copied), file));
             }
-            Ok(Column::Encoded(encoder(layout, column).into()))
+            Ok(Column::Encoded(sinks.open.encoder(column).into()))
         };
         let columns = layout.all_columns().into_iter().map(choose).collect::<Result<_>>()?;
         Ok(Self { rows: extract.parts()[part].rows, columns, fingerprints: Vec::new() })

@@ -1,14 +1,13 @@
-//! Closing versions by copying their files' encoded chunks, and encoding only `dbt_valid_to` anew.
+//! Closing versions by having the store copy their file's body, and writing only a new tail with `dbt_valid_to`.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, TimestampMicrosecondArray};
 
 use super::compaction::Stored;
-use super::file_sink::{Sinks, encoder, stored_end};
+use super::file_sink::{Sinks, stored_end};
 use super::rewrite::closes;
-use crate::columnar::{Chunk, Fingerprints, PartialRowGroup, RowGroup, Span};
+use crate::columnar::{Chunk, Fingerprints, Span};
 use crate::engine::compiled_rules::inputs;
 use crate::engine::row_changes::Changes;
 use crate::engine::{Job, scan};
@@ -16,63 +15,52 @@ use crate::model::{Error, Micros, Result};
 use crate::table::{DataFile, FileEntry, NewFile, UncommittedFiles};
 
 /// A new file that takes the place of one or more with the same columns.
-pub struct Splice {
-    new: NewFile,
-    /// The leaf column of `dbt_valid_to`.
-    leaf: usize,
-    /// The first row groups of the first file, where they were copied ahead.
-    begun: VecDeque<PartialRowGroup>,
-}
+pub struct Splice(NewFile);
 
 impl Splice {
-    pub fn new(job: &Job, first: &DataFile, output: &UncommittedFiles) -> Result<Self> {
+    /// Starts the copy of the `first` file, which no change can affect.
+    pub fn begin(job: &Job, first: &DataFile, output: &UncommittedFiles) -> Result<Self> {
         let fit = first.position(job.compiled.layout.valid_to).zip(first.stored_schema());
         let (position, schema) =
             fit.ok_or_else(|| Error::internal("a file that cannot be spliced was chosen for it"))?;
-        let leaf = (0..position).map(|column| first.parquet.chunks(0, column).count()).sum();
-        Ok(Self { new: output.create(schema)?, leaf, begun: VecDeque::new() })
+        let mut new = output.create(schema, &[position], job.scratch.budget())?;
+        first.append_to(&mut new.writer)?;
+        output.sync(&mut new)?;
+        Ok(Self(new))
     }
 
-    /// Copies all that comes before `dbt_valid_to` in the first file's next span, which no change can affect.
-    pub fn copy_ahead(&mut self, file: &DataFile, span: &Span) -> Result<()> {
-        self.begin(file, span).map(|begun| self.begun.push_back(begun))
-    }
-
-    fn begin(&mut self, file: &DataFile, span: &Span) -> Result<PartialRowGroup> {
-        let mut begun = PartialRowGroup::default();
-        for chunk in file.checked_chunks(span, 0).take(self.leaf) {
-            self.new.writer.extend(&mut begun, &chunk?)?;
-        }
-        Ok(begun)
-    }
-
-    pub fn sync(&mut self, output: &UncommittedFiles) -> Result<()> {
-        output.sync(&mut self.new)
-    }
-
-    pub fn finish(mut self, job: &Job, files: &[&Stored], changes: &Changes, sinks: &Sinks) -> Result<FileEntry> {
+    /// The `files` start with the one that it began with.
+    pub fn finish(self, job: &Job, files: &[&Stored], changes: &Changes, sinks: &Sinks) -> Result<FileEntry> {
+        let Self(mut new) = self;
+        files[1..].iter().try_for_each(|stored| stored.file.append_to(&mut new.writer))?;
+        let mut row_group = 0;
         for stored @ Stored { file, .. } in files {
             for (index, span) in file.spans.iter().enumerate() {
-                let begun = self.begun.pop_front().map_or_else(|| self.begin(file, span), Ok)?;
-                let mut chunks = file.checked_chunks(span, begun.leaves()).collect::<Result<Vec<_>>>()?;
                 let closes = closes(job, stored, index, changes, sinks)?;
                 if !closes.is_empty() {
-                    chunks.splice(..1, encode_ends(job, file, span, &closes)?);
+                    new.writer.set_tail(row_group, encode_ends(job, file, span, &closes, sinks)?);
                 }
-                let has_fingerprints = job.compiled.stores_fingerprints && stored.holds_open();
-                let fingerprints = has_fingerprints.then(|| fingerprints(job, file, span)).transpose()?;
-                self.new.writer.complete(begun, RowGroup { rows: span.rows.len(), chunks, fingerprints })?;
+                if stored.wants_fingerprints(job) {
+                    new.writer.set_fingerprints(row_group, &fingerprints(job, file, span)?)?;
+                }
+                row_group += 1;
             }
-            file.entry.place().forget(0..file.entry.size());
+            file.forget();
         }
-        sinks.output().finish(self.new)
+        sinks.output().finish(new)
     }
 }
 
 /// The span's `dbt_valid_to`, with the `closes` laid over it.
-fn encode_ends(job: &Job, file: &DataFile, span: &Span, mut closes: &[(u32, Micros)]) -> Result<Vec<Chunk>> {
+fn encode_ends(
+    job: &Job,
+    file: &DataFile,
+    span: &Span,
+    mut closes: &[(u32, Micros)],
+    sinks: &Sinks,
+) -> Result<Vec<Chunk>> {
     let layout = &job.compiled.layout;
-    let mut encoder = encoder(layout, layout.valid_to);
+    let mut encoder = sinks.open.encoder(layout.valid_to);
     let mut first = 0;
     for batch in file.read(span, &[layout.valid_to], None)? {
         let batch = batch?;

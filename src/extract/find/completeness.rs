@@ -62,6 +62,7 @@ impl Candidate {
     pub fn judge(self, source: &Source, root: &StorePath, skip: &Skip) -> Result<Option<Listed>> {
         let options = &source.options;
         let mut listed = Listed {
+            footers: Default::default(),
             label: self.label.clone(),
             as_of: self.as_of,
             files: Vec::new(),

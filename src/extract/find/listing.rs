@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::extract::formats::Footers;
 use crate::model::time::SECOND;
 use crate::model::{Error, Micros, Result};
 use crate::storage::{Object, StorePath};
@@ -33,6 +34,7 @@ pub struct Listed {
     pub(super) delta: Option<u64>,
     /// It is waiting for no other reason than that some files, which are left out, are still being written.
     pub(super) awaits_only_files: bool,
+    pub(in crate::extract) footers: Footers,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +69,7 @@ impl Listed {
     pub fn retain_files(&self, keep: impl Fn(&Object) -> bool) -> Self {
         let files: Vec<_> = self.files.iter().filter(|file| keep(file)).cloned().collect();
         Self {
+            footers: self.footers.clone(),
             label: self.label.clone(),
             completeness: self.completeness.clone(),
             missing_parts: self.missing_parts.clone(),

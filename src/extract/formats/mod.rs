@@ -4,6 +4,7 @@ mod avro;
 mod csv;
 pub mod delta;
 pub mod dms;
+mod footers;
 mod input;
 mod ipc;
 mod json;
@@ -18,14 +19,12 @@ use super::read_context::ReadContext;
 use super::text::Blocks;
 use crate::columnar::ParquetFile;
 use crate::model::{Error, FileFormat, Result};
-use crate::parallel::{in_parallel, while_waiting};
+use crate::parallel::{for_each_request, in_parallel};
 use crate::runtime;
 use crate::storage::Object;
+pub use footers::{Footers, open_footers};
 use input::Input;
 pub use input::without_compression;
-
-/// A store answers many requests in the time of one.
-const REQUESTS_AT_ONCE: usize = 16;
 
 pub fn damaged(name: &str, cause: &(dyn std::error::Error + 'static)) -> Error {
     Error::wrapped_in(cause).unwrap_or_else(|| cut_off(name, cause))
@@ -51,11 +50,8 @@ pub fn read(listed: &Listed, context: &ReadContext) -> Result<Vec<Part>> {
     let mut done = 0;
     for files in listed.files.chunks(at_once) {
         // A failure waits for its file's place in the order, so that the first is reported.
-        let fetch = |file| Ok(Fetched::new(listed.name_of(file), file, request_bytes, context));
-        let fetched = match files.len() > 1 && !listed.folder().is_local() {
-            true => while_waiting(files.iter(), REQUESTS_AT_ONCE, fetch)?,
-            false => in_parallel(files, fetch)?,
-        };
+        let fetch = |file| Ok(Fetched::new(listed, file, request_bytes, context));
+        let fetched = for_each_request(files.iter(), !listed.folder().is_local(), fetch)?;
         let read = |(file, fetched): (_, Result<_>)| read_file(file, fetched?, listed, context);
         for file in in_parallel(files.iter().zip(fetched), read).map_err(|error| listed.placed(error))? {
             overhead += file.first().map_or(0, Part::file_overhead);
@@ -92,13 +88,20 @@ enum Fetched<'a> {
 }
 
 impl<'a> Fetched<'a> {
-    fn new(name: &'a str, file: &'a Object, request_bytes: usize, context: &ReadContext) -> Result<Self> {
-        let format = chosen(context).or(by_extension(name));
-        if format == Some(FileFormat::Parquet) && input::without_compression(name) == name {
-            return ParquetFile::open(file.clone(), context.reading.scratch).map(Self::Footer);
+    fn new(listed: &'a Listed, file: &'a Object, request_bytes: usize, context: &ReadContext) -> Result<Self> {
+        let name = listed.name_of(file);
+        if is_taken_for_parquet(name, chosen(context)) {
+            let opened = listed.footers.take(name);
+            return opened
+                .unwrap_or_else(|| ParquetFile::open(file.clone(), context.reading.scratch))
+                .map(Self::Footer);
         }
         Input::open(name, file, request_bytes as u64).map(Self::Start)
     }
+}
+
+fn is_taken_for_parquet(name: &str, chosen: Option<FileFormat>) -> bool {
+    chosen.or(by_extension(name)) == Some(FileFormat::Parquet) && input::without_compression(name) == name
 }
 
 fn chosen(context: &ReadContext) -> Option<FileFormat> {

@@ -5,8 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
-use object_store::ObjectStore;
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
 use s3s::access::S3Access;
 use s3s::auth::SimpleAuth;
 use s3s::dto::HeadObjectInput;
@@ -70,7 +69,7 @@ impl Server {
         ]
     }
 
-    pub fn client(&self) -> Arc<dyn ObjectStore> {
+    pub fn client(&self) -> Arc<AmazonS3> {
         let builder = AmazonS3Builder::new()
             .with_endpoint(&self.endpoint)
             .with_allow_http(true)

@@ -18,8 +18,9 @@ import duckdb
 
 from scripts.bench.peers import Job
 from scripts.support.folders import Folder
+from scripts.support.link import Link, link_to
 from scripts.support.projects import SNAPSHOT, Tool
-from scripts.support.servers import tool
+from scripts.support.servers import minio, tool
 from scripts.support.tables import open_table, scan
 
 ROOT = Path(__file__).parents[2]
@@ -39,6 +40,22 @@ def arguments(description: str | None, rows: int) -> argparse.ArgumentParser:
     parser.add_argument("--keep", action="store_true", help="leave the tables and projects in place")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     return parser
+
+
+def add_store_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--store", choices=["disk", "minio"], default="disk", help="holds the extracts and the table")
+    parser.add_argument("--bandwidth", type=float, default=100, metavar="MB/S", help="of the link to MinIO, each way")
+    parser.add_argument("--delay", type=float, default=20, metavar="MS", help="that the link adds to each request")
+
+
+@contextmanager
+def linked_store(args: argparse.Namespace) -> Iterator[tuple[Folder, Link] | tuple[None, None]]:
+    """A bucket and the link that contenders reach it by, unless the store is the disk."""
+    if args.store == "disk":
+        yield None, None
+        return
+    with minio() as bucket, link_to(bucket.server, args.bandwidth * MB, args.delay / 1000) as link:
+        yield bucket, link
 
 
 @contextmanager

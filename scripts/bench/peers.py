@@ -193,10 +193,18 @@ def dbt_duckdb(job: Job) -> float:
     return float(dbt.artifact("run_results.json")["elapsed_time"])
 
 
+def spark_merge(job: Job) -> float:
+    """Needs `requirements-spark.txt`, so it is imported only when it runs."""
+    from scripts.bench import spark
+
+    return spark.timed_merge(job)
+
+
 PEERS: dict[str, Callable[[Job], float]] = {
     "dbt-duckdb": dbt_duckdb,
     "duckdb-sql": duckdb_sql,
     "delta-merge": delta_merge,
+    "spark-merge": spark_merge,
 }
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@
 
 DuckDB is handed the table's live Parquet files, so it never pays for the Delta log. It is timed twice: as a whole
 process, like lakesnap, which needs its `duckdb` command; and as the query alone, in a running process. All write their
-rows to a Parquet file.
+rows to a Parquet file. With `--store minio`, lakesnap runs alone, beside the time that the bytes it moved would take.
 """
 
 from __future__ import annotations
@@ -15,11 +15,14 @@ from pathlib import Path
 import duckdb
 
 from scripts.bench.measure import (
+    MB,
     SAMPLED_DATA,
     Cost,
     Report,
+    add_store_arguments,
     arguments,
     checksum_sql,
+    linked_store,
     require_equal,
     timed,
     warm,
@@ -60,16 +63,29 @@ def duckdb_costs(table: Folder, sql: str, output: Path) -> dict[str, Cost]:
 
 
 def main() -> None:
-    args = arguments(__doc__, rows=10_000_000).parse_args()
+    parser = arguments(__doc__, rows=10_000_000)
+    add_store_arguments(parser)
+    args = parser.parse_args()
     workload, key = Workload(args.work, args.rows, seed=args.seed), args.rows // 2
     report = Report(f"a table of {args.rows:,} keys over {DAYS} days", args.json)
     first, middle, last = (as_of(day).isoformat() for day in range(DAYS))
-    with workspace(args) as folder:
+    with workspace(args) as folder, linked_store(args) as (bucket, link):
+        lake = bucket.through(link.url) if bucket and link else Folder.on_disk(folder)
         lakesnap, ours, theirs = Lakesnap(args.bin, folder), folder / "ours.parquet", folder / "theirs.parquet"
         config = {"unique_key": "id", "hard_deletes": "invalidate", **strategy_config("timestamp")}
         for day in range(DAYS):
-            table = lakesnap.define(Folder.on_disk(folder), f"{workload.extract(day)}/", **config)
+            table = lakesnap.define(lake, f"{workload.extract(day)}/", **config)
             lakesnap.run("snapshot", "--as-of", as_of(day).isoformat())
+
+        def measure(*arguments: object) -> dict[str, Cost]:
+            if not link:
+                warm(Path(table.path))
+                return {"lakesnap": timed(lakesnap, *arguments)}
+            link.take_traffic()
+            cost = timed(lakesnap, *arguments)
+            traffic = link.take_traffic()
+            seconds = max(traffic.down, traffic.up) / MB / args.bandwidth
+            return {"lakesnap": cost, f"the bytes of its {traffic.requests} requests": Cost(seconds)}
 
         diff = f"""
             select coalesce(a.id, b.id) as id, a as before, b as after
@@ -95,16 +111,19 @@ def main() -> None:
             "query": ([GROUPED], GROUPED, "select status, versions from output order by status"),
         }
         for command, (flags, sql, digest) in tasks.items():
-            warm(Path(table.path))
-            cost = timed(lakesnap, command, *flags, "--format", "parquet", "--output", ours)
-            report.add(command, {"lakesnap": cost, **duckdb_costs(table, sql, theirs)})
-            digests = {f: duckdb.execute(f"with output as (from '{f}') {digest}").fetchall() for f in (ours, theirs)}
-            require_equal({file.name: value for file, value in digests.items()})
+            costs = measure(command, *flags, "--format", "parquet", "--output", ours)
+            if not link:
+                costs |= duckdb_costs(table, sql, theirs)
+                queries = {file.name: f"with output as (from '{file}') {digest}" for file in (ours, theirs)}
+                require_equal({name: duckdb.execute(query).fetchall() for name, query in queries.items()})
+            report.add(command, costs)
             ours.unlink()
 
-        cost = timed(lakesnap, "verify", SNAPSHOT)
-        report.add("verify", {"lakesnap": cost, **duckdb_costs(table, VIOLATIONS, theirs)})
-        require_equal({"lakesnap": [], "duckdb": duckdb.execute(f"from '{theirs}' limit 5").fetchall()})
+        costs = measure("verify", SNAPSHOT)
+        if not link:
+            costs |= duckdb_costs(table, VIOLATIONS, theirs)
+            require_equal({"lakesnap": [], "duckdb": duckdb.execute(f"from '{theirs}' limit 5").fetchall()})
+        report.add("verify", costs)
 
         alone = [
             ["log", SNAPSHOT],
@@ -114,9 +133,9 @@ def main() -> None:
             ["vacuum", SNAPSHOT, "--retain", "0s"],
         ]
         for command, *flags in alone:
-            report.add(command, {"lakesnap": timed(lakesnap, command, *flags)})
-        lakesnap.define(Folder.on_disk(folder / "imported"), f"{workload.extract(1)}/", **config)
-        report.add("import", {"lakesnap": timed(lakesnap, "import", SNAPSHOT, "--from", table.url)})
+            report.add(command, measure(command, *flags))
+        lakesnap.define(lake / "imported", f"{workload.extract(1)}/", **config)
+        report.add("import", measure("import", SNAPSHOT, "--from", table.url))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Run every writing command under kills, races and failing storage, on disk and on MinIO.
+"""Run every writing command under kills, races and failing storage, on disk, MinIO and Azurite.
 
     python -m scripts.soak --bin target/release/lakesnap --kills 500 --races 200
 
@@ -6,6 +6,8 @@ After each fault the table must be wholly old or wholly new and pass `verify`, a
 that a naive model predicts, as read by deltalake. With no counts given, a few trials of every
 kind run. A seed fixes the data, the commands and the delays; where in a process a delay ends still depends on the
 machine.
+
+Three stores hold large files: `minio-copies` and `azurite-copies` make ranged copies of them, and `azurite` does not.
 """
 
 from __future__ import annotations
@@ -22,13 +24,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scripts.soak import trials
-from scripts.soak.stage import Stage
+from scripts.soak.proxy import proxy
+from scripts.soak.stage import Stage, Store
+from scripts.support.azure_copies import with_ranged_copies
 from scripts.support.folders import Folder
-from scripts.support.servers import minio
+from scripts.support.servers import azurite, minio
 
 TRIALS_PER_STAGE = 20
 MOST_FAILURES = 5
-STORES = ("disk", "minio")
+REMOTE_STORES = ("minio", "minio-copies", "azurite-copies", "azurite")
+STORES = ("disk", *REMOTE_STORES)
 
 
 @dataclass(frozen=True)
@@ -41,16 +46,16 @@ class Kind:
 
 KINDS = [
     Kind("kills", trials.kill, 40),
-    Kind("races", trials.race, 28),
+    Kind("races", trials.race, 30),
     Kind("full-disks", trials.full_disk, 10, ("disk",)),
-    Kind("overwrites", trials.overwrite, 6),
-    Kind("passing-faults", trials.passing_faults, 10, ("minio",)),
-    Kind("lasting-faults", trials.lasting_fault, 8, ("minio",)),
+    Kind("overwrites", trials.overwrite, 6, ("disk", "minio")),
+    Kind("passing-faults", trials.passing_faults, 12, REMOTE_STORES),
+    Kind("lasting-faults", trials.lasting_fault, 8, REMOTE_STORES),
     Kind("unconditional-stores", trials.unconditional_store, 1, ("minio",)),
 ]
 
 
-def soak(kind: Kind, count: int, args: argparse.Namespace, stores: dict[str, Folder], projects: Path) -> Counter[str]:
+def soak(kind: Kind, count: int, args: argparse.Namespace, stores: dict[str, Store], projects: Path) -> Counter[str]:
     """Runs trials until `count` of them have met their fault. The stores take turns."""
     outcomes: Counter[str] = Counter()
     usable = [store for store in kind.stores if store in args.stores]
@@ -63,7 +68,7 @@ def soak(kind: Kind, count: int, args: argparse.Namespace, stores: dict[str, Fol
         rng = random.Random(name)
         if number % per_stage == 0:
             store = usable[number // per_stage % len(usable)]
-            stage = Stage.create(args.bin, rng, stores[store] / name, projects / name)
+            stage = Stage.create(args.bin, rng, stores[store], name, projects)
         try:
             if outcome := kind.trial(stage, rng):
                 outcomes[f"{outcome} on {store}"] += 1
@@ -87,14 +92,30 @@ def main() -> None:
     counts = {kind: getattr(args, kind.flag) for kind in KINDS if getattr(args, kind.flag)}
 
     failures = 0
-    with tempfile.TemporaryDirectory(prefix="lakesnap-soak-") as folder, minio() as bucket:
-        stores = {"disk": Folder(folder) / "lake", "minio": bucket}
+    with (
+        tempfile.TemporaryDirectory(prefix="lakesnap-soak-") as folder,
+        minio() as bucket,
+        proxy(bucket.server, lambda _: None) as counter,
+        azurite() as container,
+        with_ranged_copies(container) as copier,
+    ):
+        stores = {
+            "disk": Store(Folder(folder) / "lake"),
+            "minio": Store(bucket),
+            "minio-copies": Store(bucket, counter.url, has_large_files=True),
+            "azurite-copies": Store(container, copier.url, has_large_files=True),
+            "azurite": Store(container, has_large_files=True),
+        }
         for kind, count in (counts or {kind: kind.default_count for kind in KINDS}).items():
             start = time.perf_counter()
             outcomes = soak(kind, count, args, stores, Path(folder, "projects"))
             failures += outcomes["FAILED"]
             details = ", ".join(f"{times} {outcome}" for outcome, times in sorted(outcomes.items()))
             print(f"{outcomes.total()} {kind.flag} in {time.perf_counter() - start:.0f} s: {details}", flush=True)
+    copies = {"minio-copies": counter.copies, "azurite-copies": copier.copies}
+    print(f"ranged copies: {copies}")
+    if not counts and not all(count for store, count in copies.items() if store in args.stores):
+        sys.exit("a store that makes ranged copies was asked for none")
     sys.exit(1 if failures else 0)
 
 

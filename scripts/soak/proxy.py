@@ -1,8 +1,7 @@
-"""A loopback proxy before an S3 server that fails chosen requests."""
+"""A loopback proxy before an object store that fails chosen requests."""
 
 from __future__ import annotations
 
-import http.client
 import socket
 import struct
 import threading
@@ -12,7 +11,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from http.server import BaseHTTPRequestHandler
 
-from scripts.support.servers import http_server
+from scripts.support.servers import Reply, exchange, http_server, request_body
 
 SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Please reduce your request rate.</Message></Error>"
 
@@ -34,6 +33,9 @@ class Proxy:
     """The fault for a request, by its number."""
     url: str = ""
     requests: int = 0
+    before_copy: Callable[[], object] = lambda: None
+    copies: int = 0
+    """How many ranged copies S3 has made."""
     injected: list[str] = field(default_factory=list)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -56,7 +58,7 @@ class Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def relay(self) -> None:
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = request_body(self)
         fault = self.proxy.next_fault(f"{self.command} {self.path}")
         if fault is Fault.STALL:
             self.rfile.read()  # Ends when the client gives up.
@@ -78,22 +80,17 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
-    def forward(self, body: bytes, unconditional: bool) -> tuple[int, list[tuple[str, str]], bytes]:
+    def forward(self, body: bytes, unconditional: bool) -> Reply:
         headers = dict(self.headers.items())
         if unconditional:
             # The signature covers the conditions, so the request goes unsigned, to a bucket that allows it.
             headers = {k: v for k, v in headers.items() if not k.lower().startswith(("if-", "authorization", "x-amz"))}
-        connection = http.client.HTTPConnection(self.proxy.upstream.removeprefix("http://"))
-        try:
-            connection.request(self.command, self.path, body, headers)
-            reply = connection.getresponse()
-            content = reply.read()
-        finally:
-            connection.close()
-        kept = [(name, value) for name, value in reply.getheaders() if name.lower() != "transfer-encoding"]
-        if "Content-Length" not in reply.headers:
-            kept.append(("Content-Length", str(len(content))))
-        return reply.status, kept, content
+        is_copy = "x-amz-copy-source" in headers
+        if is_copy:
+            self.proxy.before_copy()
+        reply = exchange(self.proxy.upstream, self.command, self.path, body, headers)
+        self.proxy.copies += is_copy and reply[0] == 200
+        return reply
 
     def reset(self) -> None:
         self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

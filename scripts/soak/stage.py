@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import random
 import time
 from collections import Counter
@@ -18,6 +19,16 @@ from scripts.support.tables import Rows, rows
 
 APPLIED, ROLLED_BACK_TO = 4, 3
 """How many extracts the table holds at the start, and after the rollback."""
+LARGE_NOTE_BYTES = 200_000
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Folder
+    gateway: str | None = None
+    """The URL of a proxy by which lakesnap reaches it."""
+    has_large_files: bool = False
+    """Only these are spliced with ranged copies."""
 
 
 @dataclass(frozen=True)
@@ -40,18 +51,25 @@ class Stage:
     sample: Sample
     deletion_vectors: bool
     store: Folder
+    gateway: str | None
     lakesnap: Lakesnap
     durations: dict[str, float] = field(default_factory=dict)
 
     @staticmethod
-    def create(binary: Path, rng: random.Random, store: Folder, folder: Path) -> Stage:
+    def create(binary: Path, rng: random.Random, store: Store, name: str, projects: Path) -> Stage:
         sample = Sample(
             seed=rng.randrange(2**32),
             days=APPLIED + 3,
             strategy=rng.choice(["timestamp", "check"]),
             hard_deletes=rng.choice(["invalidate", "new_record", "ignore"]),
+            note_bytes=LARGE_NOTE_BYTES * store.has_large_files,
         )
-        return Stage(sample, rng.random() < 0.35, store, Lakesnap(binary, folder))
+        lakesnap = Lakesnap(binary, projects / name)
+        if store.has_large_files:
+            # Files count as full, so their splices begin early, and small ones are joined.
+            lakesnap.env["LAKESNAP_TUNING"] = json.dumps({"least_file_rows": sample.keys})
+        has_vectors = rng.random() < 0.35 and not store.has_large_files
+        return Stage(sample, has_vectors, store.folder / name, store.gateway, lakesnap)
 
     def __post_init__(self) -> None:
         self.relation = self.sample.publish(self.store / "raw")
@@ -78,15 +96,20 @@ class Stage:
     def __str__(self) -> str:
         return f"{self.sample}, deletion_vectors={self.deletion_vectors}, in {self.store.url}"
 
-    def define(self, warehouse: Folder | None = None, relation: str | None = None, **options: str) -> Folder:
+    def define(
+        self, warehouse: Folder | None = None, relation: str | None = None, gateway: str | None = None, **options: str
+    ) -> Folder:
         """Points the project at the trials' table, unless told otherwise, with further storage options."""
         warehouse = warehouse or self.store / "trial"
-        return self.lakesnap.define(
-            Folder(warehouse.url, warehouse.options | options),
+        gateway = gateway or self.gateway
+        reached = warehouse.through(gateway) if gateway else warehouse
+        self.lakesnap.define(
+            Folder(reached.url, reached.options | options),
             relation or self.relation,
             deletion_vectors=self.deletion_vectors,
             **self.sample.config,
         )
+        return warehouse / SNAPSHOT
 
     def reset(self, with_table: bool) -> None:
         self.define()

@@ -113,8 +113,8 @@ def _through_proxy(
     stage: Stage, command: Command, choose: Callable[[int], Fault | None], exits: tuple[int, ...], **options: str
 ) -> tuple[int, int]:
     """The command's exit code, and how many requests were failed."""
-    with proxy(stage.store.options["aws_endpoint_url"], choose) as gateway:
-        stage.define(None, None, aws_endpoint_url=gateway.url, **options)
+    with proxy(stage.gateway or stage.store.server, choose) as gateway:
+        stage.define(None, None, gateway.url, **options)
         try:
             code = stage.lakesnap.run(*command.arguments, exits=exits).returncode
             stage.recover(command, succeeded=code == 0)
@@ -152,8 +152,8 @@ def unconditional_store(stage: Stage, rng: random.Random) -> str:
     policy = {"Statement": [{"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": resources}]}
     signed_request(stage.store, "s3", "PUT", f"/{bucket}?policy=", json.dumps({"Version": "2012-10-17", **policy}))
     stage.reset(with_table=False)
-    with proxy(stage.store.options["aws_endpoint_url"], lambda _: Fault.UNCONDITIONAL) as gateway:
-        stage.define(None, None, aws_endpoint_url=gateway.url)
+    with proxy(stage.store.server, lambda _: Fault.UNCONDITIONAL) as gateway:
+        stage.define(None, None, gateway.url)
         refusal = stage.lakesnap.run(*command.arguments, exits=(1, 2)).stderr
     assert "conditional" in refusal.lower(), refusal
     assert not rows(stage.table)

@@ -32,6 +32,20 @@ class Folder:
         return self.url.split("://")[-1]
 
     @property
+    def server(self) -> str:
+        """The URL of its store's server, with no path."""
+        return "/".join(self.options[self._endpoint_option].split("/")[:3])
+
+    @property
+    def _endpoint_option(self) -> str:
+        return "azure_storage_endpoint" if self.url.startswith("az://") else "aws_endpoint_url"
+
+    def through(self, proxy: str) -> Folder:
+        """The same folder, reached at the URL of a proxy before its server."""
+        name = self._endpoint_option
+        return Folder(self.url, self.options | {name: self.options[name].replace(self.server, proxy)})
+
+    @property
     def variables(self) -> dict[str, str]:
         """The options as environment variables."""
         return {name.upper(): value for name, value in self.options.items()}

@@ -41,6 +41,8 @@ class Sample:
     keys: int = 60
     strategy: str = "check"
     hard_deletes: str = "invalidate"
+    note_bytes: int = 0
+    """Gives each row a note of this length. At 200,000, files are large enough for an object store to copy."""
 
     @property
     def config(self) -> dict[str, object]:
@@ -63,6 +65,8 @@ class Sample:
                         "balance": Decimal(rng.randrange(-(10**6), 10**6)).scaleb(-2),
                         "updated_at": moment(day) - dt.timedelta(microseconds=rng.randrange(1, 80_000 * 10**6)),
                     }
+                    if self.note_bytes:
+                        live[key]["note"] = rng.randbytes(self.note_bytes)
                 elif key == SHORT_LIVED_KEY or draw < 0.04:
                     live.pop(key, None)
             extracts.append(rng.sample(list(live.values()), len(live)))
@@ -71,6 +75,8 @@ class Sample:
     def files(self) -> list[bytes]:
         types = [pa.int64(), pa.string(), pa.string(), pa.decimal128(12, 2), pa.timestamp("us")]
         schema = pa.schema(zip(["id", "email", "plan", "balance", "updated_at"], types, strict=True))
+        if self.note_bytes:
+            schema = schema.append(pa.field("note", pa.binary()))
         tables = (pa.Table.from_pylist(records, schema) for records in self.extracts())
         return [parquet(table, row_group_size=self.keys // 3) for table in tables]
 

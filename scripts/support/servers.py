@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import http.client
 import os
 import secrets
 import shutil
@@ -14,7 +15,7 @@ import tempfile
 import threading
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -22,6 +23,7 @@ from pathlib import Path
 from scripts.support.folders import Folder
 
 START_SECONDS = 120
+Reply = tuple[int, list[tuple[str, str]], bytes]
 
 
 def tool(name: str) -> str:
@@ -110,10 +112,37 @@ def azurite() -> Iterator[Folder]:
         yield container
 
 
+def exchange(server: str, method: str, target: str, body: bytes, headers: Mapping[str, str]) -> Reply:
+    """One request, and its reply with a stated length."""
+    connection = http.client.HTTPConnection(server.removeprefix("http://"))
+    try:
+        connection.request(method, target, body, headers)
+        reply = connection.getresponse()
+        content = reply.read()
+    finally:
+        connection.close()
+    kept = [(name, value) for name, value in reply.getheaders() if name.lower() != "transfer-encoding"]
+    if "Content-Length" not in reply.headers:
+        kept.append(("Content-Length", str(len(content))))
+    return reply.status, kept, content
+
+
+def request_body(handler: BaseHTTPRequestHandler) -> bytes:
+    length = int(handler.headers.get("Content-Length", 0))
+    body = handler.rfile.read(length)
+    if len(body) < length:
+        raise ConnectionAbortedError("the client has gone")
+    return body
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
 @contextmanager
 def http_server(handler: Callable[..., BaseHTTPRequestHandler]) -> Iterator[str]:
     """Serves requests from this process, and gives the server's URL."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+    with Server(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

@@ -25,6 +25,8 @@ from scripts.support.tables import open_table, scan
 
 ROOT = Path(__file__).parents[2]
 MB = 2**20
+LINK_MB = 10**6
+"""Networks count in powers of ten."""
 SAMPLED_DATA = {"id": "{}", "email": "{}", "street": "{}", "status": "{}", "balance": "{}::decimal(12, 2)"}
 SAMPLED = SAMPLED_DATA | {"dbt_scd_id": "{}", "dbt_valid_from": "epoch_us({})", "dbt_valid_to": "epoch_us({})"}
 """The columns that a checksum covers, each with the SQL that makes its type the same for every contender."""
@@ -54,7 +56,7 @@ def linked_store(args: argparse.Namespace) -> Iterator[tuple[Folder, Link] | tup
     if args.store == "disk":
         yield None, None
         return
-    with minio() as bucket, link_to(bucket.server, args.bandwidth * MB, args.delay / 1000) as link:
+    with minio() as bucket, link_to(bucket.server, args.bandwidth * LINK_MB, args.delay / 1000) as link:
         yield bucket, link
 
 

@@ -23,6 +23,7 @@ from pathlib import Path
 
 from scripts.bench.floor import floor_seconds
 from scripts.bench.measure import (
+    LINK_MB,
     MB,
     Cost,
     add_store_arguments,
@@ -128,9 +129,9 @@ class Race:
             peak_mb=peak_mb,
             table_mb=sizes[0],
             written_mb=(sizes[-1] - sizes[0]) / len(sizes[1:]),
-            load_up_mb=traffic[0].up / MB,
-            down_mb=statistics.mean(day.down for day in traffic[1:]) / MB,
-            up_mb=statistics.mean(day.up for day in traffic[1:]) / MB,
+            load_up_mb=traffic[0].up / LINK_MB,
+            down_mb=statistics.mean(day.down for day in traffic[1:]) / LINK_MB,
+            up_mb=statistics.mean(day.up for day in traffic[1:]) / LINK_MB,
             requests=statistics.mean(day.requests for day in traffic[1:]),
         )
 
@@ -242,7 +243,7 @@ def main() -> None:
             title = title_of(args, strategy)
             report(title, results, floor_s)
             if link:
-                extract_mb = statistics.mean(sum(source.files().values()) for source in sources[1:]) / MB
+                extract_mb = statistics.mean(sum(source.files().values()) for source in sources[1:]) / LINK_MB
                 report_traffic(results, extract_mb, args.bandwidth)
             figures = {name: asdict(result) for name, result in results.items()}
             races.append({"title": title, "floor_s": floor_s, "results": figures})

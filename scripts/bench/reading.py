@@ -15,7 +15,7 @@ from pathlib import Path
 import duckdb
 
 from scripts.bench.measure import (
-    MB,
+    LINK_MB,
     SAMPLED_DATA,
     Cost,
     Report,
@@ -84,7 +84,7 @@ def main() -> None:
             link.take_traffic()
             cost = timed(lakesnap, *arguments)
             traffic = link.take_traffic()
-            seconds = max(traffic.down, traffic.up) / MB / args.bandwidth
+            seconds = max(traffic.down, traffic.up) / LINK_MB / args.bandwidth
             return {"lakesnap": cost, f"the bytes of its {traffic.requests} requests": Cost(seconds)}
 
         diff = f"""

@@ -63,14 +63,15 @@ impl Shared {
 }
 
 impl Ranges {
-    /// Fetches the end of a remote object, which pins it by its ETag.
+    /// A remote object that has no ETag yet is pinned by fetching its end.
     pub fn open(mut object: Object, scratch: &Scratch) -> Result<Self> {
+        let end = object.size().saturating_sub(END_BYTES)..object.size();
         let mut pieces = BTreeMap::new();
         if !object.place.is_local() {
-            let range = object.size().saturating_sub(END_BYTES)..object.size();
-            let bytes = Some(scratch.keep(object.read_and_pin(range.clone())?));
-            let contents = Mutex::new(Contents { bytes, unused: None });
-            pieces.insert(range.start, Arc::new(Piece { range, is_requested: true.into(), contents }));
+            let needs_pin = object.version.etag.is_empty();
+            let bytes = needs_pin.then(|| object.read_and_pin(end.clone())).transpose()?;
+            let contents = Mutex::new(Contents { bytes: bytes.map(|bytes| scratch.keep(bytes)), unused: None });
+            pieces.insert(end.start, Arc::new(Piece { range: end, is_requested: true.into(), contents }));
         }
         let shared = Shared { object, scratch: scratch.clone(), pieces: pieces.into(), failure: Mutex::default() };
         Ok(Self(Arc::new(shared), None))

@@ -176,6 +176,11 @@ impl CopiedChunk {
         Ok((fits && !is_slow_key).then(|| Self { metadata: chunk.clone(), nulls: 0, bounds }))
     }
 
+    /// The chunk as it is stored, with statistics that must not be used.
+    pub fn unobserved(&self, file: &ParquetFile) -> Result<Chunk> {
+        file.copy_chunk(self.metadata.clone())
+    }
+
     pub fn observe(&mut self, values: &ArrayRef) -> Result<()> {
         self.nulls += values.null_count() as u64;
         match &mut self.bounds {

@@ -70,8 +70,14 @@ fn decode<T, E: Display>(ranges: &Ranges, step: impl FnOnce() -> Result<T, E>) -
 
 impl ParquetFile {
     pub fn open(object: Object, scratch: &Scratch) -> Result<Self> {
+        Self::open_and_prefetch(object, 0, scratch)
+    }
+
+    /// Starts to fetch so many of the first bytes of a remote file too, without waiting for its footer.
+    pub fn open_and_prefetch(object: Object, first_bytes: u64, scratch: &Scratch) -> Result<Self> {
         let size = object.size();
         let ranges = Ranges::open(object, scratch)?;
+        ranges.prefetch(0..first_bytes, Need::Later);
         let metadata = decode(&ranges, || {
             let footer = Arc::new(ParquetMetaDataReader::new().parse_and_finish(&ranges)?);
             let plain = ArrowReaderMetadata::try_new(footer.clone(), ArrowReaderOptions::new())?;
@@ -153,8 +159,13 @@ impl ParquetFile {
     /// The chunks that store one top-level column in a row group: one, unless it is nested.
     pub fn chunks(&self, row_group: usize, column: usize) -> impl Iterator<Item = &ColumnChunkMetaData> {
         let schema = self.metadata.parquet_schema();
-        let chunks = self.footer().row_group(row_group).columns().iter().enumerate();
-        chunks.filter(move |(leaf, _)| schema.get_column_root_idx(*leaf) == column).map(|(_, chunk)| chunk)
+        let chunks = self.footer().row_group(row_group).columns();
+        // Unless some column is nested, a column's number is that of its leaf.
+        let is_flat = schema.columns().get(column).is_some_and(|leaf| leaf.path().parts().len() == 1)
+            && schema.get_column_root_idx(column) == column;
+        let leaves = (if is_flat { column } else { 0 }..chunks.len())
+            .skip_while(move |leaf| schema.get_column_root_idx(*leaf) < column);
+        leaves.take_while(move |leaf| schema.get_column_root_idx(*leaf) == column).map(|leaf| &chunks[leaf])
     }
 
     pub fn bytes(&self, range: Range<u64>) -> Result<Bytes> {

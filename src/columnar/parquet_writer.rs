@@ -58,6 +58,8 @@ pub struct FileWriter {
     /// The leaf columns that go to the tail.
     tail: Vec<usize>,
     row_groups: Vec<Started>,
+    /// The offsets and checksums of the next row group's first chunks, which were written ahead of it.
+    ahead: Vec<(u64, u64)>,
 }
 
 pub struct WrittenFile {
@@ -80,6 +82,7 @@ impl FileWriter {
             tail: (0..schema.num_columns()).filter(is_in_tail).collect(),
             schema,
             row_groups: Vec::new(),
+            ahead: Vec::new(),
         })
     }
 
@@ -106,18 +109,32 @@ impl FileWriter {
         self.write(&chunk.pages).map(|()| metadata)
     }
 
+    /// Writes the next of the first chunks of a row group, which must be the next one to be appended.
+    pub fn write_ahead(&mut self, chunk: &Chunk) -> Result<()> {
+        self.write_magic_once()?;
+        self.ahead.push((self.bytes, chunk.checksum));
+        self.write(&chunk.pages)
+    }
+
     pub fn append(&mut self, group: RowGroup) -> Result<()> {
         self.write_magic_once()?;
         let of_all = group.chunks.iter().map(|chunk| chunk.checksum).collect();
         let mut of_body = Vec::new();
         let mut chunks = Vec::new();
+        let ahead = std::mem::take(&mut self.ahead);
         for (leaf, chunk) in group.chunks.into_iter().enumerate() {
             if self.tail.contains(&leaf) {
                 chunks.push(Placement::ForTail(chunk));
-            } else {
-                of_body.push(chunk.checksum);
-                chunks.push(Placement::InBody(self.write_chunk(&chunk, leaf)?));
+                continue;
             }
+            of_body.push(chunk.checksum);
+            chunks.push(Placement::InBody(match ahead.get(leaf) {
+                None => self.write_chunk(&chunk, leaf)?,
+                Some((offset, checksum)) if *checksum == chunk.checksum => {
+                    relabel(&chunk.metadata, self.schema.column(leaf), *offset)?
+                }
+                Some(_) => return Err(Error::internal("another chunk was written ahead in this one's place")),
+            }));
         }
         let checksums = RowGroupChecksums { checksum: xxh3_64(of_body.to_byte_slice()), block: None, chunks: of_all };
         self.row_groups.push(Started { rows: group.rows, chunks, checksums });

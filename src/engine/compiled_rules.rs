@@ -172,19 +172,22 @@ impl CompiledRules {
     fn add_fingerprints(&self, batch: &RecordBatch, out: &mut Vec<u64>) -> Result<()> {
         let start = out.len();
         out.resize(start + batch.num_rows(), 0);
-        for checked in self.checked.iter().filter(|c| !c.is_column() || batch.column_by_name(&c.name).is_some()) {
-            // Letter case counts in SQL, which can hold literals.
-            let salt =
-                if checked.is_column() { fingerprint::salt(&checked.name) } else { xxh3_64(checked.name.as_bytes()) };
-            fingerprint::add(&mut out[start..], &checked.evaluate(batch)?, salt)?;
+        let positions = types::positions(batch.schema_ref().fields());
+        for checked in &self.checked {
+            if !checked.is_column() {
+                // Letter case counts in SQL, which can hold literals.
+                fingerprint::add(&mut out[start..], &checked.evaluate(batch)?, xxh3_64(checked.name.as_bytes()))?;
+            } else if let Some(position) = positions.get(checked.name.as_str()) {
+                fingerprint::add(&mut out[start..], batch.column(*position), fingerprint::salt(&checked.name))?;
+            }
         }
         Ok(())
     }
 
     /// Identifies the fingerprints of a file. Columns that it lacks add nothing to them, so they are left out.
     pub fn fingerprint_definition(&self, file: Option<&DataFile>) -> u64 {
-        let is_stored =
-            |name: &str| self.layout.schema.index_of(name).is_ok_and(|c| file.is_none_or(|f| f.position(c).is_some()));
+        let positions = types::positions(self.layout.schema.fields());
+        let is_stored = |name: &str| positions.get(name).is_some_and(|c| file.is_none_or(|f| f.position(*c).is_some()));
         let present = self.checked.iter().filter(|checked| !checked.is_column() || is_stored(&checked.name));
         let terms = present.map(|checked| {
             let input_types = checked.inputs.fields().iter().map(|field| types::type_name(field.data_type()));

@@ -1,6 +1,7 @@
 //! What a job takes on, as far as footers and statistics show it.
 
 use super::Job;
+use super::returning_keys::NeededHistory;
 use crate::columnar::Span;
 use crate::model::{Micros, Result};
 use crate::table::{DataFile, FileEntry, open_each};
@@ -46,11 +47,25 @@ impl<'a> JobSize<'a> {
         self.history.iter().map(|file| end_of(file, job)).max().unwrap_or(Micros::MIN)
     }
 
-    /// History files matter only to a key that would start, as early as `earliest`, before one of their versions ended.
-    pub fn history_after(&self, job: &Job, earliest: Micros) -> Result<Vec<DataFile>> {
-        let relevant = self.history.iter().filter(|file| end_of(file, job) > earliest);
-        open_each(relevant.copied(), |file| job.compiled.open(file, job.scratch))
+    /// The history files whose statistics allow a version of a returning key that ended after its return.
+    pub fn open_history(&self, job: &Job, needed: &NeededHistory) -> Result<Vec<DataFile>> {
+        let integers = integer_keys(job, needed);
+        let may_hold_a_key = |file: &FileEntry| {
+            let (column, keys) = integers.as_ref()?;
+            let bounds = file.statistics()?.integer_bounds(column)?;
+            Some(keys.iter().any(|key| bounds.contains(key)))
+        };
+        let is_relevant =
+            |file: &&FileEntry| end_of(file, job) > needed.earliest && may_hold_a_key(file) != Some(false);
+        open_each(self.history.iter().copied().filter(is_relevant), |file| job.compiled.open(file, job.scratch))
     }
+}
+
+/// The key's column and the needed keys' values, if the key is one integer column.
+fn integer_keys<'a>(job: &Job<'a>, needed: &NeededHistory) -> Option<(&'a str, Vec<i64>)> {
+    let [part] = job.compiled.key.as_slice() else { return None };
+    let keys = needed.keys.as_ref().filter(|_| part.is_column() && part.data_type.is_signed_integer())?;
+    Some((&part.name, keys.iter().map(|key| str::from_utf8(key).ok()?.parse().ok()).collect::<Option<_>>()?))
 }
 
 pub fn spans(files: &[DataFile]) -> impl Iterator<Item = (&DataFile, &Span)> + Send {

@@ -6,7 +6,7 @@ use super::match_input::{MatchInput, MatchOutput};
 use super::prefilter::Prefilter;
 use super::scan::{self, StoredScan};
 use super::write::{self, EarlySplices, OnChange};
-use super::{Job, JobResult, first_load, refusal};
+use super::{Job, JobResult, first_load, key, refusal};
 use crate::model::Result;
 use crate::table::UncommittedFiles;
 
@@ -52,10 +52,11 @@ fn scan_and_match<'a>(
     let mut input = prefilter.scan(job, size, on_change)?;
     let mut matched = input.match_all()?;
     // Files that hold only closed versions were not scanned. A key that starts before one of those ended needs them.
-    if let Some(earliest) = matched.result.needs_history(size.end_of_history(job)) {
+    if let Some(needed) = matched.result.returning_keys.needed_history(size.end_of_history(job)) {
         drop(matched);
-        let history = size.history_after(job, earliest)?;
-        let wanted = StoredScan::of_history(job, earliest);
+        let history = size.open_history(job, &needed)?;
+        let hashes = needed.keys.as_ref().map(|keys| keys.iter().map(|key| key::hash(key)).collect());
+        let wanted = StoredScan { keys: hashes.as_ref(), ..StoredScan::of_history(job, needed.earliest) };
         spans(&history)
             .for_each(|(file, span)| scan::prefetch_span(job.compiled, job.stored_layout, file, span, wanted));
         input.add_files(&history, |_, file, span, scan| scan(file, span, wanted))?;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::JobResult;
 use super::key_notes::KeyNote;
 use super::refusal::Examples;
+use super::returning_keys::ReturningKeys;
 use crate::model::Micros;
 use crate::storage::Kept;
 use crate::table::{Counts, FileEntry};
@@ -28,8 +29,7 @@ pub struct StepResult {
 pub struct MatchResult {
     /// One for each extract.
     pub steps: Vec<StepResult>,
-    /// The earliest time given to a key without an open version. An older history could forbid it.
-    pub earliest_return: Option<Micros>,
+    pub returning_keys: ReturningKeys,
     pub hidden_events: Vec<KeyNote>,
     /// The latest time at which a version starts or ends.
     pub latest_time: Option<Micros>,
@@ -47,16 +47,11 @@ impl MatchResult {
             sum.changed.merge(step_result.changed);
             sum.duplicates.merge_least(step_result.duplicates);
         }
-        self.earliest_return = self.earliest_return.into_iter().chain(other.earliest_return).min();
+        self.returning_keys.merge(&other.returning_keys);
         self.latest_time = self.latest_time.max(other.latest_time);
         self.hidden_events.extend(other.hidden_events);
         self.doubly_open.merge_least(other.doubly_open);
         self
-    }
-
-    /// The earliest return, if a version that was not scanned may have ended after it.
-    pub fn needs_history(&self, end_of_history: Micros) -> Option<Micros> {
-        self.earliest_return.filter(|earliest| *earliest < end_of_history)
     }
 
     /// Whether the job will be refused, whatever the other partitions find.

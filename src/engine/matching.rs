@@ -301,7 +301,7 @@ impl<'a> Matcher<'a> {
             let state =
                 KeyState { head: first, hidden, erased_until: job.erased_keys.until(job.compiled, key, written) };
             let hidden = fold.apply(state, events, |applied| {
-                self.note_return(self.slots[index].head, applied.time);
+                self.note_return(index, self.slots[index].head, applied.time);
                 self.apply(index, applied.head, applied.edit, Some((applied.event.part, &applied.event.record)));
             });
             if let Some(HiddenEvent { time, shown }) = hidden {
@@ -322,10 +322,9 @@ impl<'a> Matcher<'a> {
         Some(as_of) <= self.job.erased_keys.until(self.job.compiled, key, written)
     }
 
-    fn note_return(&mut self, head: Head, time: Micros) {
+    fn note_return(&mut self, index: usize, head: Head, time: Micros) {
         if matches!(head, Head::None | Head::Ended { .. }) {
-            self.match_result.earliest_return =
-                Some(self.match_result.earliest_return.map_or(time, |known| known.min(time)));
+            self.match_result.returning_keys.add(time, self.slots[index].key);
         }
     }
 
@@ -340,7 +339,7 @@ impl<'a> Matcher<'a> {
         match (edit, cause) {
             (Edit::Open { updated_at, start }, Some((part, record))) => {
                 *(if before.is_live() { &mut counts.changed } else { &mut counts.new }) += 1;
-                self.note_return(before, start);
+                self.note_return(index, before, start);
                 self.close(index, before, start);
                 self.open(index, (part, record.row), Change::Version { updated_at, start, end: None });
                 self.set_scope(index, record);

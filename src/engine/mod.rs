@@ -27,6 +27,7 @@ mod match_result;
 mod matching;
 mod prefilter;
 mod refusal;
+mod returning_keys;
 mod row_cache;
 mod row_changes;
 mod scan;

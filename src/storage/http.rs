@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::window::Slot;
 
 /// The progress of an upload cannot be seen, so it gets the `timeout` once more for every so many bytes.
-const UPLOAD_BYTES_PER_TIMEOUT: usize = 2 << 20;
+const UPLOAD_BYTES_PER_TIMEOUT: usize = 1280 << 10;
 /// Room for a reply is set aside on its own word only up to this size.
 const MOST_RESERVED_BYTES: usize = 64 << 20;
 

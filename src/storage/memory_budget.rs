@@ -16,7 +16,7 @@ const SCRATCH_PERCENT: usize = 40;
 const TASKS_PERCENT: usize = 45;
 const IN_FLIGHT_PERCENT: usize = 4;
 /// For each direction, whatever the limit. The most fills a link of 10 Gbit/s.
-const IN_FLIGHT_BYTES: std::ops::Range<usize> = 8 << 20..256 << 20;
+const IN_FLIGHT_BYTES: std::ops::Range<usize> = 10 << 20..256 << 20;
 /// What is read ahead is scratch data. It may take half of that share, or this much.
 const LEAST_READ_AHEAD: usize = 32 << 20;
 
@@ -37,15 +37,16 @@ impl Budget {
     pub fn new(limit: usize) -> Self {
         let in_flight = share_of(limit, IN_FLIGHT_PERCENT).clamp(IN_FLIGHT_BYTES.start, IN_FLIGHT_BYTES.end);
         let unused = share_of(limit, SCRATCH_PERCENT / 2).max(LEAST_READ_AHEAD);
-        let window = |horizon| Window::new(Limits { in_flight, unused, horizon: Duration::from_millis(horizon) });
+        let window = |least, margin| Window::new(Limits { least, in_flight, unused, margin });
         Self {
             limit,
             held: Arc::default(),
             allotted: None,
             admitted: Arc::default(),
-            downloads: window(250),
+            // The more downloads share the link, the later the first of them is whole.
+            downloads: window(8 << 20, Duration::from_millis(50)),
             // An upload makes room only once the store has answered.
-            uploads: window(500),
+            uploads: window(26 << 20, Duration::from_millis(300)),
         }
     }
 

@@ -5,6 +5,7 @@
 //! in a temporary file past it.
 
 mod cloud;
+mod concurrency_limit;
 mod connect;
 mod disk;
 mod errors;

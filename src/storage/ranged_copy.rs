@@ -18,12 +18,11 @@ use object_store::path::Path;
 use object_store::signer::Signer;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
-use tokio::sync::{Semaphore, SemaphorePermit};
 use url::Url;
 
+use super::concurrency_limit::{ConcurrencyLimit, Turn};
 use super::http::LazyClient;
 
-const COPIES_AT_ONCE: usize = 16;
 const SIGNATURE_LIFETIME: Duration = Duration::from_secs(900);
 const ESCAPED_IN_KEYS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -45,7 +44,7 @@ pub enum Api {
 pub struct RangedCopy {
     api: Api,
     client: Arc<LazyClient>,
-    under_way: Semaphore,
+    under_way: ConcurrencyLimit,
     is_refused: AtomicBool,
 }
 
@@ -68,7 +67,7 @@ struct CopyPartResult {
 
 impl RangedCopy {
     pub fn new(api: Api, client: Arc<LazyClient>) -> Self {
-        Self { api, client, under_way: Semaphore::new(COPIES_AT_ONCE), is_refused: AtomicBool::new(false) }
+        Self { api, client, under_way: ConcurrencyLimit::default(), is_refused: AtomicBool::new(false) }
     }
 
     /// Whether the store has shown that it makes no such copies, or none for these credentials.
@@ -77,8 +76,8 @@ impl RangedCopy {
     }
 
     /// Waits until few enough copies are under way.
-    pub async fn turn(&self) -> Option<SemaphorePermit<'_>> {
-        self.under_way.acquire().await.ok()
+    pub async fn turn(&self) -> Turn<'_> {
+        self.under_way.turn().await
     }
 
     /// `None` if the part was not copied.

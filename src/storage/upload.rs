@@ -22,9 +22,10 @@ use super::{Object, Store, SyncHandle, Upload};
 use crate::model::{Error, Result};
 use crate::runtime::{block_on, spawn_io};
 
-const PART_BYTES: usize = 8 << 20;
 /// S3 takes no smaller part, except as the last.
-const LEAST_PART_BYTES: u64 = 5 << 20;
+const PART_BYTES: usize = 5 << 20;
+/// A longer range is copied in several parts at once, as a store copies one no faster than it serves one download.
+const COPIED_PART_BYTES: u64 = 8 << 20;
 
 pub struct CloudUpload {
     target: Target,
@@ -96,20 +97,17 @@ impl Write for CloudUpload {
 
 impl Upload for CloudUpload {
     fn bytes_before_copy(&self, source: &Object, length: u64) -> u64 {
-        let to_fill = match self.buffer.len() as u64 {
-            0 => 0,
-            filled => LEAST_PART_BYTES.saturating_sub(filled),
-        };
-        if self.ranged_copy(source).is_some() && to_fill + LEAST_PART_BYTES <= length { to_fill } else { length }
+        let to_fill = if self.buffer.is_empty() { 0 } else { PART_BYTES - self.buffer.len() };
+        let leaves_a_part = (to_fill + PART_BYTES) as u64 <= length;
+        if leaves_a_part && self.ranged_copy(source).is_some() { to_fill as u64 } else { length }
     }
 
     fn copy(&mut self, source: &Object, range: Range<u64>) -> Result<()> {
         if !self.buffer.is_empty() {
             self.send_buffer()?;
         }
-        // A store copies one part no faster than it serves one download.
         let length = range.end - range.start;
-        let step = length.div_ceil((length / PART_BYTES as u64).max(1));
+        let step = length.div_ceil((length / COPIED_PART_BYTES).max(1));
         self.in_parts(async |multipart| {
             for start in range.clone().step_by(step as usize) {
                 multipart.copy(source, start..range.end.min(start + step));
@@ -158,7 +156,7 @@ impl Target {
 
     async fn copy_part(&self, id: &MultipartId, index: usize, source: &Object, range: Range<u64>) -> Result<PartId> {
         let copier = self.cloud.ranged_copy.as_ref().ok_or_else(|| Error::internal("the store makes no copies"))?;
-        let _turn = copier.turn().await;
+        let turn = copier.turn().await;
         let part = CopiedPart {
             target: &self.path,
             upload_id: id,
@@ -168,6 +166,7 @@ impl Target {
             range: range.clone(),
         };
         if let Some(copied) = copier.copy(&part).await {
+            turn.succeeded();
             return Ok(copied);
         }
         let slot = self.window.admit((range.end - range.start) as usize).await;

@@ -1,6 +1,6 @@
 //! How many bytes may be in flight to or from a store: enough to keep the link full, within the memory limit.
 //!
-//! A window holds what the link has lately moved in a fixed time, so it grows with the link's speed. Requests start in
+//! A window grows by what the link moves in a little more than a round trip. Requests start in
 //! order as bytes arrive, not as whole requests end, which spreads out their waits for a first byte.
 
 use std::collections::VecDeque;
@@ -11,21 +11,23 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// The size of a window before the link has shown its speed.
-const LEAST_BYTES: usize = 16 << 20;
 /// Each takes a connection.
 const MOST_REQUESTS: usize = 64;
+/// A longer wait shows a slow link, which a larger window would not help.
+const MOST_LATENCY: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Window(Arc<Shared>);
 
 #[derive(Clone, Copy)]
 pub struct Limits {
+    /// The size of the window before the link has shown its speed.
+    pub least: usize,
     pub in_flight: usize,
     /// Of what has been read ahead, and not used yet.
     pub unused: usize,
-    /// Longer than a request waits for its first byte.
-    pub horizon: Duration,
+    /// For how long, beyond its latency, the window should be able to keep the link busy.
+    pub margin: Duration,
 }
 
 /// When the bytes of a request are needed.
@@ -52,6 +54,8 @@ struct State {
     moved: usize,
     busy: Duration,
     busy_since: Option<Instant>,
+    /// The shortest time that a request took to show progress.
+    latency: Option<Duration>,
     /// Whether some thread is in [`Window::start_requests`].
     is_starting: bool,
 }
@@ -99,7 +103,7 @@ impl Window {
                 return;
             };
             drop(state);
-            let slot = Slot(Arc::new(Flight { window: self.clone(), left: bytes.into() }));
+            let slot = Slot(Arc::new(Flight { window: self.clone(), left: bytes.into(), started: Instant::now() }));
             start(slot, Unused { window: self.clone(), bytes: unused });
         }
     }
@@ -114,8 +118,9 @@ impl fmt::Debug for Window {
 impl State {
     fn size(&self, limits: &Limits) -> usize {
         let busy = self.busy + self.busy_since.map_or(Duration::ZERO, |since| since.elapsed());
-        let in_horizon = self.moved as f64 * limits.horizon.div_duration_f64(busy.max(limits.horizon));
-        (in_horizon as usize).max(LEAST_BYTES).min(limits.in_flight)
+        let horizon = limits.margin + self.latency.unwrap_or_default() * 3 / 2;
+        let in_horizon = self.moved as f64 * horizon.div_duration_f64(busy.max(horizon));
+        (limits.least + in_horizon as usize).min(limits.in_flight)
     }
 
     /// Takes the request that can start now, and says how much of it counts as unused.
@@ -146,6 +151,7 @@ pub struct Slot(Arc<Flight>);
 struct Flight {
     window: Window,
     left: AtomicUsize,
+    started: Instant,
 }
 
 impl Slot {
@@ -155,6 +161,7 @@ impl Slot {
         self.0.window.update(|state| {
             state.in_flight -= bytes.min(left);
             state.moved += bytes;
+            state.latency = Some(state.latency.unwrap_or(MOST_LATENCY).min(self.0.started.elapsed()));
         });
     }
 }
@@ -193,7 +200,7 @@ mod tests {
     const MIB: usize = 1 << 20;
 
     fn window(in_flight: usize, unused: usize) -> Window {
-        Window::new(Limits { in_flight, unused, horizon: Duration::from_secs(3600) })
+        Window::new(Limits { least: 16 * MIB, in_flight, unused, margin: Duration::from_secs(3600) })
     }
 
     /// Enqueues requests of these sizes in MiB, and tells of each one that starts by its position.
@@ -241,13 +248,13 @@ mod tests {
 
     #[test]
     fn a_window_grows_with_what_the_link_moves_up_to_its_limit() {
-        let started = enqueue(&window(40 * MIB, usize::MAX), &[(4, Need::Now); 100]);
+        let started = enqueue(&window(100 * MIB, usize::MAX), &[(4, Need::Now); 200]);
         let mut sizes = Vec::new();
         for _ in 0..5 {
             let in_flight: Vec<_> = started.try_iter().collect();
             sizes.push(in_flight.len() * 4);
             in_flight.iter().for_each(|(_, slot, _)| slot.advance(4 * MIB));
         }
-        assert_eq!(sizes, [16, 16, 32, 40, 40]);
+        assert_eq!(sizes, [16, 32, 64, 100, 100]);
     }
 }

@@ -45,8 +45,10 @@ impl DataFile {
             .transpose()
             .map_err(|error| unreadable(entry, error))?;
         let spans = parquet.spans(if entry.is_own() { usize::MAX } else { FOREIGN_SPAN_ROWS }, usize::MAX);
-        let stored = parquet.schema().fields();
-        let positions = schema.fields().iter().map(|field| types::find_field(stored, field.name())).collect();
+        let stored = &parquet.schema().fields().clone();
+        let exact = types::positions(stored);
+        let find = |name: &str| exact.get(name).copied().or_else(|| types::find_field(stored, name));
+        let positions = schema.fields().iter().map(|field| find(field.name())).collect();
         let removed_rows = deletion_vector::read_deletion_vector(entry)?;
         Ok(Self {
             entry: entry.clone(),
@@ -196,8 +198,9 @@ impl DataFile {
 
     /// The table's columns that the file stores, in the file's order, provided that they need no conversion.
     pub fn stored_schema(&self) -> Option<Schema> {
+        let in_table = types::positions(self.schema.fields());
         let fields = self.parquet.schema().fields().iter().map(|stored| {
-            let field = self.schema.field_with_name(stored.name()).ok()?;
+            let field = self.schema.field(*in_table.get(stored.name().as_str())?);
             let is_same = types::as_stored(stored.data_type()).is_ok_and(|stored| stored == *field.data_type());
             is_same.then(|| Field::new(field.name(), field.data_type().clone(), true))
         });

@@ -19,15 +19,10 @@ pub(super) fn new_marker() -> String {
     format!("{STATE_FOLDER}/{}{MARKER_ENDING}", uuid::Uuid::new_v4())
 }
 
-fn markers(table: &StorePath) -> Result<Vec<Object>> {
+pub(super) fn markers(table: &StorePath) -> Result<Vec<Object>> {
     let (_, mut files) = table.join(STATE_FOLDER).children()?;
     files.retain(|file| file.place.name().ends_with(MARKER_ENDING));
     Ok(files)
-}
-
-/// `vacuum` removes those that this fails to.
-pub(super) fn remove_markers(table: &StorePath) {
-    _ = markers(table).and_then(|markers| markers.iter().try_for_each(|marker| marker.place.delete()));
 }
 
 /// Whether a folder with no commit holds data files that no first run accounts for.

@@ -112,7 +112,8 @@ impl SourceTypes {
     /// A column that the extract lacks keeps its type, in case it returns.
     pub fn learn(&mut self, source: &str, extract: &Schema) -> Result<()> {
         let known = self.of(source)?;
-        let absent = known.fields().iter().filter(|field| extract.index_of(field.name()).is_err());
+        let present = types::positions(extract.fields());
+        let absent = known.fields().iter().filter(|field| !present.contains_key(field.name().as_str()));
         let all = Schema::new(extract.fields().iter().chain(absent).cloned().collect::<Vec<_>>());
         self.0.insert(source.to_owned(), to_delta(&all)?);
         Ok(())

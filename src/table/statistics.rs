@@ -70,6 +70,10 @@ impl FileStatistics {
         }
     }
 
+    pub fn integer_bounds(&self, column: &str) -> Option<std::ops::RangeInclusive<i64>> {
+        Some(self.min_values.get(column)?.as_i64()?..=self.max_values.get(column)?.as_i64()?)
+    }
+
     pub fn nulls(&self, column: &str) -> Option<u64> {
         self.null_count.get(column)?.as_u64()
     }

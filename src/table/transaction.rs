@@ -121,19 +121,20 @@ impl Transaction {
         let mut contents = self.contents.clone();
         properties::cover_deletion_vectors(&mut contents);
         contents.state.dead_bytes = self.dead_bytes();
+        let output = self.output()?;
         // These take a round trip or two each, while the last data files are still on their way.
         let is_store_tried = self.base.as_ref().is_some_and(|base| base.is_own_commit);
         let try_store = || if is_store_tried { Ok(()) } else { commit::check_conditional_writes(&self.place) };
         let journals = contents.state.journals().into_iter().filter(|journal| journal.needs_saving()).collect_vec();
-        let save = || for_each_request(journals.into_iter(), true, |journal| journal.save(self.output()?));
-        let (tried, saved) = alongside(try_store, save);
+        let save = || for_each_request(journals.into_iter(), true, |journal| journal.save(output));
+        let list_markers = || self.base.is_none().then(|| folder::markers(&self.place));
+        let (tried, (markers, saved)) = alongside(try_store, || alongside(list_markers, save));
         tried.and(saved)?;
         let prepared = commit::prepare(&self.place, self.base.as_ref(), contents, operation, self.now)?;
         check_cancelled()?;
         let table = self.output.hand_over(|| prepared.write())?;
-        if self.base.is_none() {
-            folder::remove_markers(&self.place);
-        }
+        // `vacuum` removes those that this fails to.
+        _ = markers.into_iter().flatten().flatten().try_for_each(|marker| marker.place.delete());
         self.contents = table.contents.clone();
         let table = self.base.insert(table);
         for_each_request(std::mem::take(&mut self.doomed).into_iter(), !self.place.is_local(), |file| {

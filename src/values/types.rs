@@ -187,6 +187,11 @@ pub fn find_field(fields: &Fields, name: &str) -> Option<usize> {
     position(|a, b| a == b).or_else(|| position(same_name))
 }
 
+/// Each field's position by its exact name. A search for every column of a wide table would take quadratic time.
+pub fn positions(fields: &Fields) -> hashbrown::HashMap<&str, usize> {
+    fields.iter().enumerate().rev().map(|(position, field)| (field.name().as_str(), position)).collect()
+}
+
 /// Reads a SQL type name, as Delta, DuckDB, Postgres, Snowflake or BigQuery spells it.
 pub fn parse_type(text: &str) -> Result<DataType> {
     const USUAL: [&str; 10] =

@@ -3,7 +3,7 @@
 use arrow::datatypes::{FieldRef, Schema};
 use itertools::Itertools;
 
-use crate::values::types::{is_untyped, type_name};
+use crate::values::types::{is_untyped, positions, type_name};
 
 /// A table's data columns after an extract. None is ever dropped: one that the extract lacks reads as NULL.
 pub struct Evolution {
@@ -21,9 +21,11 @@ pub struct Evolution {
 impl Evolution {
     /// The extract's columns already have the table's names, and types that hold the stored values.
     pub fn new(known: &Schema, absent_before: &[String], extract: &Schema) -> Self {
-        let in_extract = |name: &str| extract.fields().find(name).map(|(_, field)| field.clone());
-        let added =
-            extract.fields().iter().filter(|field| known.index_of(field.name()).is_err()).cloned().collect_vec();
+        let in_table = positions(known.fields());
+        let of_extract = positions(extract.fields());
+        let in_extract = |name: &str| of_extract.get(name).map(|position| extract.fields()[*position].clone());
+        let is_new = |field: &&FieldRef| !in_table.contains_key(field.name().as_str());
+        let added = extract.fields().iter().filter(is_new).cloned().collect_vec();
         let absent = known
             .fields()
             .iter()

@@ -51,8 +51,8 @@ pub fn run(
         Results::of(job, &spec, reports, output)
     };
     let mut results = attempt(&[], Micros::MAX)?;
-    if let Some(earliest) = results.match_result.needs_history(size.end_of_history(job)) {
-        results = attempt(&size.history_after(job, earliest)?, earliest)?;
+    if let Some(needed) = results.match_result.returning_keys.needed_history(size.end_of_history(job)) {
+        results = attempt(&size.open_history(job, &needed)?, needed.earliest)?;
     }
     refusal::check_keys(job, &results.match_result)?;
     let files = if output.is_some() { results.files? } else { job.files.to_vec() };

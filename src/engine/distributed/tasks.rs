@@ -174,7 +174,8 @@ impl Task<'_> {
             let (changes, match_result) =
                 matching::partition(job, &Partition::of(job, &lists, scopes.iter()), self.owners.len())?;
             report.match_result = match_result;
-            if report.match_result.has_faults() || report.match_result.needs_history(self.spec.end_of_history).is_some()
+            if report.match_result.has_faults()
+                || report.match_result.returning_keys.needed_history(self.spec.end_of_history).is_some()
             {
                 return self.tell_all(Stage::Write, Topic::Halt);
             }

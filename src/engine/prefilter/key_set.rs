@@ -3,7 +3,7 @@
 //! For 10,000 rows against a table of 5 million, a full scan takes 1.3 times as long, and skipping unchanged rows
 //! 1.1.
 
-use hashbrown::HashTable;
+use hashbrown::HashSet;
 use itertools::Itertools;
 
 use crate::engine::match_input::MatchInput;
@@ -17,11 +17,9 @@ use crate::table::DataFile;
 pub fn scan(job: &Job, files: &[DataFile], input: &mut MatchInput, on_change: OnChange) -> Result<()> {
     input.add_whole_extracts()?;
     // Another key with the same hash passes too, and the match tells them apart.
-    let mut hashes = HashTable::new();
+    let mut hashes = HashSet::new();
     for (block, partition) in input.records.iter().cartesian_product(0..input.partitions) {
-        for hash in Record::read_all(&block.read(partition)?).map(|record| key::hash(record.key)) {
-            hashes.entry(hash, |known| *known == hash, |known| *known).or_insert(hash);
-        }
+        hashes.extend(Record::read_all(&block.read(partition)?).map(|record| key::hash(record.key)));
     }
     let wanted = StoredScan { keys: Some(&hashes), ..StoredScan::by(job) };
     let partitions = input.partitions;

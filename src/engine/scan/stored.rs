@@ -1,7 +1,7 @@
 //! Scanning one span of a data file for its versions.
 
 use arrow::array::{Array, AsArray, RecordBatch, StringViewArray, TimestampMicrosecondArray};
-use hashbrown::HashTable;
+use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::{RECORD_BYTES, scopes, time_at};
@@ -36,7 +36,7 @@ pub struct StoredScan<'a> {
     pub recomputed_updated_at: bool,
     pub closed_starts: bool,
     /// The hashes of the only keys that can change.
-    pub keys: Option<&'a HashTable<u64>>,
+    pub keys: Option<&'a HashSet<u64>>,
     /// The offsets of the only rows that matter.
     pub rows: Option<&'a [u32]>,
     /// Closed versions that ended no later than this are left out.
@@ -228,7 +228,7 @@ pub fn stored_part(
                 record.scope = scopes.get(index).copied();
             }
             let hash = key::hash(key);
-            if wanted.keys.is_none_or(|keys| keys.find(hash, |known| *known == hash).is_some()) {
+            if wanted.keys.is_none_or(|keys| keys.contains(&hash)) {
                 record.write(buckets.of_hash(hash));
             } else {
                 scan_stats.skipped_live += u64::from(record.end.is_none() && !record.is_deleted);

@@ -6,7 +6,7 @@ use arrow::datatypes::TimestampMicrosecondType;
 use parking_lot::Mutex;
 use parquet::basic::{Compression, ZstdLevel};
 
-use crate::columnar::{Batches, Encoder, Fingerprints, RowGroup, compact};
+use crate::columnar::{Batches, Chunk, Encoder, Fingerprints, RowGroup, compact};
 use crate::engine::CompiledRules;
 use crate::model::{Error, Micros, Result, time};
 use crate::parallel::{in_parallel, join};
@@ -180,14 +180,19 @@ impl Sink<'_> {
             false => (layout.all_columns().into_iter().map(encode).collect(), hash()),
         };
         hashed?;
-        self.append(group.rows, chunks?.into_iter().flatten().collect(), fingerprints)
+        let chunks = chunks?.into_iter().flatten().collect();
+        self.append(self.take_file()?, group.rows, chunks, fingerprints)
     }
 
     fn has_fingerprints(&self) -> bool {
         self.is_open && self.compiled.stores_fingerprints
     }
 
-    fn new_file(&self) -> Result<NewFile> {
+    /// An unfinished file or a new one, which [`Self::append`] takes back.
+    pub fn take_file(&self) -> Result<NewFile> {
+        if let Some(file) = self.idle.lock().pop() {
+            return Ok(file);
+        }
         let layout = &self.compiled.layout;
         // A closed version never changes.
         let tail_columns = if self.is_open { &[layout.valid_to][..] } else { &[] };
@@ -198,12 +203,10 @@ impl Sink<'_> {
         if self.has_fingerprints() { self.compiled.fingerprints(batch, out) } else { Ok(()) }
     }
 
-    pub fn append(&self, rows: usize, chunks: Vec<crate::columnar::Chunk>, values: Vec<u64>) -> Result<()> {
+    pub fn append(&self, mut file: NewFile, rows: usize, chunks: Vec<Chunk>, values: Vec<u64>) -> Result<()> {
         let fingerprints = self
             .has_fingerprints()
             .then(|| Fingerprints { definition: self.compiled.fingerprint_definition(None), values });
-        let idle = self.idle.lock().pop();
-        let mut file = idle.map_or_else(|| self.new_file(), Ok)?;
         file.writer.append(RowGroup { rows, chunks, fingerprints })?;
         if file.writer.rows() < self.file_rows && file.writer.bytes() < FILE_BYTES {
             self.idle.lock().push(file);

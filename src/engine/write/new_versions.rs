@@ -13,14 +13,19 @@ use itertools::Itertools;
 
 use super::file_sink::{Sinks, stored_end};
 use super::scd_ids::ids;
-use crate::columnar::{Batches, CopiedChunk, Encoder, ParquetFile};
+use crate::columnar::{Batches, Chunk, CopiedChunk, Encoder, ParquetFile};
 use crate::engine::key::EncodedKeys;
 use crate::engine::row_cache::{RowCache, read_rows};
 use crate::engine::shuffle_record::Change;
 use crate::engine::{CompiledRules, Job};
 use crate::extract::Extract;
 use crate::model::{Error, Micros, Result};
-use crate::table::deleted_flag;
+use crate::table::{NewFile, deleted_flag};
+use crate::values::types;
+
+/// While a part of this size is downloaded and decoded, an upload should not lie idle. Smaller ones are written whole,
+/// which keeps a file's row groups closer in the extract's order.
+const WRITE_AHEAD_BYTES: usize = 8 << 20;
 
 /// `changes` are in row order.
 pub fn from_extract(
@@ -107,21 +112,25 @@ struct PartRowGroup<'a> {
     rows: usize,
     columns: Vec<Column<'a>>,
     fingerprints: Vec<u64>,
+    /// The file that its first chunks were written ahead to.
+    file: Option<NewFile>,
 }
 
 enum Column<'a> {
     Copied(Box<CopiedChunk>, &'a ParquetFile),
     Encoded(Box<Encoder>),
+    Finished(Vec<Chunk>),
 }
 
 impl<'a> PartRowGroup<'a> {
     fn new(job: &Job, extract: &'a Extract, part: usize, sinks: &Sinks) -> Result<Self> {
         let layout = &job.compiled.layout;
+        let positions = types::positions(extract.schema().fields());
         let choose = |column: usize| {
             let field = &layout.schema.fields()[column];
             let is_key = job.compiled.is_key(field.name());
             let may_copy = job.tuning.chunk_copy && !sinks.open.has_own_codec(column);
-            let in_extract = extract.schema().index_of(field.name()).ok().filter(|_| may_copy);
+            let in_extract = positions.get(field.name().as_str()).copied().filter(|_| may_copy);
             if let Some((file, row_group, column)) = in_extract.and_then(|column| extract.verbatim(part, column))
                 && let Some(chunk) = file.chunks(row_group, column).next()
                 && let Some(copied) = CopiedChunk::new(chunk, field, is_key)?
@@ -131,7 +140,31 @@ impl<'a> PartRowGroup<'a> {
             Ok(Column::Encoded(sinks.open.encoder(column).into()))
         };
         let columns = layout.all_columns().into_iter().map(choose).collect::<Result<_>>()?;
-        Ok(Self { rows: extract.parts()[part].rows, columns, fingerprints: Vec::new() })
+        let mut group = Self { rows: extract.parts()[part].rows, columns, fingerprints: Vec::new(), file: None };
+        if extract.parts()[part].stored_bytes() >= WRITE_AHEAD_BYTES && !sinks.output().folder().is_local() {
+            group.write_ahead(job, extract, part, sinks)?;
+        }
+        Ok(group)
+    }
+
+    /// Uploads the first columns as they arrive, up to one that is neither copied nor the key.
+    fn write_ahead(&mut self, job: &Job, extract: &Extract, part: usize, sinks: &Sinks) -> Result<()> {
+        let writer = &mut self.file.insert(sinks.open.take_file()?).writer;
+        for (number, (column, field)) in self.columns.iter_mut().zip(job.compiled.layout.schema.fields()).enumerate() {
+            match &*column {
+                Column::Copied(copied, file) => writer.write_ahead(&copied.unobserved(file)?)?,
+                _ if job.compiled.is_key(field.name()) => {
+                    let in_extract = extract.schema().index_of(field.name())?;
+                    let mut encoder = sinks.open.encoder(number);
+                    extract.read(part, &[in_extract], None)?.try_for_each(|rows| encoder.push(rows?.column(0)))?;
+                    let chunks = encoder.finish()?;
+                    chunks.iter().try_for_each(|chunk| writer.write_ahead(chunk))?;
+                    *column = Column::Finished(chunks);
+                }
+                _ => break,
+            }
+        }
+        Ok(())
     }
 
     fn push(&mut self, versions: &RecordBatch, sinks: &Sinks) -> Result<()> {
@@ -139,6 +172,7 @@ impl<'a> PartRowGroup<'a> {
         self.columns.iter_mut().zip(versions.columns()).try_for_each(|(column, values)| match column {
             Column::Copied(copied, _) => copied.observe(values),
             Column::Encoded(encoder) => encoder.push(values),
+            Column::Finished(_) => Ok(()),
         })
     }
 
@@ -146,8 +180,11 @@ impl<'a> PartRowGroup<'a> {
         let chunks = self.columns.into_iter().map(|column| match column {
             Column::Copied(copied, file) => Ok(vec![copied.finish(file)?]),
             Column::Encoded(encoder) => encoder.finish(),
+            Column::Finished(chunks) => Ok(chunks),
         });
-        sinks.open.append(self.rows, chunks.flatten_ok().collect::<Result<_>>()?, self.fingerprints)
+        let chunks = chunks.flatten_ok().collect::<Result<_>>()?;
+        let file = self.file.map_or_else(|| sinks.open.take_file(), Ok)?;
+        sinks.open.append(file, self.rows, chunks, self.fingerprints)
     }
 }
 
@@ -187,8 +224,11 @@ fn versions(
         ends.push(stored_end(layout, start, end)?);
     }
 
-    let data =
-        |name: &str, kind| rows.column_by_name(name).cloned().unwrap_or_else(|| new_null_array(kind, changes.len()));
+    let positions = types::positions(rows.schema_ref().fields());
+    let data = |name: &str, kind| match positions.get(name) {
+        Some(position) => rows.column(*position).clone(),
+        None => new_null_array(kind, changes.len()),
+    };
     let mut columns = layout.schema.fields().iter().map(|field| data(field.name(), field.data_type())).collect_vec();
     columns[layout.scd_id] = Arc::new(ids(hashed.into_iter())?);
     columns[layout.updated_at] = instants(updates);

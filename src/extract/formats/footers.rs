@@ -13,6 +13,9 @@ use crate::model::{Result, Source};
 use crate::parallel::{REQUESTS_AT_ONCE, for_each_request};
 use crate::storage::Scratch;
 
+/// Most runs need every byte of their extract, and the link has nothing else to carry yet.
+const FIRST_BYTES: u64 = 8 << 20;
+
 /// The files that were opened ahead, by name, until the extract is read.
 #[derive(Clone, Default)]
 pub struct Footers(Arc<Mutex<HashMap<String, Result<ParquetFile>>>>);
@@ -34,8 +37,9 @@ pub fn open_footers(source: &Source, listed: &Listed, scratch: &Scratch) {
     let files = listed.files.iter().take(REQUESTS_AT_ONCE).filter(|file| !file.place.is_local());
     let files: Vec<_> =
         files.filter(|file| is_taken_for_parquet(listed.name_of(file), source.options.file_format)).collect();
-    _ = for_each_request(files.into_iter(), true, |file| {
-        let opened = ParquetFile::open(file.clone(), scratch);
+    _ = for_each_request(files.into_iter().enumerate(), true, |(number, file)| {
+        let first_bytes = if number == 0 { FIRST_BYTES } else { 0 };
+        let opened = ParquetFile::open_and_prefetch(file.clone(), first_bytes, scratch);
         listed.footers.0.lock().insert(listed.name_of(file).to_owned(), opened);
         Ok(())
     });

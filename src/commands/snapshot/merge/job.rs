@@ -9,6 +9,7 @@ use crate::engine::{CompiledRules, Effect, HiddenEvents, Job, JobResult, Step};
 use crate::model::{ExtractKind, Result, Strategy};
 use crate::scd::Policy;
 use crate::table::{Layout, UncommittedFiles};
+use crate::values::types;
 
 impl Merge<'_> {
     pub(super) fn hidden_events(&self) -> Result<HiddenEvents> {
@@ -35,8 +36,10 @@ impl Merge<'_> {
         let valid_to_current = before.as_ref().map_or(rules.valid_to_current, |before| before.valid_to_current);
         let stored_layout = Layout { valid_to_current, ..first.layout.clone() };
         let scratch = self.ctx.scratch();
+        let positions = types::positions(first.layout.schema.fields());
         let is_retyped = |old: &arrow::datatypes::FieldRef| {
-            first.layout.schema.field_with_name(old.name()).is_ok_and(|new| new.data_type() != old.data_type())
+            let new = positions.get(old.name().as_str()).map(|position| first.layout.schema.field(*position));
+            new.is_some_and(|new| new.data_type() != old.data_type())
         };
         let retypes = contents.schema.fields().iter().any(is_retyped);
         if before.is_some() && (key_change::differs(&contents.state.rules, rules) || retypes) {

@@ -169,7 +169,7 @@ impl<'a> Preparation<'a> {
             files: job.files.iter().map(|file| file.add.clone()).collect(),
             keys: stats.keys,
             scanned,
-            end_of_history: if history.is_empty() { stats.end_of_history(job) } else { Micros::MIN },
+            end_of_history: if earliest == Micros::MAX { stats.end_of_history(job) } else { Micros::MIN },
             scans,
             partitions: partition_count(stats.keys, stats.rows, MATCH_BYTES),
             write_tasks: if writes { write_tasks } else { Vec::new() },

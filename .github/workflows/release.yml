@@ -19,7 +19,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: PyO3/maturin-action@v1
         with:
-          rust-toolchain: "1.95"
+          rust-toolchain: "1.100"
           manylinux: "2_28"
           args: --profile dist --out dist
       - run: scripts/check-install dist/*.whl

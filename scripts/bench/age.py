@@ -6,8 +6,6 @@ The untimed `vacuum` that keeps the disk from filling runs every 30 days. At the
 versions as the generator made, and its open versions must be the last extract.
 """
 
-from __future__ import annotations
-
 import statistics
 from itertools import islice
 

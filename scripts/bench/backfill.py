@@ -3,8 +3,6 @@
 python -m scripts.bench.backfill --rows 1000000 --dumps 60
 """
 
-from __future__ import annotations
-
 import argparse
 import shutil
 from itertools import islice

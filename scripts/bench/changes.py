@@ -5,8 +5,6 @@
 Nine in ten of the changes update keys spread over the whole table, and the rest are new keys.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import duckdb

@@ -5,8 +5,6 @@
 Each race has its own scale. A peer that did not run side by side with lakesnap is left out.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 from collections.abc import Iterator

@@ -5,8 +5,6 @@
 dbt's time is the `elapsed_time` of its artifacts, which leaves out its start-up and parsing.
 """
 
-from __future__ import annotations
-
 import duckdb
 
 from scripts.bench.measure import Cost, Report, arguments, checksum, require_equal, timed, warm, workspace

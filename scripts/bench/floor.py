@@ -1,7 +1,5 @@
 """The floor under any tool's time: reading an extract and decompressing it on all cores, with no decoding."""
 
-from __future__ import annotations
-
 import io
 import os
 import time

@@ -3,8 +3,6 @@
 python -m scripts.bench.many_snapshots --snapshots 200
 """
 
-from __future__ import annotations
-
 import shutil
 
 from scripts.bench.measure import Report, arguments, require_equal, timed, workspace

@@ -1,7 +1,5 @@
 """What every benchmark shares: its flags, timing a process, comparing tables and reporting."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

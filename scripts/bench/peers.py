@@ -4,8 +4,6 @@ Every peer applies one extract and returns the seconds its engine worked. Interp
 project parsing are not counted. Text extracts come with their columns' types, so no peer spends time on inference.
 """
 
-from __future__ import annotations
-
 import datetime as dt
 import pickle
 import sys

@@ -11,8 +11,6 @@ With `--store minio`, every contender reaches the store over a link of a set spe
 crossed it, and how many times longer each run took than those bytes alone would.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

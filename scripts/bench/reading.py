@@ -7,8 +7,6 @@ process, like lakesnap, which needs its `duckdb` command; and as the query alone
 rows to a Parquet file. With `--store minio`, lakesnap runs alone, beside the time that the bytes it moved would take.
 """
 
-from __future__ import annotations
-
 import time
 from pathlib import Path
 

@@ -3,8 +3,6 @@
 Each day 2% of the rows change, and 0.3% give way to new ones, so the extract's size stays the same.
 """
 
-from __future__ import annotations
-
 import datetime as dt
 from collections.abc import Iterator
 from itertools import count

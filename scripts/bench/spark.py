@@ -3,8 +3,6 @@
 The clock starts once the JVM is up and has made a small table in the same way, as on a cluster that is already running.
 """
 
-from __future__ import annotations
-
 import os
 import tempfile
 import time

@@ -4,8 +4,6 @@ Each day about 2% of the rows change, 0.5% are new and 0.2% disappear, all sprea
 file or row group is ever untouched. With a churn of 0, nothing changes at all.
 """
 
-from __future__ import annotations
-
 import datetime as dt
 import shutil
 from collections.abc import Callable

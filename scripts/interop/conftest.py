@@ -1,7 +1,5 @@
 """`LAKESNAP_BIN` names the binary under test."""
 
-from __future__ import annotations
-
 import os
 import uuid
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Each way of naming an account, against real servers on loopback; and no secret ever shows."""
 
-from __future__ import annotations
-
 import socket
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Commits are exclusive and durable."""
 
-from __future__ import annotations
-
 import json
 import re
 import sys

@@ -1,7 +1,5 @@
 """One project through real dbt (dbt-duckdb) and lakesnap gives the same tables, verdicts and selections."""
 
-from __future__ import annotations
-
 import shutil
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What crosses the link to an object store."""
 
-from __future__ import annotations
-
 import random
 from pathlib import Path
 

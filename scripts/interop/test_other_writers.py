@@ -1,7 +1,5 @@
 """Delta tables that another engine wrote or maintained, as targets and as sources."""
 
-from __future__ import annotations
-
 import base64
 import json
 import struct

@@ -1,7 +1,5 @@
 """Other engines read our tables, and can trust their statistics."""
 
-from __future__ import annotations
-
 import datetime as dt
 import json
 from collections import Counter

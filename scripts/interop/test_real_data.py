@@ -4,8 +4,6 @@ They are not in this repository. `LAKESNAP_REAL_DATA` names a folder that holds 
 so on, each named by its UTC commit time, beside `sp500-ragged.csv`, a state with a row of the wrong length.
 """
 
-from __future__ import annotations
-
 import csv
 import datetime as dt
 import io

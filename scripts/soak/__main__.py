@@ -10,8 +10,6 @@ machine.
 Three stores hold large files: `minio-copies` and `azurite-copies` make ranged copies of them, and `azurite` does not.
 """
 
-from __future__ import annotations
-
 import argparse
 import random
 import sys

@@ -1,7 +1,5 @@
 """A loopback proxy before an object store that fails chosen requests."""
 
-from __future__ import annotations
-
 import socket
 import struct
 import threading

@@ -1,7 +1,5 @@
 """A small table part-way through its series, the commands that write to it, and what each may leave behind."""
 
-from __future__ import annotations
-
 import json
 import random
 import time
@@ -160,6 +158,6 @@ class Stage:
         content = self.table.read(name)
         try:
             return SHORT_LIVED_KEY in pq.read_table(pa.BufferReader(content), columns=["id"])["id"].to_pylist()
-        except (pa.ArrowInvalid, OSError):
+        except pa.ArrowInvalid, OSError:
             # A killed run's unfinished file.
             return f"user{SHORT_LIVED_KEY}@".encode() in content

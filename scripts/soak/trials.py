@@ -1,7 +1,5 @@
 """The kinds of trial. Each returns what happened, or `None` if its fault missed and it should not count."""
 
-from __future__ import annotations
-
 import json
 import random
 import signal

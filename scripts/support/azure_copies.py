@@ -3,8 +3,6 @@
 Azurite still judges the request's signature, and the source's URL and ETag.
 """
 
-from __future__ import annotations
-
 import base64
 import hmac
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """A scheduler and its executors, as processes on loopback."""
 
-from __future__ import annotations
-
 import re
 import subprocess
 import time

@@ -1,7 +1,5 @@
 """A folder on disk, in S3 or in Azure, behind one interface."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """A network link before a server on loopback: a set bandwidth each way, a delay for each request, and counts."""
 
-from __future__ import annotations
-
 import math
 import socket
 import threading

@@ -1,7 +1,5 @@
 """Project folders, and the two tools that run them: lakesnap and dbt."""
 
-from __future__ import annotations
-
 import datetime as dt
 import json
 import os

@@ -1,7 +1,5 @@
 """A small seeded series of extracts, and a naive model of the history that it makes."""
 
-from __future__ import annotations
-
 import datetime as dt
 import hashlib
 import random

@@ -1,7 +1,5 @@
 """Real object stores and small stand-ins, started on loopback for the length of a `with` block."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import http.client

@@ -1,7 +1,5 @@
 """Reads Delta tables with readers that share no code with lakesnap's own."""
 
-from __future__ import annotations
-
 import datetime as dt
 import json
 import re

@@ -7,6 +7,15 @@ use crate::model::{Error, Event, Location, Micros, Observer, Result};
 use crate::runtime::Runtime;
 use crate::storage::{Budget, Scratch, StorePath, Stores};
 
+/// What a machine is taken to have if it does not say.
+const ASSUMED_MEMORY: u64 = 2 << 30;
+
+fn total_memory() -> u64 {
+    let Ok(mut system) = sysinfo::System::new() else { return ASSUMED_MEMORY };
+    system.refresh_memory();
+    system.total_memory().min(system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory))
+}
+
 /// The surroundings of one command. Clones share its threads and connections.
 #[derive(Clone)]
 pub struct Context {
@@ -22,13 +31,9 @@ pub struct Context {
 impl Context {
     /// A context at the time `now`, with no observer, all cores, and half of the machine's or the container's memory.
     pub fn new(now: Micros) -> Self {
-        let mut system = sysinfo::System::new();
-        system.refresh_memory();
-        let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-        let budget = Budget::new((system.total_memory().min(container) / 2) as usize);
         Self {
             stores: Stores::default(),
-            budget,
+            budget: Budget::new((total_memory() / 2) as usize),
             runtime: Runtime::default(),
             now,
             observer: std::sync::Arc::new(drop),

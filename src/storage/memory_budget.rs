@@ -123,7 +123,7 @@ impl Budget {
     /// Sets aside some of the share of scratch data, if there is room.
     pub fn reserve(&self, bytes: usize) -> Option<Reservation> {
         let within = |held: usize| Some(held + bytes).filter(|total| *total <= self.for_scratch());
-        self.held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).ok()?;
+        self.held.try_update(Ordering::Relaxed, Ordering::Relaxed, within).ok()?;
         Some(Reservation { bytes, held: self.held.clone() })
     }
 }

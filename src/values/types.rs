@@ -103,7 +103,7 @@ fn storable_within(found: &DataType, levels: usize, zoneless: &DataType) -> Resu
         }
         Struct(fields) if fields.is_empty() => Utf8View,
         Struct(fields) => {
-            if let Some((a, b)) = fields.iter().tuple_combinations().find(|(a, b)| same_name(a.name(), b.name())) {
+            if let Some([a, b]) = fields.iter().array_combinations().find(|[a, b]| same_name(a.name(), b.name())) {
                 let a = a.name();
                 let b = b.name();
                 return Err(Error::refused(format!("Delta cannot tell its fields `{a}` and `{b}` apart")));

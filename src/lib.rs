@@ -54,10 +54,10 @@ mod table;
 mod values;
 
 pub use cli::run_command_line;
-pub use commands::snapshot::{Options, Report, Summary};
+pub use commands::snapshot::{Options, Replayed, Report, Summary};
 pub use context::Context;
 pub use model::{Endpoint, Error, ErrorKind, Event, Micros, Observer, Result};
-pub use table::{Applied, Counts, InputVersion};
+pub use table::{Applied, Counts, InputVersion, Provenance};
 
 /// A project file, with the dbt files beside it.
 pub struct Project(project::Project);

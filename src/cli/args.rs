@@ -34,6 +34,11 @@ pub enum Command {
     /// Apply a long series of extracts in few commits, with the same history as snapshot gives
     #[command(after_help = "Example:\n  lakesnap backfill --to 2026-01-03\n  lakesnap backfill --rebuild")]
     Backfill(super::snapshot::Backfill),
+    /// Undo the extracts from a time on, and apply them again as they are now, in one commit
+    #[command(
+        after_help = "Example:\n  lakesnap replay --from 2026-01-02 --dry-run\n  lakesnap replay --from 2026-01-02 --select source:shop+"
+    )]
+    Replay(super::snapshot::Replay),
     /// Run tests and snapshots in order, applying only extracts that pass their tests
     #[command(after_help = "Example:\n  lakesnap build --select +customers_snapshot")]
     Build(super::build::Build),
@@ -58,6 +63,9 @@ pub enum Command {
     /// Print what was added, changed and deleted between two moments
     #[command(after_help = "Example:\n  lakesnap diff customers_snapshot --from 2026-01-01 --to 2026-01-03")]
     Diff(super::reading::Diff),
+    /// Print the rows that a copy of the table from an earlier commit must insert, update and delete
+    #[command(after_help = "Example:\n  lakesnap changes customers_snapshot --since 1")]
+    Changes(super::reading::Changes),
     /// Print the extracts that a snapshot has taken in, with their counts
     #[command(after_help = "Example:\n  lakesnap log customers_snapshot")]
     Log(super::reading::Log),

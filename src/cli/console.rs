@@ -105,6 +105,11 @@ impl Console {
         }
     }
 
+    /// Where `changes` goes on from. A consumer cannot do without it, so `--quiet` does not hide it.
+    pub fn next_commit(&self, version: u64) {
+        self.log("next", Style::new().cyan(), &format!("--since {version}"), None);
+    }
+
     /// A step, for `--verbose`.
     pub fn note(&self, message: &str) {
         if self.0.verbose {

@@ -9,10 +9,12 @@ use serde_json::{Value as Json, json};
 
 use super::Status;
 use super::args::{Target, instant};
+use super::nodes::Selecting;
 use super::session::Session;
 use super::snapshot::{described, in_words};
 use crate::commands::{self, rollback};
-use crate::model::{Error, Micros, Result, counted, time};
+use crate::model::{Error, Location, Micros, Result, counted, time};
+use crate::project::Kind;
 use crate::storage::StorePath;
 
 #[derive(Args)]
@@ -45,11 +47,20 @@ fn on_each_table(
     names: &[String],
     work: impl Fn(&str, &StorePath) -> Result<(Json, Option<Error>)>,
 ) -> Result<Status> {
+    on_tables(session, session.tables(names)?, names.is_empty(), work)
+}
+
+fn on_tables(
+    session: &Session,
+    tables: Vec<(String, Location)>,
+    may_be_missing: bool,
+    work: impl Fn(&str, &StorePath) -> Result<(Json, Option<Error>)>,
+) -> Result<Status> {
     let mut results = Vec::new();
     let mut status = Status::Success;
-    for (name, table) in session.tables(names)? {
+    for (name, table) in tables {
         let done = session.context.stores.place(&table).and_then(|place| {
-            if names.is_empty() && crate::table::latest_version(&place)?.is_none() {
+            if may_be_missing && crate::table::latest_version(&place)?.is_none() {
                 session.console.say(format!("{name}: no table yet"));
                 return Ok((Json::Null, None));
             }
@@ -136,43 +147,61 @@ impl Repair {
 #[derive(Args)]
 #[command(group(ArgGroup::new("destination").required(true)))]
 pub struct Rollback {
-    #[command(flatten)]
-    target: Target,
+    /// A snapshot's name, or a table's path or URL
+    #[arg(required_unless_present = "select", conflicts_with_all = ["select", "exclude"])]
+    name: Option<String>,
     /// The commit to return to, as `log` lists them
-    #[arg(long, value_name = "VERSION", group = "destination")]
+    #[arg(long, value_name = "VERSION", group = "destination", conflicts_with = "select")]
     to_version: Option<u64>,
-    /// Keep the extracts up to this moment, and undo the rest
+    /// Keep the extracts up to this moment, or a change log's events, and undo the rest
     #[arg(long, value_name = "TIME", value_parser = instant, group = "destination")]
     to: Option<Micros>,
     #[command(flatten)]
     flag: DryRunFlag,
+    #[command(flatten)]
+    selecting: Selecting,
 }
 
 impl Rollback {
     pub fn run(self, session: &Session) -> Result<Status> {
+        let Some(name) = &self.name else {
+            let selected = self.selecting.pick(session, session.project()?, &[Kind::Snapshot])?;
+            let names = selected.nodes.iter().map(|node| node.name.clone()).collect_vec();
+            let tables = if names.is_empty() { Vec::new() } else { session.tables(&names)? };
+            return on_tables(session, tables, true, |name, place| Ok((self.roll_back(session, name, place)?, None)));
+        };
+        let place = session.context.stores.place(&session.table(name)?)?;
+        let account = self.roll_back(session, name, &place)?;
+        session.console.document(&document(place, &[account]));
+        Ok(Status::Success)
+    }
+
+    fn roll_back(&self, session: &Session, name: &str, place: &StorePath) -> Result<Json> {
         let Session { console, context, .. } = session;
         let dry_run = self.flag.dry_run;
-        let name = &self.target.name;
-        let place = context.stores.place(&session.table(&self.target.name)?)?;
         let target = self.to_version.map(rollback::Target::Version).or(self.to.map(rollback::Target::Time));
-        let done = rollback::run(&place, target.expect("clap requires one of the two"), dry_run, context)?;
-        if done.version.is_none() && done.undone.is_empty() && !dry_run {
+        let done = rollback::run(place, target.expect("clap requires one of the two"), dry_run, context)?;
+        let is_idle = done.version.is_none() && done.undone.is_empty() && done.events_from.is_none();
+        if is_idle && (!dry_run || self.to.is_some()) {
             console.say(format!("{name}: nothing to undo"));
         } else {
             let verb = self.flag.verb("rolled back", "roll back");
+            let time = done.events_from.map(|from| from - 1).or(self.to).map(time::text);
+            let to = done.to_version.map(|version| format!("commit {version}")).or(time).unwrap_or_default();
             let undone = match done.undone.len() {
                 0 => String::new(),
                 count => format!(", undoing {}", counted(count, "extract")),
             };
-            console.say(format!("{name}: {verb} to commit {}{undone}{}", done.to_version, commit(done.version)));
+            console.say(format!("{name}: {verb} to {to}{undone}{}", commit(done.version)));
         }
         for applied in &done.undone {
             console.say(format!("  {}  {}", time::text(applied.as_of), in_words(&applied.counts)));
         }
         done.hint.iter().for_each(|hint| console.hint(hint));
-        let readable = json!({"undone": done.undone.iter().map(described).collect_vec(), "dry_run": dry_run});
-        console.document(&document(place, &[json!(done), readable]));
-        Ok(Status::Success)
+        let mut account = json!(done);
+        account["undone"] = done.undone.iter().map(described).collect();
+        account["dry_run"] = json!(dry_run);
+        Ok(account)
     }
 }
 

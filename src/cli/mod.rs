@@ -81,6 +81,7 @@ fn dispatch(command: Command, session: &Session) -> Result<Status> {
     match command {
         Command::Snapshot(command) => command.run(session),
         Command::Backfill(command) => command.run(session),
+        Command::Replay(command) => command.run(session),
         Command::Build(command) => command.run(session),
         Command::Source(command) => command.run(session),
         Command::Test(command) => command.run(session),
@@ -89,6 +90,7 @@ fn dispatch(command: Command, session: &Session) -> Result<Status> {
         Command::Show(command) => command.run(session),
         Command::History(command) => command.run(session),
         Command::Diff(command) => command.run(session),
+        Command::Changes(command) => command.run(session),
         Command::Log(command) => command.run(session),
         Command::Query(command) => command.run(session),
         Command::Report(command) => command.run(session),

@@ -1,4 +1,4 @@
-//! The commands that print rows: `show`, `history`, `diff`, `log` and `query`.
+//! The commands that print rows: `show`, `history`, `diff`, `changes`, `log` and `query`.
 
 use std::io::Read;
 
@@ -79,6 +79,30 @@ impl Diff {
         let Self { target, from, to, rows } = self;
         check_order(Some(from), to)?;
         rows.print(session, || commands::diff::run(&session.table(&target.name)?, from, to, &session.context))
+    }
+}
+
+#[derive(Args)]
+pub struct Changes {
+    #[command(flatten)]
+    target: Target,
+    /// The commit that the copy equals, as the last call named it
+    #[arg(long, value_name = "COMMIT")]
+    since: u64,
+    #[command(flatten)]
+    rows: RowFlags,
+}
+
+impl Changes {
+    pub fn run(self, session: &Session) -> Result<Status> {
+        let mut next = self.since;
+        let status = self.rows.print(session, || {
+            let changes = commands::changes::run(&session.table(&self.target.name)?, self.since, &session.context)?;
+            next = changes.version;
+            Ok(changes.rows)
+        })?;
+        session.console.next_commit(next);
+        Ok(status)
     }
 }
 

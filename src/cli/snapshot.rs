@@ -1,4 +1,4 @@
-//! `lakesnap snapshot` and `lakesnap backfill`.
+//! `lakesnap snapshot`, `lakesnap backfill` and `lakesnap replay`.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::nodes::Selecting;
 use super::session::Session;
 use super::text::seconds;
 use crate::commands;
-use crate::commands::snapshot::{Options, Report, Summary};
+use crate::commands::snapshot::{Options, Replayed, Report, Summary};
 use crate::context::Context;
 use crate::dbt::runner::{Outcome, Verdict};
 use crate::history::relations::Pick;
@@ -29,7 +29,7 @@ pub struct Applying {
     /// Count what would change, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Accept more deletes than max_deletes does, and a rebuild that loses history
+    /// Accept more deletes than max_deletes does, and a rebuild or replay that loses history
     #[arg(long)]
     allow_deletes: bool,
     /// Accept more changes than max_changes does
@@ -101,6 +101,24 @@ impl Backfill {
     }
 }
 
+#[derive(Args)]
+pub struct Replay {
+    /// The time of the first extract to undo; in a change log, of the first event
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    from: Micros,
+    #[command(flatten)]
+    applying: Applying,
+    #[command(flatten)]
+    selecting: Selecting,
+}
+
+impl Replay {
+    pub fn run(self, session: &Session) -> Result<Status> {
+        let options = Options { replay_from: Some(self.from), ..self.applying.options() };
+        apply_selected(session, "replay", &self.selecting, &options)
+    }
+}
+
 fn apply_selected(session: &Session, command: &str, selecting: &Selecting, options: &Options) -> Result<Status> {
     let selected = selecting.pick(session, session.project()?, &[Kind::Snapshot])?;
     let results = selected.run(|node, ctx| apply(session, node, options, ctx, &|_| Ok(())), |_, _| {});
@@ -119,6 +137,8 @@ pub struct Account {
     version: Option<u64>,
     extracts: Vec<Json>,
     waiting: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replayed: Option<Replayed>,
 }
 
 /// Runs one snapshot, and prints a line as each extract is applied. Those before a failure stay in its account.
@@ -143,7 +163,7 @@ pub fn apply(
         reports.push(report.clone());
     });
 
-    let Summary { version, waiting, hint, .. } = result.clone().unwrap_or_default();
+    let Summary { version, waiting, hint, replayed, .. } = result.clone().unwrap_or_default();
     let mut total = Counts::default();
     reports.iter().for_each(|report| total += report.applied.counts);
     let message = match reports.len() {
@@ -152,8 +172,20 @@ pub fn apply(
     };
     match &waiting {
         Some(cause) => console.say(format!("{name}  waiting: {cause}")),
-        None if reports.is_empty() && result.is_ok() => console.say(format!("{name}  {message}")),
+        None if reports.is_empty() && replayed.is_none() && result.is_ok() => console.say(format!("{name}  {message}")),
         None => {}
+    }
+    if let Some(Replayed { added, retimed, corrected, withdrawn }) = replayed {
+        let verb = if options.dry_run { "would be" } else { "were" };
+        console.say(format!("{name}  versions that {verb} added: {added}, retimed: {retimed}, corrected: {corrected}, withdrawn: {withdrawn}"));
+        if withdrawn > 0
+            && !options.dry_run
+            && let Some(before) = version.and_then(|version| version.checked_sub(1))
+        {
+            console.hint(&format!(
+                "facts may hold the withdrawn ids; `lakesnap changes {name} --since {before}` lists them as deletes"
+            ));
+        }
     }
     hint.iter().for_each(|hint| console.hint(&format!("{node}: {hint}")));
 
@@ -170,6 +202,7 @@ pub fn apply(
         version: version.or(committed),
         extracts: reports.iter().map(described).collect(),
         waiting,
+        replayed,
     };
     let rows_affected = Some(total.new + total.changed + total.deleted);
     let outcome = Outcome { rows_affected, ..Outcome::new(Verdict::Success, message, account) };

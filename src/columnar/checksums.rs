@@ -108,6 +108,11 @@ impl FileChecksums {
         self.row_groups.iter().all(|stored| !stored.chunks.is_empty())
     }
 
+    /// One for each leaf column, except in format 1.
+    pub fn of_chunks(&self, row_group: usize) -> &[u64] {
+        &self.row_groups[row_group].chunks
+    }
+
     /// Whether the chunks of two leaves hold the same bytes, going by their checksums.
     pub fn are_equal(&self, row_group: usize, leaves: [usize; 2]) -> bool {
         let [first, second] = leaves.map(|leaf| self.row_groups[row_group].chunks.get(leaf));

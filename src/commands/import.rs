@@ -115,6 +115,7 @@ pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Res
         state.timezone = source.options.timezone;
         state.as_of = latest;
         state.imported_to = latest;
+        state.noted_after = audit.latest;
         let counts = Counts { new: audit.keys, live: audit.live, ..Counts::default() };
         state.record(&Applied {
             as_of: latest.unwrap_or(0),

@@ -1,6 +1,8 @@
 //! The commands on one snapshot or table, a module for each. `dbt` has those that run a project's graph.
 
+pub mod changes;
 pub mod cluster;
+mod commit;
 mod conflict_retry;
 pub mod diff;
 pub mod erase;
@@ -11,6 +13,7 @@ pub mod log;
 pub mod query;
 pub mod repair;
 pub mod report;
+mod rewind;
 pub mod rollback;
 pub mod show;
 pub mod snapshot;

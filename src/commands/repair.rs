@@ -30,7 +30,9 @@ pub fn run(place: &StorePath, dry_run: bool, ctx: &Context) -> Result<Repaired> 
 
 fn drop_damaged(state: &mut State, place: &StorePath, ctx: &Context) -> Result<Vec<&'static str>> {
     let mut lost = Vec::new();
-    if state.ledger.drop_damaged(place)? {
+    let has_lost_notes = state.edit_notes.drop_damaged(place)?;
+    let has_lost_entries = state.ledger.drop_damaged(place)?;
+    if has_lost_entries {
         // A file need not end where a line does.
         let text = state.ledger.read(place)?;
         let entries = text.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice);
@@ -39,6 +41,19 @@ fn drop_damaged(state: &mut State, place: &StorePath, ctx: &Context) -> Result<V
         state.replace_ledger(&entries)?;
         state.repaired_to = state.as_of;
         lost.push("entries of the ledger: `log` no longer lists those extracts, and a rebuild compares its result");
+    }
+    // Only the ledger says whose the notes are.
+    if has_lost_notes || has_lost_entries {
+        let mut entries = state.applied(place)?;
+        entries.iter_mut().for_each(|applied| applied.provenance.notes = None);
+        state.replace_ledger(&entries)?;
+        state.edit_notes = Journal::default();
+        state.noted_after = None;
+    }
+    if has_lost_notes {
+        lost.push(
+            "which extract made the changes that came out of order: a rollback or replay to before now may be refused",
+        );
     }
     if state.applied_files.drop_damaged(place)? {
         let in_ledger = state.applied(place)?.last().map(|applied| applied.written);

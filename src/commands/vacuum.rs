@@ -3,6 +3,8 @@
 //! It lists, commits, and only then deletes. A running job may have written a listed file, but the commit makes that
 //! job start again with new files, so none of the listed ones can ever enter the table.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 use super::conflict_retry;
@@ -10,9 +12,9 @@ use crate::context::Context;
 use crate::model::time::DAY;
 use crate::model::{Micros, Result};
 use crate::storage::{Object, StorePath};
-use crate::table::{self, FileEntry, Operation, STATE_FOLDER, Transaction};
+use crate::table::{self, FileEntry, Operation, STATE_FOLDER, Transaction, scrubbed_copies};
 
-const DEFAULT_RETENTION: Micros = 7 * DAY;
+const LEAST_DEFAULT_RETENTION: Micros = 7 * DAY;
 
 #[derive(Debug, Serialize)]
 pub struct Vacuumed {
@@ -28,7 +30,7 @@ pub struct Vacuumed {
 pub fn run(place: &StorePath, retain: Option<Micros>, dry_run: bool, ctx: &Context) -> Result<Vacuumed> {
     conflict_retry::on_table(place, |table| {
         let mut transaction = Transaction::update(table.clone(), ctx.now)?;
-        let retain = retain.unwrap_or_else(|| table.contents.file_retention().unwrap_or(0).max(DEFAULT_RETENTION));
+        let retain = retain.unwrap_or_else(|| table.contents.retention().files.max(LEAST_DEFAULT_RETENTION));
         let is_expired = |written: Micros| written <= ctx.now.saturating_sub(retain) || retain == 0;
         let listed = table::stored_files(place)?;
         let versions = table::versions(place)?;
@@ -38,14 +40,16 @@ pub fn run(place: &StorePath, retain: Option<Micros>, dry_run: bool, ctx: &Conte
             .max(table.contents.state.vacuumed_before.unwrap_or(0))
             .min(table.version);
         let needed = table::references_since(&table, first)?;
+        let scrubbed: HashSet<_> = needed.iter().map(|path| scrubbed_copies::stem_for(path)).collect();
         let mut dead = listed;
+        dead.retain(|file| scrubbed_copies::stem_of(file).is_none_or(|stem| !scrubbed.contains(stem)));
         dead.retain(|file| !needed.contains(file.place.relative_to(place)));
         // A journal is written just before its commit, so a new one that no commit names suggests that one was lost.
         let may_lack_commit = dead.iter().any(|file| table::is_journal(file) && !is_expired(file.version.modified));
         dead.retain(|file| {
             let path = file.place.relative_to(place);
             // Our commit does not stop another engine's, so its files must be old too.
-            let is_ours = FileEntry::is_own_name(path) || path.starts_with(STATE_FOLDER);
+            let is_ours = FileEntry::is_own_name(file.place.name()) || path.starts_with(STATE_FOLDER);
             is_ours && !may_lack_commit || is_expired(file.version.modified)
         });
         let files = dead.iter().map(|file| file.place.relative_to(place).to_owned()).collect();

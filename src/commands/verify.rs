@@ -78,7 +78,9 @@ pub fn run(place: &StorePath, deep: bool, ctx: &Context) -> Result<Verdict> {
 /// The ledger says how many keys the last extract left live. An erasure since can only have made them fewer.
 fn against_ledger(state: &State, live: u64, place: &StorePath) -> Result<Option<String>> {
     let ledger = state.applied(place)?;
-    let Some(last) = ledger.last().filter(|last| Some(last.as_of) == state.as_of) else { return Ok(None) };
+    let Some(last) = ledger.last().filter(|last| Some(last.as_of) == state.as_of && state.events_from.is_none()) else {
+        return Ok(None);
+    };
     let is_explained = live < last.counts.live && state.erased_in > Some(last.version);
     Ok((live != last.counts.live && !is_explained)
         .then(|| format!("the table has {}, and its ledger says {}", counted(live, "live key"), last.counts.live)))

@@ -19,7 +19,7 @@ use super::scan::RowValues;
 use super::shuffle::{Buckets, ShuffleBlock};
 use super::shuffle_record::Change;
 use super::write::{self, Sinks};
-use super::{EXPANSION, Job, JobResult, Step};
+use super::{EXPANSION, EditNote, Job, JobResult, Step};
 use crate::model::{Event, Result};
 use crate::parallel::in_parallel;
 use crate::scd::{Edit, Head, Observation};
@@ -40,10 +40,11 @@ pub fn run(job: &Job, output: &UncommittedFiles) -> Result<Option<JobResult>> {
     (0..extract.parts().len()).for_each(|part| extract.prefetch(part, &extract.all_columns()));
     let needs_match = AtomicBool::new(false);
     let parts = extract.parts().iter().enumerate().take_while(|_| !needs_match.load(Relaxed));
-    let hashes = in_parallel(parts, |(number, part)| {
+    let loaded = in_parallel(parts, |(number, part)| {
         let _permit = budget.admit(part.stored_bytes() * EXPANSION);
         let mut hashes = Buckets::new(partitions, part.rows * size_of::<u64>());
-        let changes = |rows: &RecordBatch, keys: &EncodedKeys| open(job, step, rows, keys, &mut hashes);
+        let mut notes = Vec::new();
+        let changes = |rows: &RecordBatch, keys: &EncodedKeys| open(job, step, rows, keys, &mut hashes, &mut notes);
         let mut is_sound = write::every_row(job, extract, number, &sinks, changes)?;
         extract.forget(number);
         let hashes = hashes.finish(job.scratch)?;
@@ -53,15 +54,17 @@ pub fn run(job: &Job, output: &UncommittedFiles) -> Result<Option<JobResult>> {
         }
         needs_match.fetch_or(!is_sound, Relaxed);
         (job.observer)(Event::Advanced(part.rows as u64));
-        Ok(hashes)
+        Ok((hashes, EditNote::keep_all(&notes, job.scratch)?))
     })?;
+    let (hashes, notes): (Vec<_>, Vec<_>) = loaded.into_iter().unzip();
     if needs_match.load(Relaxed) {
         return Ok(None);
     }
     let files = sinks.finish()?;
     let distinct = in_parallel(0..partitions, |partition| are_distinct(&hashes, partition))?;
     let counts = Counts { new: rows as u64, live: rows as u64, ..Counts::default() };
-    Ok((!distinct.contains(&false)).then(|| JobResult { counts: vec![counts], files, hidden_events: Vec::new() }))
+    let result = JobResult { counts: vec![counts], files, edit_notes: vec![notes], ..JobResult::default() };
+    Ok((!distinct.contains(&false)).then_some(result))
 }
 
 /// The versions that the rows open, or `None` if a row may be refused. Their keys go to `hashes`.
@@ -71,6 +74,7 @@ fn open(
     rows: &RecordBatch,
     keys: &EncodedKeys,
     hashes: &mut Buckets,
+    notes: &mut Vec<EditNote>,
 ) -> Result<Option<Vec<Change>>> {
     let Ok(values) = RowValues::of(job, rows)? else { return Ok(None) };
     let mut changes = Vec::with_capacity(rows.num_rows());
@@ -80,6 +84,9 @@ fn open(
         match job.policy.step(Head::None, seen, step.as_of) {
             (_, Edit::Open { updated_at, start }) if !values.needs_match(row) && !key::is_null(key) => {
                 changes.push(Change::Version { updated_at, start, end: None });
+                if step.needs_note(start) {
+                    notes.push(EditNote::new(job.compiled.key_digest(key), start, true, false));
+                }
             }
             _ => return Ok(None),
         }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::key_notes::{KeyNote, NOTE_BYTES};
 use super::shuffle::{Buckets, ShuffleBlock};
-use crate::model::Result;
+use crate::model::{Micros, Result};
 use crate::storage::{Kept, Scratch, StorePath};
 use crate::table::{JOURNAL_BLOCK_BYTES, Journal, UncommittedFiles};
 
@@ -35,6 +35,16 @@ impl HiddenEvents {
         let mut sorter = Sorter::new(journal.size(), scratch);
         journal.read_blocks(table, |block| sorter.add(&block))?;
         Ok(Self { journal: journal.clone(), ranges: sorter.finish()? })
+    }
+
+    /// The journal without the events from `time` on.
+    pub fn before(journal: &Journal, time: Micros, table: &StorePath, output: &UncommittedFiles) -> Result<Journal> {
+        let mut earlier = Journal::default();
+        journal.read_blocks(table, |block| {
+            let notes = KeyNote::read_all(&block).filter(|note| note.time < time).map(KeyNote::to_bytes);
+            earlier.append_large(notes.collect_vec().as_flattened(), output)
+        })?;
+        Ok(earlier)
     }
 
     pub fn get(&self, digest: u128) -> Result<Option<KeyNote>> {

@@ -5,6 +5,8 @@
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use itertools::Itertools;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::columnar::fingerprint::mix;
 use crate::model::{Result, time};
@@ -128,7 +130,10 @@ pub fn digest<'a>(key: &[u8], types: impl Iterator<Item = &'a DataType>) -> u128
         Ok(text) if data_type.is_temporal() => text.trim_end_matches(" 00:00:00").as_bytes(),
         _ => part,
     });
-    xxhash_rust::xxh3::xxh3_128(&parts.collect::<Vec<_>>().join(&SEPARATOR))
+    match parts.exactly_one() {
+        Ok(part) => xxh3_128(part),
+        Err(parts) => xxh3_128(&parts.collect::<Vec<_>>().join(&SEPARATOR)),
+    }
 }
 
 /// Whether every part is NULL.

@@ -39,7 +39,7 @@ pub fn run(job: &Job, output: Option<&UncommittedFiles>) -> Result<JobResult> {
     let ((input, matched), begun) =
         EarlySplices::during(job, &size, output, |on_change| scan_and_match(job, &size, prefilter, on_change))?;
     let files = write::all(job, &input.files, &input.row_caches, &matched.changes, size.keys, output, begun)?;
-    Ok(matched.result.into_job_result(files, matched.hidden_events))
+    Ok(matched.result.into_job_result(files, matched.notes))
 }
 
 /// The first two stages. The input comes back without its records.

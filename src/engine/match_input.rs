@@ -10,18 +10,17 @@ use bytes::Bytes;
 use itertools::Itertools;
 
 use super::job_size::spans;
-use super::match_result::MatchResult;
+use super::match_result::{MatchResult, Notes};
 use super::matching::{self, Partition};
 use super::row_cache::RowCache;
 use super::row_changes::Changes;
 use super::scan::{self, ScannedPart, StoredScan, StoredScanStats};
 use super::shuffle::ShuffleBlock;
 use super::write::Stored;
-use super::{Job, KeyNote, refusal, skew};
+use super::{Job, refusal, skew};
 use crate::columnar::Span;
 use crate::model::{Event, Micros, Result};
 use crate::parallel::in_parallel;
-use crate::storage::Kept;
 use crate::table::DataFile;
 
 pub struct MatchInput<'a> {
@@ -61,7 +60,7 @@ struct StepInput {
 pub struct MatchOutput {
     pub changes: Changes,
     pub result: MatchResult,
-    pub hidden_events: Vec<Kept>,
+    pub notes: Vec<Notes>,
 }
 
 type ScannedSpan = (ShuffleBlock, StoredScanStats);
@@ -135,17 +134,17 @@ impl<'a> MatchInput<'a> {
 
     pub fn match_all(&self) -> Result<MatchOutput> {
         let matched = in_parallel(0..self.partitions, |partition| self.match_partition(partition))?;
-        let (changes, results, hidden_events): (Vec<_>, Vec<_>, Vec<_>) = matched.into_iter().multiunzip();
+        let (changes, results, notes): (Vec<_>, Vec<_>, Vec<_>) = matched.into_iter().multiunzip();
         let mut result = results.into_iter().fold(MatchResult::default(), MatchResult::merge);
         for (step, input) in result.steps.iter_mut().zip(&self.steps) {
             step.live_before += self.skipped_live;
             step.counts.live += self.skipped_live;
             step.counts.unchanged += input.skipped_rows;
         }
-        Ok(MatchOutput { changes: Changes(changes), result, hidden_events })
+        Ok(MatchOutput { changes: Changes(changes), result, notes })
     }
 
-    fn match_partition(&self, partition: usize) -> Result<(ShuffleBlock, MatchResult, Kept)> {
+    fn match_partition(&self, partition: usize) -> Result<(ShuffleBlock, MatchResult, Notes)> {
         let job = self.job;
         let _permit = job.scratch.budget().admit(skew::match_bytes(job, self.records.iter(), partition)?);
         let lists = self.records.iter().zip(0..).map(|(block, part)| Ok((part, block.read(partition)?)));
@@ -156,8 +155,8 @@ impl<'a> MatchInput<'a> {
             observed.absent = step.absent_keys.as_ref().map(read).transpose()?;
         }
         let (changes, mut result) = matching::partition(job, &input, lists.len())?;
-        let hidden_events = KeyNote::keep_all(&std::mem::take(&mut result.hidden_events), job.scratch)?;
-        Ok((changes.finish(job.scratch)?, result, hidden_events))
+        let notes = result.keep_notes(job.scratch)?;
+        Ok((changes.finish(job.scratch)?, result, notes))
     }
 
     /// Frees what only the match needs.

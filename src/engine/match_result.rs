@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::JobResult;
 use super::key_notes::KeyNote;
 use super::refusal::Examples;
 use super::returning_keys::ReturningKeys;
-use crate::model::Micros;
-use crate::storage::Kept;
+use super::{EditNote, EventTimes, JobResult};
+use crate::model::{Micros, Result};
+use crate::storage::{Kept, Scratch};
 use crate::table::{Counts, FileEntry};
 
 /// A row, by its part's number in the job and its offset there.
@@ -23,6 +23,7 @@ pub struct StepResult {
     /// Keys that were live before the extract and have another version after it.
     pub changed: Examples<Vec<u8>>,
     pub duplicates: Examples<(Vec<u8>, Vec<Position>)>,
+    pub edit_notes: Vec<EditNote>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -31,6 +32,7 @@ pub struct MatchResult {
     pub steps: Vec<StepResult>,
     pub returning_keys: ReturningKeys,
     pub hidden_events: Vec<KeyNote>,
+    pub events: EventTimes,
     /// The latest time at which a version starts or ends.
     pub latest_time: Option<Micros>,
     /// Keys that the table holds open twice.
@@ -46,9 +48,11 @@ impl MatchResult {
             sum.lost.merge_least(step_result.lost);
             sum.changed.merge(step_result.changed);
             sum.duplicates.merge_least(step_result.duplicates);
+            sum.edit_notes.extend(step_result.edit_notes);
         }
         self.returning_keys.merge(&other.returning_keys);
         self.latest_time = self.latest_time.max(other.latest_time);
+        self.events.merge(&other.events);
         self.hidden_events.extend(other.hidden_events);
         self.doubly_open.merge_least(other.doubly_open);
         self
@@ -59,8 +63,31 @@ impl MatchResult {
         self.doubly_open.count > 0 || self.steps.iter().any(|step_result| step_result.duplicates.count > 0)
     }
 
-    pub fn into_job_result(self, files: Vec<FileEntry>, hidden_events: Vec<Kept>) -> JobResult {
-        let counts = self.steps.iter().map(|step_result| step_result.counts).collect();
-        JobResult { counts, files, hidden_events }
+    /// Moves the notes to scratch space, since there can be one for every change.
+    pub fn keep_notes(&mut self, scratch: &Scratch) -> Result<Notes> {
+        let edits =
+            self.steps.iter_mut().map(|step| EditNote::keep_all(&std::mem::take(&mut step.edit_notes), scratch));
+        Ok(Notes {
+            edits: edits.collect::<Result<_>>()?,
+            hidden_events: KeyNote::keep_all(&std::mem::take(&mut self.hidden_events), scratch)?,
+        })
     }
+
+    pub fn into_job_result(self, files: Vec<FileEntry>, notes: Vec<Notes>) -> JobResult {
+        let counts: Vec<_> = self.steps.iter().map(|step_result| step_result.counts).collect();
+        let edit_notes = counts.iter().map(|_| Vec::new()).collect();
+        let mut result = JobResult { counts, files, hidden_events: Vec::new(), edit_notes, events: self.events };
+        for Notes { edits, hidden_events } in notes {
+            result.hidden_events.push(hidden_events);
+            result.edit_notes.iter_mut().zip(edits).for_each(|(of_step, more)| of_step.push(more));
+        }
+        result
+    }
+}
+
+/// What some partitions add to the table's journals.
+pub struct Notes {
+    /// One for each extract.
+    edits: Vec<Kept>,
+    hidden_events: Kept,
 }

@@ -12,7 +12,7 @@ use super::match_result::{MatchResult, Position, StepResult};
 use super::scan::RECORD_BYTES;
 use super::shuffle::Buckets;
 use super::shuffle_record::{Change, Record};
-use super::{Job, Step, key};
+use super::{EditNote, Job, Step, key};
 use crate::model::{Micros, Result};
 use crate::scd::change_log::{HiddenEvent, KeyState, LogEvent, LogFold};
 use crate::scd::{Edit, Head, Observation};
@@ -284,7 +284,7 @@ impl<'a> Matcher<'a> {
 
     fn fold_log(&mut self, lists: &'a Lists, step: usize) -> Result<()> {
         let job = self.job;
-        let Step { as_of, written, dates, .. } = job.steps[step];
+        let Step { as_of, written, dates, events_from, .. } = job.steps[step];
         let first_part: usize = job.steps[..step].iter().map(|step| step.extract.parts().len()).sum();
         let event = |(part, record): (u32, Record<'a>)| {
             let file_date = dates.get(part as usize - first_part);
@@ -292,7 +292,7 @@ impl<'a> Matcher<'a> {
         };
         let mut events: Vec<_> = records(lists).map(event).collect();
         events.sort_by_key(|event| event.slot);
-        let mut fold = LogFold::new(job.policy, as_of);
+        let mut fold = LogFold::new(job.policy, as_of, events_from);
         for events in events.chunk_by(|a, b| a.slot == b.slot) {
             let index = events[0].slot as usize;
             let Slot { key, head: first, .. } = self.slots[index];
@@ -301,6 +301,7 @@ impl<'a> Matcher<'a> {
             let state =
                 KeyState { head: first, hidden, erased_until: job.erased_keys.until(job.compiled, key, written) };
             let hidden = fold.apply(state, events, |applied| {
+                self.match_result.events.add(applied.event.part as usize, applied.time, applied.edit == Edit::Stale);
                 self.note_return(index, self.slots[index].head, applied.time);
                 self.apply(index, applied.head, applied.edit, Some((applied.event.part, &applied.event.record)));
             });
@@ -334,6 +335,12 @@ impl<'a> Matcher<'a> {
         self.live = self.live + u64::from(head.is_live()) - u64::from(before.is_live());
         if let Edit::Open { start: time, .. } | Edit::Close { end: time } | Edit::Tombstone { end: time } = edit {
             self.match_result.latest_time = self.match_result.latest_time.max(Some(time));
+            if self.job.steps[self.match_result.steps.len()].needs_note(time) {
+                let digest = self.job.compiled.key_digest(self.slots[index].key);
+                let opens = !matches!(edit, Edit::Close { .. });
+                let closes = matches!(before, Head::Live { .. } | Head::Tombstone { .. });
+                self.step_result.edit_notes.push(EditNote::new(digest, time, opens, closes));
+            }
         }
         let counts = &mut self.step_result.counts;
         match (edit, cause) {

@@ -13,6 +13,8 @@
 
 mod compiled_rules;
 pub mod distributed;
+mod edit_notes;
+mod event_times;
 mod execution_plan;
 mod first_load;
 mod hidden_events;
@@ -35,9 +37,12 @@ mod shuffle;
 mod shuffle_record;
 mod skew;
 mod tuning;
+mod undo;
 mod write;
 
 pub use compiled_rules::CompiledRules;
+pub use edit_notes::{EditNote, EditNotes, NOTE_BYTES};
+pub use event_times::EventTimes;
 pub use hidden_events::HiddenEvents;
 pub use history_check::audit;
 pub use history_comparison::{History, Moments, compare};
@@ -45,6 +50,7 @@ pub use key_notes::{ErasedKeys, KeyNote};
 pub use local::run;
 pub use refusal::Effect;
 pub use tuning::Tuning;
+pub use undo::{RestorePoint, Undo};
 pub use write::{KeyFilter, write_versions};
 
 use crate::extract::Extract;
@@ -65,6 +71,18 @@ pub struct Step<'a> {
     pub written: Micros,
     /// For a change log, the time of the events that have none, by part. Empty if that is `as_of`.
     pub dates: &'a [Micros],
+    /// The time of the extract before it. A change log's edits need no notes, and it has none.
+    pub previous: Option<Micros>,
+    /// A change log's earlier events have been applied before, and are passed over.
+    pub events_from: Micros,
+}
+
+impl Step<'_> {
+    /// Whether the time of one of its edits would be taken for another extract's.
+    #[inline]
+    fn needs_note(&self, time: Micros) -> bool {
+        self.previous.is_some_and(|previous| time <= previous || time > self.as_of)
+    }
 }
 
 /// Extracts that give the table the same columns, to be applied in order.
@@ -122,6 +140,7 @@ impl Job<'_> {
     }
 }
 
+#[derive(Default)]
 pub struct JobResult {
     /// One for each step.
     pub counts: Vec<Counts>,
@@ -129,4 +148,7 @@ pub struct JobResult {
     pub files: Vec<FileEntry>,
     /// The notes to add to their journal.
     pub hidden_events: Vec<Kept>,
+    /// For each step, the notes of its edits.
+    pub edit_notes: Vec<Vec<Kept>>,
+    pub events: EventTimes,
 }

@@ -43,6 +43,13 @@ pub enum Paired {
     Both(RecordBatch, RecordBatch),
 }
 
+impl Paired {
+    pub fn rows(&self) -> usize {
+        let (Self::OnlyBefore(rows) | Self::OnlyAfter(rows) | Self::Both(rows, _)) = self;
+        rows.num_rows()
+    }
+}
+
 pub struct Pairing<'a, T> {
     pub key: KeyOf<'a>,
     /// Runs on all cores.
@@ -125,9 +132,7 @@ impl<T: Send> Pairing<'_, T> {
                 rows[xxh3_64_with_seed(key.data(), seed) as usize % BUCKETS].push(row as u32);
             }
             in_parallel(buckets.iter_mut().zip(rows), |(bucket, rows)| {
-                let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
-                writer.write(&compact(&take_record_batch(&batch, &UInt32Array::from(rows))?)?)?;
-                bucket.push(self.scratch.keep(writer.into_inner()?.into_boxed_slice().into())?);
+                bucket.push(keep(&take_record_batch(&batch, &UInt32Array::from(rows))?, self.scratch)?);
                 Ok(())
             })?;
         }
@@ -135,7 +140,14 @@ impl<T: Send> Pairing<'_, T> {
     }
 }
 
-fn restored(bucket: Vec<Kept>) -> Batches<'static> {
+/// Puts rows aside in scratch space, until they are [`restored`].
+pub fn keep(batch: &RecordBatch, scratch: &Scratch) -> Result<Kept> {
+    let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+    writer.write(&compact(batch)?)?;
+    scratch.keep(writer.into_inner()?.into_boxed_slice().into())
+}
+
+pub fn restored(bucket: Vec<Kept>) -> Batches<'static> {
     let read = |kept: Kept| -> Result<Vec<RecordBatch>> {
         let reader = StreamReader::try_new(Cursor::new(kept.read(0..kept.size())?), None)?;
         // Each array counts the whole message as its own memory until it is copied out.

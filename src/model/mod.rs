@@ -13,7 +13,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Observer};
 pub use names::{counted, nearest, normal_name, same_name};
 pub use snapshot::{
-    ExtractKind, HardDeletes, Input, KeyLimit, MetaColumns, OnSchemaChange, Query, Relation, Rules, Snapshot, Strategy,
+    ExtractKind, HardDeletes, Input, KeyLimit, MetaColumns, OnLateData, OnSchemaChange, Query, Relation, Rules,
+    Snapshot, Strategy,
 };
 pub use source::{ColumnSpec, FileFormat, Location, RaggedRows, ReadOptions, Source};
 pub use time::Micros;

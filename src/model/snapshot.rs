@@ -16,6 +16,7 @@ pub struct Snapshot {
     pub max_deletes: KeyLimit,
     pub max_changes: Option<KeyLimit>,
     pub on_schema_change: OnSchemaChange,
+    pub on_late_data: OnLateData,
     pub deletion_vectors: bool,
     pub table_properties: BTreeMap<String, String>,
 }
@@ -99,6 +100,16 @@ pub enum ExtractKind {
 pub enum OnSchemaChange {
     #[default]
     AppendNewColumns,
+    Fail,
+}
+
+/// What a run does about an extract or an event that is older than what the table already has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnLateData {
+    #[default]
+    Warn,
+    Replay,
     Fail,
 }
 

@@ -68,6 +68,11 @@ pub fn iso(time: Micros) -> String {
     format!("{}Z", text(time).replacen(' ', "T", 1))
 }
 
+/// `2026-01-31`, or `2026-01-31T09:30:00Z`: as one word of a command.
+pub fn argument(time: Micros) -> String {
+    iso(time).trim_end_matches("T00:00:00Z").to_owned()
+}
+
 /// Reads an ISO date, or date and time, in basic or extended form. Without an offset it is UTC.
 pub fn parse(text: &str) -> Option<Micros> {
     let text = text.trim();

@@ -2,7 +2,7 @@
 
 use super::yaml_validation::Shape::{Any, Choice, Count, Flag, List, Map, Pairs, Template, Text, Texts};
 use super::yaml_validation::{Key, Keys, names_of};
-use crate::model::{ExtractKind, FileFormat, HardDeletes, OnSchemaChange, RaggedRows, Strategy};
+use crate::model::{ExtractKind, FileFormat, HardDeletes, OnLateData, OnSchemaChange, RaggedRows, Strategy};
 
 fn words(words: &str) -> Vec<String> {
     words.split(' ').map(str::to_owned).collect()
@@ -226,6 +226,7 @@ pub const SNAPSHOT_CONFIG: Keys = Keys {
         ("dbt_valid_to_current", Text, "The end time of open versions: a date, or SQL. Default: NULL."),
         ("snapshot_meta_column_names", Map(&META_COLUMNS), "Other names for the five `dbt_*` columns."),
         ("on_schema_change", Choice(on_schema_change), "Default: `append_new_columns`."),
+        ("on_late_data", Choice(names_of::<OnLateData>), "What to do about a late extract or event. Default: `warn`."),
         ("deduplicate_by", Texts, "A SQL `ORDER BY` list. The first row of each key is kept."),
         ("max_deletes", Text, "The share (`5%`) or count of live keys that one extract may delete. Default: `20%`."),
         ("max_changes", Text, "The share (`30%`) or count of live keys that one extract may change. Default: any."),

@@ -31,6 +31,7 @@ impl Project {
             rules,
             max_deletes: rules::key_limit(config, "max_deletes")?.unwrap_or(KeyLimit::DEFAULT_DELETES),
             max_changes: rules::key_limit(config, "max_changes")?,
+            on_late_data: config.choice("on_late_data").unwrap_or_default(),
             on_schema_change: config.choice("on_schema_change").unwrap_or_default(),
             deletion_vectors: config.flag("deletion_vectors").unwrap_or(false),
             table_properties,

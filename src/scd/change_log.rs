@@ -59,13 +59,15 @@ pub struct LogFold {
     policy: Policy,
     /// The moment of the run.
     now: Micros,
+    /// Earlier events have been applied before.
+    from: Micros,
     /// For the current key: the time by which each event sorts, and its position in the files.
     order: Vec<(Micros, usize)>,
 }
 
 impl LogFold {
-    pub fn new(policy: Policy, now: Micros) -> Self {
-        Self { policy, now, order: Vec::new() }
+    pub fn new(policy: Policy, now: Micros, from: Micros) -> Self {
+        Self { policy, now, from, order: Vec::new() }
     }
 
     /// Applies a key's `events`, given in the order of their files. Gives the hidden event to record, if there is a new one.
@@ -95,6 +97,9 @@ impl LogFold {
                 (None, None, Some(next)) => (next - 1).max(latest),
                 (None, Some(date), next) => next.map_or(date, |next| (next - 1).min(date)).max(latest),
             };
+            if own_time.unwrap_or(now) < self.from {
+                continue;
+            }
             // With no time of its own, a key's first event may be of any age.
             let age = own_time.unwrap_or(if head == Head::None { Micros::MIN } else { now });
             let edit;

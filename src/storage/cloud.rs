@@ -178,6 +178,11 @@ impl Store for Cloud {
         }
     }
 
+    fn replace(&self, key: &str, bytes: Bytes) -> Result<()> {
+        let path = self.path(key)?;
+        block_on(self.store.put(&path, bytes.into())).map(drop).map_err(|error| self.failed("write", key, &error))
+    }
+
     fn delete(&self, key: &str) -> Result<()> {
         let path = self.path(key)?;
         let deleted = self.unless_missing("delete", key, block_on(self.store.delete(&path)));

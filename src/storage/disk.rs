@@ -4,7 +4,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -46,6 +46,13 @@ fn create_folder(folder: &Path) -> io::Result<()> {
 fn create_file(path: &Path) -> io::Result<File> {
     path.parent().map(create_folder).transpose()?;
     File::create_new(path)
+}
+
+/// Writes a durable temporary file in the folder of `path`. Its name is given even if that fails.
+fn write_beside(path: &Path, bytes: &[u8]) -> (PathBuf, io::Result<()>) {
+    let temporary = path.with_file_name(format!(".{}.tmp", uuid::Uuid::new_v4()));
+    let written = create_file(&temporary).and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()));
+    (temporary, written)
 }
 
 impl Store for Disk {
@@ -120,9 +127,7 @@ impl Store for Disk {
 
     fn put_new(&self, key: &str, bytes: Bytes) -> Result<bool> {
         let path = Path::new(key);
-        let temporary = path.with_file_name(format!(".{}.tmp", uuid::Uuid::new_v4()));
-        let written =
-            create_file(&temporary).and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_all()));
+        let (temporary, written) = write_beside(path, &bytes);
         // Unlike a rename, a link fails when the name is taken.
         let linked = written.and_then(|()| fs::hard_link(&temporary, path));
         _ = fs::remove_file(&temporary);
@@ -133,6 +138,14 @@ impl Store for Disk {
                 self.sync_folder(&path.parent().unwrap_or(path).to_string_lossy()).map(|()| true)
             }
         }
+    }
+
+    fn replace(&self, key: &str, bytes: Bytes) -> Result<()> {
+        let path = Path::new(key);
+        let (temporary, written) = write_beside(path, &bytes);
+        let renamed = written.and_then(|()| fs::rename(&temporary, path));
+        renamed.inspect_err(|_| _ = fs::remove_file(&temporary)).map_err(failed("write", key))?;
+        self.sync_folder(&path.parent().unwrap_or(path).to_string_lossy())
     }
 
     fn delete(&self, key: &str) -> Result<()> {

@@ -95,6 +95,8 @@ trait Store: Send + Sync {
     fn create(&self, key: &str, budget: &Budget) -> Result<Box<dyn Upload>>;
     /// Writes the whole object atomically and durably, or returns false if the key is taken.
     fn put_new(&self, key: &str, bytes: Bytes) -> Result<bool>;
+    /// Gives an object other bytes, atomically and durably.
+    fn replace(&self, key: &str, bytes: Bytes) -> Result<()>;
     /// Deleting what is not there succeeds.
     fn delete(&self, key: &str) -> Result<()>;
     /// Says that a file will not be read again soon.

@@ -1,11 +1,10 @@
 //! Keys in a store, and the pinned objects found there.
 
 use std::fmt;
-use std::io::{BufRead, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 
 use super::{Budget, Fetched, ObjectVersion, Slot, Store, Upload};
 use crate::model::{Error, Result};
@@ -13,6 +12,10 @@ use crate::runtime::check_cancelled;
 
 /// How long to wait before each attempt at a write that the store turns away for the moment.
 const PUT_PAUSES_MS: [u64; 5] = [0, 20, 100, 400, 1500];
+
+/// Little enough to stay in cache.
+const LOCAL_BLOCK_BYTES: u64 = 256 << 10;
+const REMOTE_BLOCK_BYTES: u64 = 8 << 20;
 
 /// A file or folder, which need not exist. It prints as its path or URL.
 #[derive(Clone)]
@@ -113,6 +116,11 @@ impl StorePath {
         Err(Error::storage(format!("the store would not take {self}")))
     }
 
+    /// Gives the file other bytes, atomically and durably. Only an erasure changes a file.
+    pub fn replace(&self, bytes: Bytes) -> Result<()> {
+        self.store.replace(&self.key, bytes)
+    }
+
     pub fn delete(&self) -> Result<()> {
         self.store.delete(&self.key)
     }
@@ -178,38 +186,12 @@ impl Object {
         self.place.store.read(&self.place.key, &self.version, range, slot)
     }
 
-    /// Reads from the start, a block at a time. `Error::wrapped_in` recovers a failure from its `io::Error`.
-    pub fn stream(&self) -> impl BufRead + Send + use<> {
-        Stream { object: self.clone(), fetched: 0, block: Bytes::new() }
-    }
-}
-
-struct Stream {
-    object: Object,
-    fetched: u64,
-    block: Bytes,
-}
-
-impl BufRead for Stream {
-    fn fill_buf(&mut self) -> std::io::Result<&[u8]> {
-        if self.block.is_empty() {
-            let block_bytes = if self.object.place.is_local() { 1 << 20 } else { 8 << 20 };
-            let end = self.object.size().min(self.fetched + block_bytes);
-            self.block = self.object.read(self.fetched..end)?;
-            self.fetched = end;
+    /// Reads all of it, in order.
+    pub fn for_each_block(&self, mut visit: impl FnMut(&[u8])) -> Result<()> {
+        let step = if self.place.is_local() { LOCAL_BLOCK_BYTES } else { REMOTE_BLOCK_BYTES };
+        for start in (0..self.size()).step_by(step as usize) {
+            visit(&self.read(start..self.size().min(start + step))?);
         }
-        Ok(&self.block)
-    }
-
-    fn consume(&mut self, amount: usize) {
-        self.block.advance(amount);
-    }
-}
-
-impl Read for Stream {
-    fn read(&mut self, out: &mut [u8]) -> std::io::Result<usize> {
-        let count = self.fill_buf()?.read(out)?;
-        self.consume(count);
-        Ok(count)
+        Ok(())
     }
 }

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::delta_log::{self, Metadata};
 use super::log_checksums::{self, Checksums};
-use super::{Contents, FileEntry, Operation, STATE_FOLDER, Table, protocol, schema};
+use super::{ChangeFile, Contents, FileEntry, Operation, STATE_FOLDER, Table, protocol, schema};
+use crate::model::time::DAY;
 use crate::model::{Error, ErrorKind, Micros, Result};
 use crate::runtime::block_on;
 use crate::storage::StorePath;
@@ -23,11 +24,12 @@ pub(super) struct Prepared {
     adds_files: bool,
 }
 
-/// Describes `contents` as a change to `base`, or as a new table.
+/// Describes `contents` as a change to `base`, or as a new table. The `change_files` hold its changed rows, if that is known.
 pub(super) fn prepare(
     place: &StorePath,
     base: Option<&Table>,
     mut contents: Contents,
+    change_files: Option<&[ChangeFile]>,
     operation: Operation,
     now: Micros,
 ) -> Result<Prepared> {
@@ -58,12 +60,16 @@ pub(super) fn prepare(
         actions.push(json!({"protocol": protocol}));
     }
     actions.push(json!({"metaData": metadata}));
+    let changes_rows = change_files.is_none_or(|files| !files.is_empty());
     actions.extend(removed.iter().map(|file| {
         let changes =
             json!({"deletionTimestamp": millis, "extendedFileMetadata": true, "stats": null, "modificationTime": null});
-        json!({"remove": file_action(file, changes)})
+        json!({"remove": file_action(file, changes_rows, changes)})
     }));
-    actions.extend(added.iter().map(|file| json!({"add": file_action(file, json!({}))})));
+    actions.extend(added.iter().map(|file| json!({"add": file_action(file, changes_rows, json!({}))})));
+    actions.extend(change_files.into_iter().flatten().map(|ChangeFile { path, size }| {
+        json!({"cdc": {"path": path, "size": size, "partitionValues": {}, "dataChange": false}})
+    }));
 
     let adds_files = !added.is_empty();
     let table = Table { place: place.clone(), version, contents, protocol, metadata, is_own_commit: true };
@@ -106,6 +112,14 @@ impl Prepared {
             return Err(Error::new(ErrorKind::Conflict, format!("another writer made the commit {file} first"))
                 .hint("nothing was written; run again"));
         }
+        // A clean-up frees the numbers of old commits. With a short retention, a slow writer could take one.
+        let is_log_short = contents.retention().log.is_some_and(|retention| retention < DAY);
+        if is_log_short && *version > 0 && delta_log::commit_file(place, version - 1).head()?.is_none() {
+            return Err(Error::storage(format!(
+                "the log of {place} was cleaned up past the commit that this one builds on"
+            ))
+            .hint("the commit may or may not have landed; running again is safe either way"));
+        }
         if *version > 0 && version.is_multiple_of(contents.checkpoint_interval()) {
             // A checkpoint only saves readers time, and the next one makes up for this one's failure.
             let replayed = delta_log::replay(place, *version);
@@ -115,14 +129,14 @@ impl Prepared {
     }
 }
 
-fn only_in<'a>(these: &'a [FileEntry], those: &[FileEntry]) -> Vec<&'a FileEntry> {
+pub(super) fn only_in<'a>(these: &'a [FileEntry], those: &[FileEntry]) -> Vec<&'a FileEntry> {
     let those: HashSet<_> = those.iter().map(FileEntry::id).collect();
     these.iter().filter(|file| !those.contains(&file.id())).collect()
 }
 
 /// A file's `add` fields, with `changes` laid over them and without nulls.
-fn file_action(file: &FileEntry, changes: Value) -> serde_json::Map<String, Value> {
-    let layers = [json!(file.add), json!({"dataChange": true}), changes];
+fn file_action(file: &FileEntry, changes_rows: bool, changes: Value) -> serde_json::Map<String, Value> {
+    let layers = [json!(file.add), json!({"dataChange": changes_rows}), changes];
     let mut fields: serde_json::Map<_, _> = layers.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect();
     fields.retain(|_, value| !value.is_null());
     fields

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use roaring::RoaringTreemap;
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::uncommitted_files::PendingWrite;
 use super::{FileEntry, deletion_vector};
@@ -176,6 +177,23 @@ impl DataFile {
         };
         let (Some(checksums), [Some(first), Some(second)]) = (&self.checksums, columns.map(leaf)) else { return false };
         checksums.are_equal(span.row_group, [first, second])
+    }
+
+    /// Equal for two spans that hold the same rows in the same order, but for the table's column `tail`.
+    pub fn body_id(&self, span: &Span, tail: usize) -> u128 {
+        let mut hasher = Xxh3Default::new();
+        let tail = self.parquet.leaves(self.position(tail).as_slice());
+        match self.checksums.as_ref().filter(|checksums| checksums.cover_each_chunk()) {
+            Some(checksums) => {
+                let leaves = self.parquet.footer().file_metadata().schema_descr().columns().iter();
+                for (leaf, (column, checksum)) in leaves.zip(checksums.of_chunks(span.row_group)).enumerate() {
+                    hasher.update(column.path().string().as_bytes());
+                    hasher.update(&if tail.contains(&leaf) { 0 } else { *checksum }.to_le_bytes());
+                }
+            }
+            None => hasher.update(format!("{} {}", self.entry.add.path, span.first_row).as_bytes()),
+        }
+        hasher.digest128()
     }
 
     /// Whether [`Self::append_to`] can copy it.

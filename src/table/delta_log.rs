@@ -1,20 +1,23 @@
 //! Reading the Delta log. deltalake replays it; single commits are plain JSON lines.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
 use deltalake::DeltaTable;
-use deltalake::kernel::Add;
+use deltalake::kernel::{Add, Remove};
 use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use serde::{Deserialize, Serialize};
 
 use super::log_checksums::Checksums;
-use super::{Contents, DataFile, FileEntry, FileStatistics, State, Table, folder, log_segment, protocol, schema};
+use super::{
+    ChangeFile, Contents, DataFile, FileEntry, FileStatistics, State, Table, folder, log_segment, protocol, schema,
+};
 use crate::model::{Error, ErrorKind, Micros, Result};
 use crate::parallel::for_each_request;
 use crate::runtime::block_on;
-use crate::storage::{Budget, LibraryStore, Scratch, StorePath};
+use crate::storage::{Budget, LibraryStore, Object, Scratch, StorePath};
 
 pub const LOG_FOLDER: &str = "_delta_log";
 /// Room for the footers that are open at one time.
@@ -40,6 +43,8 @@ pub struct Metadata {
 struct Action {
     meta_data: Option<Metadata>,
     add: Option<Add>,
+    remove: Option<Remove>,
+    cdc: Option<ChangeFile>,
     commit_info: Option<serde_json::Value>,
 }
 
@@ -54,13 +59,57 @@ fn read_commit(table: &StorePath, version: u64) -> Result<Vec<Action>> {
     actions.map_err(|error| Error::refused(format!("the commit {place} is damaged: {error}")).hint(DAMAGED_LOG_HINT))
 }
 
+/// The files that one commit names, relative to the table.
+#[derive(Default)]
+pub(super) struct Commit {
+    /// When it was made, by its writer's clock.
+    pub time: Option<Micros>,
+    added: Vec<String>,
+    /// With their sizes. That of a deletion vector's file is not known.
+    pub removed: Vec<(String, u64)>,
+    /// Its journals and its files of changes.
+    pub own_files: Vec<String>,
+}
+
+pub(super) fn read_commits(table: &StorePath, versions: Range<u64>) -> Result<Vec<Commit>> {
+    let versions: Vec<_> = versions.collect();
+    for_each_request(versions.into_iter(), !table.is_local(), |version| {
+        let mut commit = Commit::default();
+        for Action { meta_data, add, remove, cdc, commit_info } in read_commit(table, version)? {
+            let made = commit_info.and_then(|info| info.get("timestamp")?.as_i64());
+            let millis = made.max(remove.as_ref().and_then(|remove| remove.deletion_timestamp));
+            commit.time = commit.time.max(millis.map(|millis| millis.saturating_mul(1000)));
+            commit
+                .added
+                .extend(add.iter().flat_map(|add| FileEntry::new(table, add.clone()).paths().collect::<Vec<_>>()));
+            if let Some(Remove { path, deletion_vector, size, .. }) = remove {
+                let sizes = [size.unwrap_or(0) as u64, 0];
+                commit
+                    .removed
+                    .extend(FileEntry::new(table, Add { path, deletion_vector, ..Add::default() }).paths().zip(sizes));
+            }
+            let state = meta_data.and_then(|metadata| State::from_properties(&metadata.configuration).ok());
+            commit.own_files.extend(state.into_iter().flat_map(|(state, _)| state.journal_files()));
+            commit.own_files.extend(cdc.map(|file| file.path));
+        }
+        Ok(commit)
+    })
+}
+
+/// The version in the name of a file of the log, and the rest of that name, such as `json`.
+pub(super) fn entry_name(file: &Object) -> Option<(u64, &str)> {
+    let (digits, kind) = file.place.name().split_once('.').filter(|(digits, _)| digits.len() == 20)?;
+    Some((digits.parse().ok()?, kind))
+}
+
 /// The versions that can be replayed, oldest first, with the times at which they were written.
 pub fn versions(table: &StorePath) -> Result<Vec<(u64, Micros)>> {
-    let (_, files) = table.join(LOG_FOLDER).children()?;
-    let numbered = files.iter().filter_map(|file| {
-        let (digits, kind) = file.place.name().split_once('.').filter(|(digits, _)| digits.len() == 20)?;
-        Some((digits.parse::<u64>().ok()?, kind, file.version.modified))
-    });
+    versions_among(table, &table.join(LOG_FOLDER).children()?.1)
+}
+
+pub(super) fn versions_among(table: &StorePath, log: &[Object]) -> Result<Vec<(u64, Micros)>> {
+    let numbered =
+        log.iter().filter_map(|file| entry_name(file).map(|(version, kind)| (version, kind, file.version.modified)));
     let commits = numbered.clone().filter(|(_, kind, _)| *kind == "json");
     let mut commits: Vec<_> = commits.map(|(version, _, written)| (version, written)).collect();
     let checkpoint = numbered.clone().find(|(_, kind, _)| kind.starts_with("checkpoint")).map(|(version, ..)| version);
@@ -103,13 +152,8 @@ pub fn references_since(table: &Table, first: u64) -> Result<HashSet<String>> {
     if first < table.version {
         needed.extend(of(&Table::open_unchecked(&table.place, first)?.0.contents));
     }
-    for version in first + 1..table.version {
-        for Action { meta_data, add, .. } in read_commit(&table.place, version)? {
-            needed
-                .extend(add.into_iter().flat_map(|add| FileEntry::new(&table.place, add).paths().collect::<Vec<_>>()));
-            let state = meta_data.and_then(|metadata| State::from_properties(&metadata.configuration).ok());
-            needed.extend(state.into_iter().flat_map(|(state, _)| state.journal_files()));
-        }
+    for commit in read_commits(&table.place, first..table.version + 1)? {
+        needed.extend(commit.added.into_iter().chain(commit.own_files));
     }
     Ok(needed)
 }

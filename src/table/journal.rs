@@ -100,6 +100,42 @@ impl Journal {
         visit(self.unsaved.clone().into())
     }
 
+    /// Like [`Self::read_blocks`], without its first `start` bytes.
+    pub fn read_from(&self, start: usize, table: &StorePath, mut visit: impl FnMut(Bytes) -> Result<()>) -> Result<()> {
+        let mut rest = self.clone();
+        let mut to_skip = start - rest.take_segments_within(start).size();
+        rest.read_blocks(table, |block| {
+            let skipped = to_skip.min(block.len());
+            to_skip -= skipped;
+            visit(block.slice(skipped..))
+        })
+    }
+
+    /// Keeps only its first `size` bytes.
+    pub fn truncate(&mut self, size: usize, table: &StorePath) -> Result<()> {
+        if size >= self.size() {
+            return Ok(());
+        }
+        let mut kept = self.take_segments_within(size);
+        self.segments.truncate(1);
+        let rest = size - kept.size();
+        if rest > 0 {
+            kept.append(&self.read(table)?[..rest]);
+        }
+        *self = kept;
+        Ok(())
+    }
+
+    /// Splits off the files that lie wholly within the first `size` bytes.
+    fn take_segments_within(&mut self, size: usize) -> Self {
+        let ends = self.segments.iter().scan(0, |end, segment| {
+            *end += segment.size;
+            Some(*end)
+        });
+        let count = ends.take_while(|end| *end <= size).count();
+        Self { segments: self.segments.drain(..count).collect(), unsaved: Vec::new() }
+    }
+
     pub fn size(&self) -> usize {
         self.segments.iter().map(|segment| segment.size).sum::<usize>() + self.unsaved.len()
     }

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Provenance;
 use crate::model::Micros;
+use crate::scd::CLOCK_TOLERANCE;
 
 /// What one extract did. In a change log the first four count events; elsewhere, keys.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,11 +81,21 @@ pub struct Applied {
     /// Its columns, where they are not those of the extract before.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<String>,
+    /// What it takes to undo it.
+    #[doc(hidden)]
+    #[serde(default)]
+    pub provenance: Provenance,
 }
 
 impl Applied {
     /// Whether it stands for the history that `import` took over.
     pub fn is_import(&self) -> bool {
         self.listing_hash.is_empty()
+    }
+
+    /// No event that it took from a change log is later. Format 1 did not record that, but believed none far past the clock.
+    pub(crate) fn latest_event(&self) -> Micros {
+        let unrecorded = self.definition.is_empty().then(|| self.as_of.max(self.applied_at) + CLOCK_TOLERANCE);
+        self.provenance.latest_event.or(unrecorded).unwrap_or(Micros::MIN)
     }
 }

@@ -3,6 +3,8 @@
 //! A [`Table`] is one version. Its [`Contents`] are a plain value: a command derives new contents from them in a
 //! [`Transaction`], in as many steps as it likes, and the commit records the difference in one conditional write.
 
+mod change_feed;
+mod clean_up;
 mod commit;
 mod data_file;
 mod deletion_vector;
@@ -16,7 +18,9 @@ mod log_segment;
 mod millisecond_rewrites;
 mod properties;
 mod protocol;
+mod provenance;
 mod schema;
+pub mod scrubbed_copies;
 mod state;
 mod statistics;
 mod transaction;
@@ -26,6 +30,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::datatypes::{Schema, SchemaRef};
 
+pub use change_feed::{CHANGE_FOLDER, CHANGE_TYPE, COMMIT_VERSION, ChangeFile, ChangeWriter, check_change_columns};
+pub use clean_up::CleanUp;
 pub use data_file::{DataFile, open_each};
 pub use deletion_vector::write_deletion_vector;
 pub use delta_log::{LOG_FOLDER, latest_version, peek, references_since, versions};
@@ -36,7 +42,9 @@ pub use journal::{JOURNAL_BLOCK_BYTES, Journal};
 pub use ledger::{Applied, Counts, InputVersion};
 pub use millisecond_rewrites::has_cut_times;
 pub use properties::check_properties;
+pub use provenance::{Provenance, Shape};
 pub use schema::{Layout, SourceTypes, deleted_flag, is_tombstone};
+pub use scrubbed_copies::ScrubbedCopies;
 pub use state::{Delivery, SourceDelivery, State};
 pub use statistics::FileStatistics;
 pub use transaction::{Operation, Transaction};
@@ -59,6 +67,27 @@ pub struct Contents {
 impl Contents {
     pub fn empty() -> Self {
         Self { schema: Schema::empty().into(), state: State::default(), files: Vec::new(), properties: BTreeMap::new() }
+    }
+
+    /// A table with no history, and what a table keeps when its history is made anew.
+    pub fn emptied(&self) -> Self {
+        let State { erased_keys, erased_in, dead_bytes, vacuumed_before, deletion_vectors, cleans_up, .. } =
+            self.state.clone();
+        let state = State {
+            erased_keys,
+            erased_in,
+            dead_bytes,
+            vacuumed_before,
+            deletion_vectors,
+            cleans_up,
+            ..State::default()
+        };
+        Self { state, properties: self.properties.clone(), ..Self::empty() }
+    }
+
+    /// Its files that the `other` lacks, or has with another deletion vector.
+    pub fn files_not_in(&self, other: &Self) -> Vec<&FileEntry> {
+        commit::only_in(&self.files, &other.files)
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {

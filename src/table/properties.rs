@@ -5,14 +5,28 @@ use std::collections::BTreeMap;
 use arrow::datatypes::Schema;
 use delta_kernel::table_properties::{DataSkippingNumIndexedCols, TableProperties};
 
-use super::{Contents, FileEntry, protocol};
+use super::clean_up::Retention;
+use super::{Contents, FileEntry, change_feed, protocol};
+use crate::model::time::DAY;
 use crate::model::{Error, Micros, Result, Snapshot, same_name};
 
 pub(super) const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
 pub(super) const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
 
-/// Each takes any valid value. The log is never cleaned, which keeps every commit for as long as the last two ask.
-const HONOURED: [&str; 6] = [
+const DEFAULT_FILE_RETENTION: Micros = 7 * DAY;
+const DEFAULT_LOG_RETENTION: Micros = 30 * DAY;
+
+/// These say what becomes of commits, and so belong to none of them.
+const UPKEEP: [&str; 4] = [
+    change_feed::PROPERTY,
+    "delta.deletedFileRetentionDuration",
+    "delta.enableExpiredLogCleanup",
+    "delta.logRetentionDuration",
+];
+
+/// Each takes any valid value.
+const HONOURED: [&str; 7] = [
+    change_feed::PROPERTY,
     "delta.checkpointInterval",
     "delta.dataSkippingNumIndexedCols",
     "delta.dataSkippingStatsColumns",
@@ -94,10 +108,29 @@ impl Contents {
         protocol::is_on(&self.properties, DELETION_VECTORS)
     }
 
-    /// How long `vacuum` must keep replaced files by default, if the table says.
-    pub fn file_retention(&self) -> Option<Micros> {
-        let retention = TableProperties::from(&self.properties).deleted_file_retention_duration?;
-        Some(retention.as_micros().try_into().unwrap_or(Micros::MAX))
+    /// What the table's properties say, or else Delta's defaults.
+    pub fn retention(&self) -> Retention {
+        let properties = TableProperties::from(&self.properties);
+        let micros = |duration: std::time::Duration| duration.as_micros().try_into().unwrap_or(Micros::MAX);
+        let log = properties.log_retention_duration.map_or(DEFAULT_LOG_RETENTION, micros);
+        Retention {
+            files: properties.deleted_file_retention_duration.map_or(DEFAULT_FILE_RETENTION, micros),
+            log: (properties.enable_expired_log_cleanup != Some(false)).then_some(log),
+        }
+    }
+
+    /// Whether runs delete what the [retention](Self::retention) no longer covers.
+    pub fn cleans_up(&self) -> bool {
+        let properties = TableProperties::from(&self.properties);
+        self.state.cleans_up
+            || properties.deleted_file_retention_duration.or(properties.log_retention_duration).is_some()
+    }
+
+    /// For the contents of an earlier commit, which are about to follow the `latest`.
+    pub fn keep_upkeep_properties_of(&mut self, latest: &Self) {
+        self.properties.retain(|key, _| !UPKEEP.contains(&key.as_str()));
+        self.properties
+            .extend(UPKEEP.iter().filter_map(|key| Some(((*key).to_owned(), latest.properties.get(*key)?.clone()))));
     }
 
     pub(super) fn checkpoint_interval(&self) -> u64 {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow::datatypes::{DataType, Schema};
 use serde::{Deserialize, Serialize};
 
+use super::change_feed;
 use super::delta_log::Metadata;
 use super::properties::DELETION_VECTORS;
 use crate::model::{Error, Result};
@@ -64,6 +65,12 @@ impl Protocol {
         if is_on(&metadata.configuration, DELETION_VECTORS) {
             self.add_reader_feature("deletionVectors");
         }
+        if is_on(&metadata.configuration, change_feed::PROPERTY) {
+            match &mut self.writer_features {
+                Some(features) => _ = features.insert("changeDataFeed".to_owned()),
+                None => self.min_writer_version = self.min_writer_version.max(4),
+            }
+        }
         self
     }
 
@@ -98,7 +105,7 @@ fn check_stored_properties(properties: &BTreeMap<String, String>) -> Result<()> 
     let obliges = |key: &str, value: &str| match key.to_lowercase().as_str() {
         "delta.columnmapping.mode" => value != "none",
         "delta.appendonly" => value != "false",
-        "delta.enabledeletionvectors" | "delta.enableexpiredlogcleanup" => false,
+        "delta.enablechangedatafeed" | "delta.enabledeletionvectors" | "delta.enableexpiredlogcleanup" => false,
         key if key.starts_with("delta.enable") => value != "false",
         key => ["delta.constraints.", "delta.feature."].iter().any(|prefix| key.starts_with(prefix)),
     };

@@ -97,7 +97,7 @@ pub fn is_tombstone(flags: Option<&StringViewArray>, row: usize) -> bool {
 }
 
 /// The columns that each source of a SQL snapshot has had, by the source's name, each as a Delta schema.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceTypes(BTreeMap<String, String>);
 
 impl SourceTypes {

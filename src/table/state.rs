@@ -37,7 +37,7 @@ pub struct State {
     pub has_cut_times: bool,
     /// The config turned deletion vectors on, and so may turn them off.
     pub deletion_vectors: bool,
-    /// Unknown in a table of format 1.
+    /// Unknown in a table of format 1, and after a rollback by time.
     pub delivery: Option<Delivery>,
     /// The table's columns that the last extract lacked.
     pub absent_columns: Vec<String>,
@@ -48,11 +48,19 @@ pub struct State {
     pub source_types: SourceTypes,
     /// `backfill --from` passed over the extracts before this time, so they are not late.
     pub skipped_before: Option<Micros>,
-    /// A vacuum has given up the commits before this one.
+    /// No edit of an import or of format 1 is later. Each edit since then has a note, or a time that shows its extract.
+    pub noted_after: Option<Micros>,
+    /// A rollback has undone a change log's events from this time on, so the next run reads them again.
+    pub events_from: Option<Micros>,
+    /// The earliest of the late events that `on_late_data: replay` has yet to put in their place.
+    pub late_events_from: Option<Micros>,
+    /// Each run deletes expired files, even if no table property asks for it. The owner of a format 1 table may rely on them.
+    pub cleans_up: bool,
+    /// A vacuum or a clean-up has given up the commits before this one.
     pub vacuumed_before: Option<u64>,
     /// The latest time of the history that `import` took over.
     pub imported_to: Option<Micros>,
-    /// The commit that the latest `erase` made. No rollback goes behind it.
+    /// The commit that the latest `erase` made. No commit before it is restored.
     pub erased_in: Option<u64>,
     /// `repair` gave up entries of the ledger, or other records that a rebuild relies on, up to this time.
     pub repaired_to: Option<Micros>,
@@ -66,11 +74,13 @@ pub struct State {
     pub ledger: Journal,
     /// The files of a change log that have been applied.
     pub applied_files: Journal,
-    /// When each of them was applied, in that order.
+    /// When each of them was applied, and the time of its latest event, in that order.
     pub applied_file_times: Journal,
     /// Events of a change log whose time no version shows.
     pub hidden_events: Journal,
     pub erased_keys: Journal,
+    /// The edits whose times do not show their extract, in the order of the ledger.
+    pub edit_notes: Journal,
     /// Properties that a later release has added, which are passed on as they are.
     #[serde(flatten)]
     pub unknown: serde_json::Map<String, serde_json::Value>,
@@ -87,7 +97,7 @@ pub struct Delivery {
     pub lacked: Vec<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SourceDelivery {
     pub files: usize,
@@ -119,13 +129,14 @@ impl State {
         entries.iter().try_for_each(|applied| self.record(applied))
     }
 
-    pub fn journals(&mut self) -> [&mut Journal; 5] {
+    pub fn journals(&mut self) -> [&mut Journal; 6] {
         [
             &mut self.ledger,
             &mut self.applied_files,
             &mut self.applied_file_times,
             &mut self.hidden_events,
             &mut self.erased_keys,
+            &mut self.edit_notes,
         ]
     }
 

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::{Contents, FileEntry, Table, UncommittedFiles, commit, folder, properties, protocol};
+use super::{ChangeFile, CleanUp, Contents, FileEntry, Table, UncommittedFiles, commit, folder, properties, protocol};
 use crate::model::{Error, Micros, Result, Snapshot};
 use crate::parallel::{alongside, for_each_request};
-use crate::runtime::check_cancelled;
+use crate::runtime::{IoTask, check_cancelled, spawn_io};
 use crate::storage::{Object, StorePath};
 
 /// The command that a commit records in the Delta log.
@@ -16,6 +16,7 @@ pub enum Operation {
     Backfill,
     Import,
     Rollback,
+    Replay,
     Erase,
     Vacuum,
     Repair,
@@ -33,6 +34,10 @@ pub struct Transaction {
     needs_marker: Mutex<bool>,
     /// Deleted once the commit has landed.
     doomed: Vec<Object>,
+    /// The rows that the next commit changes, if the table has a change data feed.
+    change_files: Option<Vec<ChangeFile>>,
+    /// Is being planned in the background, for the next commit.
+    clean_up: Mutex<Option<IoTask<Result<CleanUp>>>>,
     is_dry_run: bool,
     now: Micros,
 }
@@ -41,7 +46,9 @@ impl Transaction {
     /// Starts a new table in a folder that holds nothing else.
     pub fn create(place: &StorePath, now: Micros) -> Result<Self> {
         folder::check_vacant(place)?;
-        Ok(Self::new(place.clone(), None, now))
+        let mut transaction = Self::new(place.clone(), None, now);
+        transaction.contents.state.cleans_up = true;
+        Ok(transaction)
     }
 
     /// Starts a change to a table, unless it has Delta features that a commit of ours would break.
@@ -56,6 +63,8 @@ impl Transaction {
             output: UncommittedFiles::new(&place, now),
             needs_marker: Mutex::new(base.is_none()),
             doomed: Vec::new(),
+            change_files: None,
+            clean_up: Mutex::default(),
             is_dry_run: false,
             place,
             base,
@@ -106,6 +115,18 @@ impl Transaction {
         properties::configure(&mut self.contents, snapshot)
     }
 
+    pub fn set_change_files(&mut self, files: Option<Vec<ChangeFile>>) {
+        self.change_files = files;
+    }
+
+    /// Has the next commit delete what has expired, if the table cleans up after itself. Its failure fails nothing else.
+    pub fn clean_up(&mut self) {
+        let Some(table) = self.base.clone().filter(|_| self.contents.cleans_up() && !self.is_dry_run) else { return };
+        let retention = self.contents.retention();
+        let now = self.now;
+        self.clean_up.get_mut().get_or_insert_with(|| spawn_io(move || CleanUp::plan(&table, retention, now)));
+    }
+
     /// Deletes files after the commit. They must have been listed before it, and the contents must not name them.
     pub fn delete_afterwards(&mut self, files: impl IntoIterator<Item = Object>) {
         self.doomed.extend(files);
@@ -121,6 +142,9 @@ impl Transaction {
         let mut contents = self.contents.clone();
         properties::cover_deletion_vectors(&mut contents);
         contents.state.dead_bytes = self.dead_bytes();
+        let clean_up = self.clean_up.get_mut().take().and_then(|plan| plan.wait().flatten().ok()).unwrap_or_default();
+        clean_up.announce(&mut contents);
+        let change_files = self.change_files.take();
         let output = self.output()?;
         // These take a round trip or two each, while the last data files are still on their way.
         let is_store_tried = self.base.as_ref().is_some_and(|base| base.is_own_commit);
@@ -130,11 +154,13 @@ impl Transaction {
         let list_markers = || self.base.is_none().then(|| folder::markers(&self.place));
         let (tried, (markers, saved)) = alongside(try_store, || alongside(list_markers, save));
         tried.and(saved)?;
-        let prepared = commit::prepare(&self.place, self.base.as_ref(), contents, operation, self.now)?;
+        let prepared =
+            commit::prepare(&self.place, self.base.as_ref(), contents, change_files.as_deref(), operation, self.now)?;
         check_cancelled()?;
         let table = self.output.hand_over(|| prepared.write())?;
         // `vacuum` removes those that this fails to.
         _ = markers.into_iter().flatten().flatten().try_for_each(|marker| marker.place.delete());
+        _ = clean_up.carry_out();
         self.contents = table.contents.clone();
         let table = self.base.insert(table);
         for_each_request(std::mem::take(&mut self.doomed).into_iter(), !self.place.is_local(), |file| {

@@ -1,6 +1,7 @@
 //! The files that a command writes, from their creation until they are committed or given up.
 
 use std::collections::HashSet;
+use std::io::Write;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{Schema, SchemaRef};
@@ -107,6 +108,23 @@ impl UncommittedFiles {
         let pending = self.pending.lock().clone();
         let outcomes: Vec<_> = pending.iter().map(PendingWrite::wait).collect();
         outcomes.into_iter().collect()
+    }
+
+    /// Writes a file that is no data file, from start to end. `path` must be new.
+    pub fn write(
+        &self,
+        path: &str,
+        budget: &Budget,
+        fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>,
+    ) -> Result<()> {
+        let place = self.track(path);
+        let mut upload = place.create(budget)?;
+        if let Err(error) = fill(&mut upload) {
+            drop(upload);
+            return place.delete().and(Err(error));
+        }
+        self.add_pending(upload.finish()?);
+        Ok(())
     }
 
     /// Writes a small file whole. `path` must be new.

@@ -1,16 +1,16 @@
 //! Applying each file of a change log exactly once, and in a rebuild again as it was first applied.
 
 use std::collections::{HashMap, HashSet};
-use std::io::BufRead;
 
 use itertools::Itertools;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_64_with_seed};
 
-use crate::extract::Listed;
+use crate::engine::EventTimes;
+use crate::extract::{Extract, Listed};
 use crate::model::{Error, Micros, Result, counted};
 use crate::parallel::in_parallel;
 use crate::storage::{Object, StorePath};
-use crate::table::State;
+use crate::table::{Applied, State};
 
 /// Hashes of an applied file.
 #[derive(Clone, Copy)]
@@ -20,6 +20,12 @@ struct FileRecord {
     version: u64,
     /// Of the file's name, Hive folders, numbered folders and bytes, so that a log which was copied or moved is still known.
     content: u64,
+}
+
+impl FileRecord {
+    fn to_bytes(self) -> Vec<u8> {
+        [self.path, self.version, self.content].map(u64::to_le_bytes).as_flattened().to_vec()
+    }
 }
 
 fn path_hash(file: &Object) -> u64 {
@@ -45,17 +51,7 @@ fn contents_of(log: &Listed, file: &Object) -> Result<Vec<u64>> {
     let path = file.place.to_string();
     let columns = path.split('/').filter(|segment| segment.contains('='));
     columns.chain([file.place.name()]).for_each(|segment| hasher.update(segment.as_bytes()));
-    let mut stream = file.stream();
-    loop {
-        let block =
-            stream.fill_buf().map_err(|error| Error::wrapped_in(&error).unwrap_or_else(|| Error::storage(error)))?;
-        if block.is_empty() {
-            break;
-        }
-        hasher.update(block);
-        let length = block.len();
-        stream.consume(length);
-    }
+    file.for_each_block(|block| hasher.update(block))?;
     let is_numbered = |folder: &&str| folder.contains(|letter: char| letter.is_ascii_digit()) && !folder.contains('=');
     let mut contents = vec![hasher.digest()];
     for folder in log.folders_of(file).filter(is_numbered).collect_vec().into_iter().rev() {
@@ -69,45 +65,135 @@ pub struct Unapplied {
     pub files: Listed,
     /// For the journal of applied files. It also covers files that were only touched or moved.
     pub records: Vec<u8>,
-    /// The hashes of the path and the content of each of the `files`.
-    pub hashes: Vec<[u64; 2]>,
+    /// One for each of the `files`.
+    pub times: Vec<FileTimes>,
     /// How many files were taken as applied because their records are lost.
     pub assumed_applied: usize,
 }
 
-/// Both journals are made of these.
-fn triples(bytes: &[u8]) -> impl Iterator<Item = [u64; 3]> {
-    bytes.as_chunks::<8>().0.as_chunks::<3>().0.iter().map(|numbers| numbers.map(u64::from_le_bytes))
+/// Both journals are made of lists of numbers.
+fn records<const N: usize>(bytes: &[u8]) -> impl Iterator<Item = [u64; N]> {
+    bytes.as_chunks::<8>().0.as_chunks::<N>().0.iter().map(|numbers| numbers.map(u64::from_le_bytes))
 }
 
-/// An entry of the journal that says when each file was applied.
-pub fn time_record([path, content]: [u64; 2], time: Micros) -> Vec<u8> {
-    [path, content, time as u64].map(u64::to_le_bytes).as_flattened().to_vec()
+/// When a file was first applied, and how far its events reach.
+#[derive(Clone)]
+pub struct FileTimes {
+    /// Its name in the log. The journal leaves it out.
+    pub name: String,
+    path: u64,
+    content: u64,
+    /// `None` until it has been applied, and in format 1.
+    pub applied_at: Option<Micros>,
+    latest_event: Micros,
+}
+
+/// The journal's entries for the `files` of which an `extract` with these `events` was made.
+pub fn time_records(files: &[FileTimes], extract: &Extract, events: &EventTimes) -> Vec<u8> {
+    let mut latest: HashMap<_, _> = files.iter().map(|file| (file.name.as_str(), None)).collect();
+    // SQL hides which file a row comes from.
+    let mut of_any_file = None;
+    for (part, time) in events.latest_by_part.iter().enumerate() {
+        let known = latest.get_mut(extract.file_of(part)).unwrap_or(&mut of_any_file);
+        *known = (*known).max(*time);
+    }
+    let numbers = files.iter().flat_map(|file| {
+        let latest_event = latest[file.name.as_str()].max(of_any_file).unwrap_or(Micros::MIN).max(file.latest_event);
+        [file.path, file.content, file.applied_at.unwrap_or_default() as u64, latest_event as u64]
+    });
+    numbers.flat_map(u64::to_le_bytes).collect()
+}
+
+/// The journal of [`FileTimes`], by the hashes of each file's path and content, with each file's place in it.
+struct AppliedTimes {
+    by_hash: HashMap<u64, (usize, FileTimes)>,
+    /// No event is later in a file that has no entry, as those of format 1 have none.
+    unrecorded_to: Micros,
+}
+
+impl AppliedTimes {
+    fn read(state: &State, table: &StorePath) -> Result<Self> {
+        let mut by_hash = HashMap::new();
+        for (order, [path, content, applied_at, latest]) in records(&state.applied_file_times.read(table)?).enumerate()
+        {
+            let applied_at = Some(applied_at as Micros);
+            let times = FileTimes { name: String::new(), path, content, applied_at, latest_event: latest as Micros };
+            by_hash.extend([path, content].map(|hash| (hash, (order + 1, times.clone()))));
+        }
+        let ledger = state.applied(table)?;
+        let unrecorded =
+            ledger.iter().filter(|applied| applied.definition.is_empty() || Some(applied.as_of) <= state.repaired_to);
+        Ok(Self { by_hash, unrecorded_to: unrecorded.map(Applied::latest_event).max().unwrap_or(Micros::MIN) })
+    }
+
+    /// A file without an entry comes first, since format 1 applied its files before any that has one.
+    fn of<'a>(&self, record: &'a FileRecord, former_contents: &'a [u64]) -> (usize, FileTimes) {
+        let mut hashes = [&record.path, &record.content].into_iter().chain(former_contents);
+        let found = hashes.find_map(|hash| self.by_hash.get(hash)).cloned();
+        let (order, known) =
+            found.unwrap_or((0, FileTimes { latest_event: self.unrecorded_to, ..FileTimes::new(record) }));
+        (order, FileTimes { path: record.path, content: record.content, ..known })
+    }
+}
+
+impl FileTimes {
+    fn new(record: &FileRecord) -> Self {
+        Self {
+            name: String::new(),
+            path: record.path,
+            content: record.content,
+            applied_at: None,
+            latest_event: Micros::MIN,
+        }
+    }
 }
 
 /// Sorts a log into the order in which its files were applied, with new ones last, and gives the time of each one's run.
 pub fn sort_as_applied(log: &mut Listed, state: &State, table: &StorePath) -> Result<Vec<Option<Micros>>> {
-    let mut by_hash = HashMap::new();
-    for (order, [path, content, time]) in triples(&state.applied_file_times.read(table)?).enumerate() {
-        by_hash.insert(path, (order, time as Micros));
-        by_hash.insert(content, (order, time as Micros));
-    }
     let known = AppliedFiles::read(Some(state), table)?;
-    let found = known.identify(log)?;
-    let applied = found.iter().map(|present| {
-        let hashes = [&present.record.path, &present.record.content].into_iter().chain(&present.former_contents);
-        hashes.filter_map(|hash| by_hash.get(hash)).next().copied()
-    });
-    // Format 1 recorded no times, and applied its files before any that has one.
-    let rank = |(file, applied): &(Object, Option<(usize, Micros)>)| match applied {
-        Some((order, _)) => *order + 1,
-        None if known.records.contains_key(&path_hash(file)) => 0,
-        None => usize::MAX,
-    };
-    let sorted = std::mem::take(&mut log.files).into_iter().zip(applied).sorted_by_key(rank);
-    let (files, applied): (_, Vec<_>) = sorted.unzip();
+    let times = AppliedTimes::read(state, table)?;
+    let found =
+        known.identify(log)?.into_iter().map(|present| match times.of(&present.record, &present.former_contents) {
+            (0, _) if !known.records.contains_key(&present.record.path) => (usize::MAX, None),
+            (order, times) => (order, times.applied_at),
+        });
+    let sorted = std::mem::take(&mut log.files).into_iter().zip(found).sorted_by_key(|(_, (order, _))| *order);
+    let (files, applied_at) = sorted.map(|(file, (_, applied_at))| (file, applied_at)).unzip();
     log.files = files;
-    Ok(applied.into_iter().map(|applied| applied.map(|(_, time)| time)).collect())
+    Ok(applied_at)
+}
+
+/// The applied files that a replay from `from` reads again, as they are now, in the order in which they were applied.
+///
+/// Those are all from the first one on that has a later event or other bytes. An event with no time may need the next file.
+pub fn to_read_again(log: &Listed, from: Micros, state: &State, table: &StorePath) -> Result<Unapplied> {
+    let known = AppliedFiles::read(Some(state), table)?;
+    let times = AppliedTimes::read(state, table)?;
+    let contents: HashSet<_> = known.records.values().map(|record| record.content).collect();
+    let mut applied = Vec::new();
+    for (file, present) in log.files.iter().zip(known.identify(log)?) {
+        let record = known.records.get(&present.record.path);
+        let has_changed = record.is_some_and(|record| !present.has_content(record.content));
+        let is_moved =
+            present.former_contents.iter().chain([&present.record.content]).any(|content| contents.contains(content));
+        if record.is_some() || is_moved && !known.is_twin(&present, log) {
+            let (order, times) = times.of(&present.record, &present.former_contents);
+            applied.push((
+                order,
+                has_changed,
+                file,
+                present.record,
+                FileTimes { name: log.name_of(file).to_owned(), ..times },
+            ));
+        }
+    }
+    applied.sort_by_key(|(order, ..)| *order);
+    let first = applied.iter().position(|(_, has_changed, .., times)| *has_changed || times.latest_event >= from);
+    let applied = applied.split_off(first.unwrap_or(applied.len()));
+    let mut files = log.retain_files(|_| false);
+    files.files = applied.iter().map(|(_, _, file, ..)| (*file).clone()).collect();
+    let records = applied.iter().flat_map(|(.., record, _)| record.to_bytes()).collect();
+    Ok(Unapplied { files, records, times: applied.into_iter().map(|(.., times)| times).collect(), assumed_applied: 0 })
 }
 
 #[derive(Default)]
@@ -121,7 +207,7 @@ pub struct AppliedFiles {
 impl AppliedFiles {
     pub fn read(state: Option<&State>, table: &StorePath) -> Result<Self> {
         let bytes = state.map(|state| state.applied_files.read(table)).transpose()?.unwrap_or_default();
-        let numbers = triples(&bytes);
+        let numbers = records(&bytes);
         let records = numbers.map(|[path, version, content]| (path, FileRecord { path, version, content })).collect();
         Ok(Self { records, lost_to: state.and_then(|state| state.applied_files_lost_to) })
     }
@@ -140,13 +226,20 @@ impl AppliedFiles {
         })
     }
 
-    pub fn unapplied(&self, log: &Listed) -> Result<Unapplied> {
+    /// Whether a file has the content of an applied one that is still in its place, and so is a new file.
+    fn is_twin(&self, present: &Present, log: &Listed) -> bool {
+        let originals = log.files.iter().filter_map(|file| self.records.get(&path_hash(file)));
+        originals.into_iter().any(|original| present.has_content(original.content))
+    }
+
+    /// A file that has changed since it was applied is refused, unless the run `reads_again` such files.
+    pub fn unapplied(&self, log: &Listed, reads_again: bool) -> Result<Unapplied> {
         let found = self.identify(log)?;
         let paths: HashSet<_> = found.iter().map(|present| present.record.path).collect();
         let gone = self.records.values().filter(|known| !paths.contains(&known.path));
         let moved: HashSet<_> = gone.map(|known| known.content).collect();
         let mut fresh = HashSet::new();
-        let mut hashes = Vec::new();
+        let mut times = Vec::new();
         let mut assumed_applied = 0;
         let mut changed = Vec::new();
         let mut journal = Vec::new();
@@ -156,6 +249,7 @@ impl AppliedFiles {
                 present.former_contents.iter().chain([&present.record.content]).find(|content| moved.contains(content));
             match (self.records.get(&record.path), was) {
                 (Some(known), _) if known.version == record.version => continue,
+                (Some(known), _) if !present.has_content(known.content) && reads_again => continue,
                 (Some(known), _) if !present.has_content(known.content) => changed.push(file.place.to_string()),
                 // Its writer has yet to fill it.
                 (None, _) if file.size() == 0 => continue,
@@ -163,10 +257,10 @@ impl AppliedFiles {
                 (None, None) if Some(file.version.modified) <= self.lost_to => assumed_applied += 1,
                 (None, None) => {
                     fresh.insert(record.path);
-                    hashes.push([record.path, record.content]);
+                    times.push(FileTimes { name: log.name_of(file).to_owned(), ..FileTimes::new(&record) });
                 }
             }
-            journal.extend([record.path, record.version, record.content].map(u64::to_le_bytes).as_flattened());
+            journal.extend(record.to_bytes());
         }
         if !changed.is_empty() {
             return Err(Error::refused(format!(
@@ -180,11 +274,18 @@ impl AppliedFiles {
             ));
         }
         let files = log.retain_files(|file| fresh.contains(&path_hash(file)));
-        Ok(Unapplied { files, records: journal, hashes, assumed_applied })
+        Ok(Unapplied { files, records: journal, times, assumed_applied })
     }
 
-    /// Describes the applied files that `logs` do not hold as they were, under their own path or another.
-    pub fn differences(&self, logs: &[Listed]) -> Result<Vec<String>> {
+    /// Describes the applied files that have changed, and counts those with events from `from` on that `logs` do not hold,
+    /// under their own path or another.
+    pub fn differences(
+        &self,
+        logs: &[Listed],
+        from: Micros,
+        state: &State,
+        table: &StorePath,
+    ) -> Result<(Vec<String>, usize)> {
         let mut changed = Vec::new();
         let mut paths = HashSet::new();
         let mut contents = HashSet::new();
@@ -198,8 +299,11 @@ impl AppliedFiles {
             }
         }
         let is_gone = |known: &&FileRecord| !paths.contains(&known.path) && !contents.contains(&known.content);
-        let gone = self.records.values().filter(is_gone).count();
-        changed.extend((gone > 0).then(|| format!("the log has lost {}", counted(gone, "applied file"))));
-        Ok(changed)
+        let mut gone = self.records.values().filter(is_gone).collect_vec();
+        if from > Micros::MIN {
+            let times = AppliedTimes::read(state, table)?;
+            gone.retain(|record| times.of(record, &[]).1.latest_event >= from);
+        }
+        Ok((changed, gone.len()))
     }
 }

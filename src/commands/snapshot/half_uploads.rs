@@ -36,11 +36,14 @@ fn is_empty(listed: &Listed) -> bool {
     !listed.files.is_empty() && listed.files.iter().all(|file| file.size() == 0)
 }
 
-/// How the last extract of a format 1 table arrived, as far as its ledger and the sources still show it.
-pub fn of_format_1(snapshot: &Snapshot, ledger: &[Applied], ctx: &Context) -> Result<Delivery> {
+/// How the last extract arrived, as far as the ledger shows it, and for format 1 the sources.
+pub fn from_ledger(snapshot: &Snapshot, ledger: &[Applied], ctx: &Context) -> Result<Delivery> {
     let follow = |before: Delivery, applied: &Applied| after(&before, Vec::new(), &applied.counts);
     let mut delivery = ledger.iter().fold(Delivery::default(), follow);
     let Some(last) = ledger.last() else { return Ok(delivery) };
+    if !last.provenance.sources.is_empty() {
+        return Ok(Delivery { sources: last.provenance.sources.clone(), ..delivery });
+    }
     let (sources, _) = leaves(&snapshot.input);
     for source in &sources {
         let listed = extract::discover(source, &ctx.stores)?;

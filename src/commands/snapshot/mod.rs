@@ -1,17 +1,19 @@
 //! `snapshot` and `backfill`: apply each pending extract, oldest first.
 //!
 //! [`pending_extracts`] says which extracts those are, and a [`Merge`] takes them in. The two commands differ only in how many
-//! extracts go into one job of the engine, and so into one commit. A rebuild commits once, at the end.
+//! extracts go into one job of the engine, and so into one commit. A [`replay`] or a rebuild commits once, at the end.
 
 mod applied_files;
 mod change_limits;
 mod definition;
 mod half_uploads;
 mod key_change;
+mod late_extracts;
 mod merge;
 mod pending_extracts;
 mod rebuild_guard;
 mod renames;
+mod replay;
 mod schema_evolution;
 mod truncated_field;
 
@@ -19,14 +21,15 @@ use std::time::Instant;
 
 use serde::Serialize;
 
+use self::late_extracts::LateExtracts;
 use self::merge::{Merge, Opened, Verdict};
-use self::pending_extracts::{Pending, Queue};
-use self::rebuild_guard::{Guard, Inputs};
+use self::pending_extracts::Pending;
+pub use self::replay::Replayed;
 use super::{cluster, conflict_retry};
 use crate::context::Context;
 use crate::extract;
 use crate::history::relations::Pick;
-use crate::model::{Endpoint, Error, ErrorKind, Event, ExtractKind, Micros, Result, Snapshot, counted};
+use crate::model::{Endpoint, Error, ErrorKind, Event, Micros, OnLateData, Result, Snapshot, counted, time};
 use crate::parallel::alongside;
 use crate::storage::StorePath;
 use crate::table::{self, Applied, Contents, Operation, Table, Transaction};
@@ -59,8 +62,16 @@ pub struct Options {
     pub from: Option<Micros>,
     /// Replays the whole series, and replaces the table in one commit.
     pub rebuild: bool,
+    /// Undoes the extracts from this time on, or a change log's events, and applies them as they are now, in one commit.
+    pub replay_from: Option<Micros>,
     /// The scheduler of a cluster to run on. It needs the cargo feature `cluster`.
     pub cluster: Option<Endpoint>,
+}
+
+impl Options {
+    fn is_replay(&self) -> bool {
+        self.rebuild || self.replay_from.is_some()
+    }
 }
 
 /// One extract that was applied, or in a dry run would be.
@@ -82,6 +93,8 @@ pub struct Summary {
     pub version: Option<u64>,
     /// Why an extract has to wait, if one does.
     pub waiting: Option<String>,
+    /// What a replay did to the stored versions, if there was one.
+    pub replayed: Option<Replayed>,
     /// Advice on upkeep.
     pub hint: Option<String>,
 }
@@ -98,14 +111,16 @@ pub fn run(
         options.cluster.iter().try_for_each(|_| cluster::require_feature())?;
         table::check_properties(&snapshot.table_properties)?;
         let place = ctx.stores.place(&snapshot.table)?;
-        let mut run = Run { snapshot, options, ctx, gate, on_applied, place: &place, summary: Summary::default() };
-        conflict_retry::on_conflict(&place, |version| run.attempt(version))?;
-        if options.require_new && run.summary.extracts.is_empty() {
+        let mut summary = Summary::default();
+        let counts_versions = options.replay_from.is_some();
+        Run { snapshot, options, ctx, gate, on_applied, place: &place, summary: &mut summary, counts_versions }
+            .run()?;
+        if options.require_new && summary.extracts.is_empty() {
             return Err(Error::refused("no extract is new, and `--require-new` asks for one")
-                .details(run.summary.waiting)
+                .details(summary.waiting)
                 .hint("check that the job which writes the extracts has run"));
         }
-        Ok(run.summary)
+        Ok(summary)
     };
     apply().map_err(|error| error.within(format_args!("snapshot `{}`", snapshot.name)))
 }
@@ -117,15 +132,67 @@ struct Run<'a> {
     gate: &'a dyn Fn(&Pick) -> Result<()>,
     on_applied: &'a mut dyn FnMut(&Report),
     place: &'a StorePath,
-    summary: Summary,
+    summary: &'a mut Summary,
+    /// Whether a replay says what it did to the versions. For a rebuild, that would mean joining two whole tables.
+    counts_versions: bool,
 }
 
 impl Run<'_> {
-    fn attempt(&mut self, version: &mut Option<u64>) -> Result<()> {
-        let snapshot = self.snapshot;
-        let options = self.options;
-        let ctx = self.ctx;
+    fn run(&mut self) -> Result<()> {
         let place = self.place;
+        if self.options.is_replay() {
+            return conflict_retry::on_conflict(place, |version| self.replay_or_create(version));
+        }
+        let Some(from) = conflict_retry::on_conflict(place, |version| self.attempt(version, true))? else {
+            return Ok(());
+        };
+        // A flag that accepts a loss was given for the new extracts.
+        let options = Options { replay_from: Some(from), allow_deletes: false, ..self.options.clone() };
+        let replay = |run: &mut Run| {
+            run.counts_versions = true;
+            conflict_retry::on_conflict(place, |version| run.replay_or_create(version))
+        };
+        match self.with_options(&options, replay) {
+            // The new extracts must not wait for the old ones to be mended.
+            Err(error) if error.kind == ErrorKind::Refused => {
+                let name = &self.snapshot.name;
+                let cause = std::iter::once(error.message)
+                    .chain(error.details.into_iter().take(1))
+                    .collect::<Vec<_>>()
+                    .join(": ");
+                self.ctx.warn(format!("snapshot `{name}` could not replay from {}: {cause}", time::text(from)));
+                conflict_retry::on_conflict(place, |version| self.attempt(version, false)).map(drop)
+            }
+            replayed => replayed,
+        }
+    }
+
+    fn with_options<T>(&mut self, options: &Options, work: impl FnOnce(&mut Run) -> T) -> T {
+        let Self { snapshot, ctx, gate, place, counts_versions, .. } = *self;
+        work(&mut Run {
+            snapshot,
+            options,
+            ctx,
+            gate,
+            on_applied: self.on_applied,
+            place,
+            summary: self.summary,
+            counts_versions,
+        })
+    }
+
+    fn replay_or_create(&mut self, version: &mut Option<u64>) -> Result<()> {
+        self.summary.version = *version;
+        match *version {
+            Some(latest) => self.replay(Table::open_at(self.place, latest)?, version),
+            None if self.options.replay_from.is_some() => Err(Table::missing(self.place)),
+            None => self.attempt(version, false).map(drop),
+        }
+    }
+
+    /// Applies the new extracts. If it `may_replay`, it gives the time from which late data calls for that.
+    fn attempt(&mut self, version: &mut Option<u64>, may_replay: bool) -> Result<Option<Micros>> {
+        let Self { snapshot, options, ctx, place, .. } = *self;
         let open = || version.map(|version| Table::open_at(place, version)).transpose();
         // Most runs of most snapshots find nothing new, and need not replay the log.
         let peek = || version.map(|version| table::peek(place, version)).transpose();
@@ -137,93 +204,63 @@ impl Run<'_> {
         let queue = pending_extracts::find(snapshot, listings?, options, ctx, place, state.as_ref())?;
         self.summary.version = *version;
         self.summary.waiting.clone_from(&queue.waiting);
-        let has_nothing_new = queue.extracts.is_empty() && (queue.file_records.is_empty() || options.dry_run);
-        let warn_of_missed = || -> Result<()> {
-            if let Some(state) = state.as_ref().filter(|_| !queue.older.is_empty()) {
-                rebuild_guard::missed(snapshot, state, place, &queue.older, ctx)?.into_iter().for_each(|w| ctx.warn(w));
-            }
-            Ok(())
-        };
-        if has_nothing_new && !(options.rebuild && state.is_some()) {
-            return warn_of_missed();
-        }
+        let is_idle = queue.extracts.is_empty() && (queue.file_records.is_empty() || options.dry_run);
+
         // Each of these waits for a store.
         let open_footers = || {
             for (source, listed) in queue.extracts.iter().take(1).flat_map(|pending| &pending.pick.extracts) {
                 extract::open_footers(source, listed, &ctx.scratch());
             }
         };
-        let open_table = || table.map_or_else(open, |table| Ok(Some(table)));
-        let ((), (warned, table)) = alongside(open_footers, || alongside(warn_of_missed, open_table));
-        let table = warned.and(table)?;
-        let guard = state.as_ref().filter(|_| options.rebuild).map(|state| self.guard(state, &queue)).transpose()?;
-        let mut transaction = match table {
-            Some(table) => Transaction::update(table, ctx.now)?,
-            None => Transaction::create(place, ctx.now)?,
-        };
+        let find_late = || state.as_ref().map(|state| LateExtracts::find(snapshot, state, place, &queue)).transpose();
+        let open_table = || if is_idle || table.is_some() { Ok(table) } else { open() };
+        let ((), (late, table)) = alongside(open_footers, || alongside(find_late, open_table));
+        let late = late?.unwrap_or_default();
+        if let Some(from) = late.replay_from(snapshot.on_late_data).filter(|_| may_replay) {
+            return Ok(Some(from));
+        }
+        if let Some(state) = &state {
+            late.report(snapshot, state, place, ctx)?;
+            late_extracts::skipped_too_late(snapshot, state, place, ctx)?
+                .into_iter()
+                .for_each(|warning| ctx.warn(warning));
+        }
+        let replays_events = may_replay && snapshot.on_late_data == OnLateData::Replay && !options.dry_run;
+        if is_idle {
+            return Ok(state.and_then(|state| state.late_events_from).filter(|_| replays_events));
+        }
+
+        let (_folder, mut transaction) = self.begin(table?)?;
+        late.note_touched(&mut transaction.contents.state, place)?;
         if queue.extracts.is_empty() {
             // Without their new records, files that were only touched would be read again by every run.
             transaction.contents.state.applied_files.append(&queue.file_records);
             transaction.contents.state.applied_files_lost_to = None;
             *version = Some(transaction.commit(Operation::Snapshot)?.version);
             self.summary.version = *version;
-            return Ok(());
+            return Ok(None);
         }
-        // Executors cannot reach a temporary folder, so a dry run's files go to the table's, and are deleted again.
-        let temporary = (options.dry_run && !cluster::is_distributed(options.cluster.as_ref(), ctx))
-            .then(|| ctx.temporary_folder())
-            .transpose()?;
-        if let Some((_, folder)) = &temporary {
-            transaction = transaction.writing_to(folder);
-        }
-        let mut merge = Merge::new(snapshot, options, ctx, transaction, guard.as_ref())?;
+        let mut merge = Merge::new(snapshot, options, ctx, transaction, None)?;
         merge.join_aliased_columns()?;
-        match &guard {
-            Some(guard) => self.rebuild(merge, guard, &queue.extracts, version),
-            None if options.dry_run => self.dry_run(&mut merge, &queue.extracts, false),
-            None => self.apply(&mut merge, &queue.extracts, Vec::new(), version),
+        match options.dry_run {
+            true => self.dry_run(&mut merge, &queue.extracts)?,
+            false => self.apply(&mut merge, &queue.extracts, version)?,
         }
+        Ok(merge.contents().state.late_events_from.filter(|_| replays_events))
     }
 
-    fn guard(&self, state: &table::State, queue: &Queue) -> Result<Guard> {
-        let inputs = Inputs::check(self.snapshot, state, self.place, self.ctx)?;
-        let is_log = self.snapshot.rules.extract == ExtractKind::Changes;
-        let guard = Guard::new(inputs, state, &queue.extracts, is_log, queue.is_cut);
-        if queue.extracts.is_empty() {
-            return Err(Error::refused("a rebuild would lose history: there is no extract to replay")
-                .details(guard.differing_inputs())
-                .hint("nothing was written; put the extracts back"));
-        }
-        Ok(guard)
-    }
-
-    /// Replays the stored history's extracts, compares the result with it if any input differs, and then goes on.
-    fn rebuild(&mut self, mut merge: Merge, guard: &Guard, queue: &[Pending], version: &mut Option<u64>) -> Result<()> {
-        let (mut replayed, newer) = queue.split_at(guard.replayed);
-        let mut reports = Vec::new();
-        let done = match self.options.dry_run {
-            true => self.dry_run(&mut merge, replayed, guard.needs_comparison() || !newer.is_empty()),
-            false => self.take_for_commit(&mut merge, &mut replayed, &mut self.group_size(), &mut reports),
+    /// A dry run writes to a temporary folder, which lasts as long as its guard.
+    fn begin(&self, table: Option<Table>) -> Result<(Option<tempfile::TempDir>, Transaction)> {
+        let transaction = match table {
+            Some(table) => Transaction::update(table, self.ctx.now)?,
+            None => Transaction::create(self.place, self.ctx.now)?,
         };
-        done.map_err(
-            |error| if error.kind == ErrorKind::Refused { error.details(guard.differing_inputs()) } else { error },
-        )?;
-        if let Some(stored) = merge.base().filter(|_| guard.needs_comparison()) {
-            match guard.compare(self.snapshot, stored, merge.contents(), self.ctx) {
-                Err(error) if error.kind == ErrorKind::Refused && self.options.allow_deletes => {
-                    self.ctx.warn(format!(
-                        "snapshot `{}`: `--allow-deletes` accepts that {}",
-                        self.snapshot.name, error.message
-                    ));
-                }
-                compared => compared?,
-            }
+        // Executors cannot reach a temporary folder, so there a dry run's files go to the table's, and are deleted again.
+        if !self.options.dry_run || cluster::is_distributed(self.options.cluster.as_ref(), self.ctx) {
+            return Ok((None, transaction));
         }
-        merge.check_deferred()?;
-        match self.options.dry_run {
-            true => self.dry_run(&mut merge, newer, false),
-            false => self.apply(&mut merge, newer, reports, version),
-        }
+        let (guard, folder) = self.ctx.temporary_folder()?;
+        Ok((Some(guard), transaction.writing_to(&folder)))
     }
 
     /// The most extracts that one job takes.
@@ -231,52 +268,38 @@ impl Run<'_> {
         if self.options.backfill { GROUP_EXTRACTS.end } else { 1 }
     }
 
-    /// `reports` are of the extracts that the merge already holds.
-    fn apply(
-        &mut self,
-        merge: &mut Merge,
-        mut queue: &[Pending],
-        mut reports: Vec<Report>,
-        version: &mut Option<u64>,
-    ) -> Result<()> {
+    fn apply(&mut self, merge: &mut Merge, mut queue: &[Pending], version: &mut Option<u64>) -> Result<()> {
         let mut most = self.group_size();
-        loop {
-            self.take_for_commit(merge, &mut queue, &mut most, &mut reports)?;
-            if reports.is_empty() {
-                return Ok(());
+        while !queue.is_empty() {
+            let mut reports = self.take_group(merge, &mut queue, &mut most, true)?;
+            while self.options.rebuild && !queue.is_empty() {
+                reports.extend(self.take_group(merge, &mut queue, &mut most, true)?);
             }
-            let started = Instant::now();
-            let table = merge.commit()?;
-            *version = Some(table.version);
-            self.summary.version = *version;
-            self.summary.hint = vacuum_hint(&table.contents);
-            let share = started.elapsed().as_secs_f64() / reports.len() as f64;
-            for report in reports.drain(..) {
-                self.report(Report { seconds: report.seconds + share, ..report });
+            if !reports.is_empty() {
+                self.commit(merge, reports, version)?;
             }
-        }
-    }
-
-    /// Takes one group of extracts, or in a rebuild all of them.
-    fn take_for_commit(
-        &mut self,
-        merge: &mut Merge,
-        queue: &mut &[Pending],
-        most: &mut usize,
-        reports: &mut Vec<Report>,
-    ) -> Result<()> {
-        while !queue.is_empty() && (reports.is_empty() || self.options.rebuild) {
-            reports.extend(self.take_group(merge, queue, most, true)?);
         }
         Ok(())
     }
 
+    /// `reports` are of the extracts that the merge holds.
+    fn commit(&mut self, merge: &mut Merge, reports: Vec<Report>, version: &mut Option<u64>) -> Result<()> {
+        let started = Instant::now();
+        let table = merge.commit()?;
+        *version = Some(table.version);
+        self.summary.version = *version;
+        self.summary.hint = vacuum_hint(&table.contents);
+        let share = started.elapsed().as_secs_f64() / reports.len().max(1) as f64;
+        reports.into_iter().for_each(|report| self.report(Report { seconds: report.seconds + share, ..report }));
+        Ok(())
+    }
+
     /// Later extracts depend on earlier ones, so all but the last are written after all.
-    fn dry_run(&mut self, merge: &mut Merge, mut queue: &[Pending], writes_last: bool) -> Result<()> {
+    fn dry_run(&mut self, merge: &mut Merge, mut queue: &[Pending]) -> Result<()> {
         let mut most = self.group_size();
         let mut refusals = Vec::new();
         while !queue.is_empty() {
-            let writes = writes_last || queue.len() > 1;
+            let writes = queue.len() > 1;
             match self.take_group(merge, &mut queue, &mut most, writes) {
                 Ok(reports) => reports.into_iter().for_each(|report| self.report(report)),
                 Err(error) if self.options.backfill && error.kind == ErrorKind::Refused => {
@@ -372,9 +395,10 @@ impl Run<'_> {
 fn vacuum_hint(contents: &Contents) -> Option<String> {
     let dead = contents.state.dead_bytes;
     let live = contents.files.iter().map(table::FileEntry::size).sum::<u64>();
-    (dead > VACUUM_BYTES.max(VACUUM_RATIO * live)).then(|| {
+    (!contents.cleans_up() && dead > VACUUM_BYTES.max(VACUUM_RATIO * live)).then(|| {
         let dead = bytesize::ByteSize(dead);
         let live = bytesize::ByteSize(live);
-        format!("replaced files take {dead} beside the table's {live}; `lakesnap vacuum` deletes them")
+        format!("replaced files take {dead} beside the table's {live}; `lakesnap vacuum` deletes them, and each run does once \
+             `table_properties` has `delta.deletedFileRetentionDuration: interval 7 days`")
     })
 }

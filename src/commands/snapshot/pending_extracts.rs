@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
+use super::applied_files::{AppliedFiles, FileTimes, Unapplied};
 use super::definition::{definition, digest, leaves};
 use super::{Options, applied_files};
 use crate::context::Context;
@@ -11,7 +12,7 @@ use crate::extract::{self, Completeness, Listed};
 use crate::history::relations::Pick;
 use crate::model::{Error, ExtractKind, Location, Micros, Result, Snapshot, Source, counted, time};
 use crate::scd::CLOCK_TOLERANCE;
-use crate::storage::StorePath;
+use crate::storage::{Object, StorePath};
 use crate::table::{InputVersion, State, latest_version};
 
 pub struct Pending {
@@ -34,8 +35,10 @@ pub struct Pending {
     pub pick: Pick,
     /// For a change log, what to add to the record of applied files.
     pub file_records: Vec<u8>,
-    /// The same for the record of when they were applied.
-    pub file_times: Vec<u8>,
+    /// For the record of when they were applied.
+    pub file_times: Vec<FileTimes>,
+    /// The files have been applied before, and only their events from this time on were undone.
+    pub events_from: Option<Micros>,
     /// Why it will be refused when its turn comes.
     pub problem: Option<Error>,
 }
@@ -44,6 +47,32 @@ impl Pending {
     pub fn is_dated(&self) -> bool {
         self.pick.extracts.iter().any(|(_, listed)| listed.as_of.is_some())
     }
+
+    /// The sources' extracts that have a date.
+    pub fn dated(&self) -> impl Iterator<Item = &Listed> {
+        self.pick.extracts.iter().map(|(_, listed)| listed).filter(|listed| listed.as_of.is_some())
+    }
+
+    pub fn names_hash(&self) -> String {
+        digest(&self.dated().map(Listed::names_hash).collect_vec())
+    }
+
+    /// `None` if it cannot be read, or is not of a series. A change log knows its files one by one.
+    pub fn content_hash(&self) -> Option<String> {
+        let is_needed = self.is_dated() && self.file_times.is_empty();
+        let hashes: Vec<_> = is_needed.then(|| self.dated().map(Listed::content_hash).try_collect())?.ok()?;
+        Some(digest(&hashes))
+    }
+
+    /// The `listing_hash` that it would have with only some of its files.
+    pub fn listing_hash_of(&self, keep: impl Fn(&Object) -> bool) -> String {
+        digest(&self.dated().map(|listed| listed.retain_files(&keep).listing_hash()).collect_vec())
+    }
+}
+
+pub fn not_replayable() -> Error {
+    Error::config("only a series or a change log can be replayed")
+        .hint("put `{as_of}` in the location where the extracts' dates are")
 }
 
 #[derive(Default)]
@@ -54,7 +83,7 @@ pub struct Queue {
     pub is_cut: bool,
     /// The records of a change log's files that were only touched or moved, where no file is new.
     pub file_records: Vec<u8>,
-    /// The extracts of a series that are older than the table's last, for [`super::rebuild_guard::missed`].
+    /// The extracts of a series that are older than the table's last, for [`super::late_extracts`].
     pub older: Vec<Pending>,
 }
 
@@ -106,10 +135,7 @@ pub fn find(
     let mut queue = match snapshot.rules.extract {
         ExtractKind::Changes => finder.log(listings)?,
         _ if is_series => finder.series(&listings)?,
-        _ if options.rebuild || options.from.is_some() => {
-            return Err(Error::config("only a series or a change log can be replayed")
-                .hint("put `{as_of}` in the location where the extracts' dates are"));
-        }
+        _ if options.is_replay() || options.from.is_some() => return Err(not_replayable()),
         _ => finder.single(&listings, &tables)?,
     };
     queue.waiting = vacant.or(queue.waiting);
@@ -175,6 +201,7 @@ impl Finder<'_> {
             },
             file_records: Vec::new(),
             file_times: Vec::new(),
+            events_from: None,
             problem,
         }
     }
@@ -241,7 +268,12 @@ impl Finder<'_> {
         let last = state.and_then(|state| state.as_of);
         let imported = state.and_then(|state| state.imported_to);
         let mut older = Vec::new();
-        for date in dates.into_iter().filter(|date| Some(*date) >= self.options.from && Some(*date) > imported) {
+        // A replay goes on from the extracts that stay, or else from its own time.
+        let replayed_after = self.options.replay_from.and_then(|from| last.or(from.checked_sub(1)));
+        for date in dates
+            .into_iter()
+            .filter(|date| Some(*date) >= self.options.from && Some(*date) > imported.max(replayed_after))
+        {
             let chosen = at(listings, date);
             let is_waiting = date == reached
                 && chosen.iter().any(|(_, listed)| matches!(listed.completeness, Completeness::Waiting(_)));
@@ -278,6 +310,18 @@ impl Finder<'_> {
             return Err(Error::config("`extract: changes` needs exactly one source, whose files are the log"));
         };
         let mut queue = Queue::default();
+        let undone_from = self.state.and_then(|state| state.events_from).filter(|_| !self.options.rebuild);
+        if let Some((state, from)) = self.state.zip(undone_from) {
+            // Whatever the run's own range, no undone event may be left out.
+            let logs =
+                listed.iter().cloned().map(Listed::into_log).filter(|log| log.require_complete().is_ok()).collect_vec();
+            if let Some(whole) = Listed::join(logs.clone())? {
+                let files = applied_files::to_read_again(&whole, from, state, self.table)?;
+                let last = state.as_of.unwrap_or(self.ctx.now);
+                let as_of = whole.as_of.or(self.options.as_of).unwrap_or(self.ctx.now).max(last);
+                queue.extracts.push(Pending { events_from: Some(from), ..self.log_files(source, as_of, &logs, files) });
+            }
+        }
         let all_files: usize = listed.iter().map(|listed| listed.files.len()).sum();
         let in_range = listed.into_iter().filter(|listed| listed.as_of.is_none_or(|date| self.is_in_range(date)));
         let mut listed = in_range.map(Listed::into_log).collect_vec();
@@ -303,7 +347,8 @@ impl Finder<'_> {
             applied_at.extend(names.zip(times).filter_map(|(name, time)| Some((name, time?))));
         }
         let state = self.state.filter(|_| !self.options.rebuild);
-        let fresh = applied_files::AppliedFiles::read(state, self.table)?.unapplied(&whole)?;
+        let reads_again = undone_from.is_some() || self.options.replay_from.is_some();
+        let mut fresh = AppliedFiles::read(state, self.table)?.unapplied(&whole, reads_again)?;
         if fresh.assumed_applied > 0 {
             let name = &self.snapshot.name;
             let files = counted(fresh.assumed_applied, "file");
@@ -312,21 +357,26 @@ impl Finder<'_> {
             ));
         }
         let is_redefined = self.state.is_none_or(|state| state.definition != definition(self.snapshot));
-        if fresh.hashes.is_empty() && (!is_redefined || state.is_none() && queue.waiting.is_some()) {
+        let is_redefined = is_redefined && !reads_again;
+        if fresh.times.is_empty() && (!is_redefined || state.is_none() && queue.waiting.is_some()) {
             return Ok(Queue { file_records: fresh.records, ..queue });
         }
-        let as_of = state.and_then(|state| state.as_of).map_or(as_of, |last| last.max(as_of));
-        let names = fresh.files.files.iter().map(|file| whole.name_of(file));
-        let times = names.map(|name| (name.to_owned(), applied_at.get(name).copied().unwrap_or(as_of))).collect_vec();
-        let file_times =
-            fresh.hashes.iter().zip(&times).flat_map(|(hashes, (_, time))| applied_files::time_record(*hashes, *time));
-        let file_times = file_times.collect();
-        // An event without a time happens at its file's date or else, in a rebuild too, when the file was first applied.
-        let mut dates: HashMap<_, _> = times.into_iter().filter(|_| !applied_at.is_empty()).collect();
-        let dated = listed.iter().flat_map(|listed| listed.files.iter().zip(listed.as_of.into_iter().cycle()));
-        dates.extend(dated.map(|(file, date)| (whole.name_of(file).to_owned(), date)));
-        let pending = self.pending(as_of, vec![(source, fresh.files)]);
-        queue.extracts.push(Pending { file_records: fresh.records, file_times, dates, inputs: Vec::new(), ..pending });
+        let last = queue.extracts.last().map(|again| again.as_of).or(state.and_then(|state| state.as_of));
+        fresh.times.iter_mut().for_each(|file| file.applied_at = applied_at.get(&file.name).copied());
+        queue.extracts.push(self.log_files(source, last.map_or(as_of, |last| last.max(as_of)), &listed, fresh));
         Ok(queue)
+    }
+
+    /// Some `files` of a log that is `listed` in these parts, as one extract.
+    fn log_files(&self, source: &Source, as_of: Micros, listed: &[Listed], files: Unapplied) -> Pending {
+        let Unapplied { files: log, records, mut times, .. } = files;
+        // An event without a time happens at its file's date or else, in a replay too, when the file was first applied.
+        let is_replay = times.iter().any(|file| file.applied_at.is_some());
+        let first_applied = times.iter_mut().map(|file| (file.name.clone(), *file.applied_at.get_or_insert(as_of)));
+        let mut dates: HashMap<_, _> = first_applied.filter(|_| is_replay).collect();
+        let dated = listed.iter().flat_map(|listed| listed.files.iter().zip(listed.as_of.into_iter().cycle()));
+        dates.extend(dated.map(|(file, date)| (log.name_of(file).to_owned(), date)));
+        let pending = self.pending(as_of, vec![(source, log)]);
+        Pending { file_records: records, file_times: times, dates, inputs: Vec::new(), ..pending }
     }
 }

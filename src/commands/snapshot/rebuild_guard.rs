@@ -1,15 +1,16 @@
-//! What keeps a rebuild from losing the past.
+//! What keeps a rebuild or a replay from losing the past.
 //!
 //! A history's inputs are its extracts, its other sources, its config and its SQL. If they are all there and unchanged,
-//! replaying them loses nothing. Otherwise the rebuilt history is compared with the stored one.
+//! replaying them loses nothing. Otherwise the rebuilt history is compared with the stored one. A replay is asked for
+//! in order to take in corrections, so it passes an extract that has changed, unless that has lost rows.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
+use parking_lot::Mutex;
 
 use super::applied_files::AppliedFiles;
 use super::definition::{definition, leaves};
-use super::half_uploads;
 use super::pending_extracts::{Pending, table_version};
 use super::renames::spellings;
 use crate::context::Context;
@@ -27,6 +28,10 @@ pub struct Inputs {
     ledger: Vec<Applied>,
     /// The extracts and other sources that are gone or changed, in words.
     differences: Vec<String>,
+    /// The extracts of a series that are there with other files, by their times, in words.
+    rewritten: BTreeMap<Micros, String>,
+    /// How many of a change log's files are gone.
+    lost_files: usize,
     has_other_definition: bool,
     /// The times of the applied extracts that `skip` now leaves out, in whole or in part.
     skipped: HashSet<Micros>,
@@ -34,13 +39,22 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn check(snapshot: &Snapshot, state: &State, table: &StorePath, ctx: &Context) -> Result<Self> {
-        let ledger = state.applied(table)?;
+        Self::since(snapshot, state, table, Micros::MIN, ctx)
+    }
+
+    /// Of the extracts, or a change log's events, from a time on.
+    pub fn since(snapshot: &Snapshot, state: &State, table: &StorePath, from: Micros, ctx: &Context) -> Result<Self> {
+        let ledger = entries_since(state, from, table)?;
         let (sources, tables) = leaves(&snapshot.input);
         let mut listed = Vec::new();
+        // The position of each series among the sources, with each of its dates.
+        let mut dates = HashSet::new();
         // What `skip` leaves out can be taken in again, provided that it is still there.
         let mut unskipped = Vec::new();
-        for source in sources {
-            listed.extend(extract::discover(source, &ctx.stores)?);
+        for (position, source) in sources.into_iter().enumerate() {
+            let found = extract::discover(source, &ctx.stores)?;
+            dates.extend(found.iter().filter_map(|listed| Some((position, listed.as_of?))));
+            listed.extend(found);
             if !source.options.skip.is_empty() {
                 let mut source = source.clone();
                 source.options.skip.clear();
@@ -50,6 +64,7 @@ impl Inputs {
                 }
             }
         }
+        let skips = leaves(&snapshot.input).0.into_iter().flat_map(|source| &source.options.skip).collect_vec();
         let mut present: HashSet<_> = listed.iter().map(Listed::etag_hash).collect();
         for location in tables {
             present.insert(table_version(location, ctx)?.etag_hash);
@@ -60,7 +75,8 @@ impl Inputs {
         let is_log = snapshot.rules.extract == ExtractKind::Changes;
         let mut differences = Vec::new();
         let mut skipped = HashSet::new();
-        if state.repaired_to.is_some() {
+        let mut rewritten = BTreeMap::new();
+        if state.repaired_to >= Some(from) {
             differences.push("`repair` gave up the record of some inputs".to_owned());
         }
         for applied in &ledger {
@@ -69,51 +85,100 @@ impl Inputs {
             } else if applied.definition.is_empty() {
                 differences.push("format 1 did not record the inputs of the extracts that it applied".to_owned());
             }
-            for input in applied.inputs.iter().filter(|input| !present.contains(&input.etag_hash)) {
-                if skippable.contains(&input.etag_hash) {
+            for (position, input) in
+                applied.inputs.iter().enumerate().filter(|(_, input)| !present.contains(&input.etag_hash))
+            {
+                let fate = if labels.contains(&input.label) { "has changed" } else { "is gone or has changed" };
+                let words = format!("{} {fate}", input.label);
+                let is_dated_under_skip = || skips.iter().any(|entry| time::parse(entry) == Some(applied.as_of));
+                if skippable.contains(&input.etag_hash) || from > Micros::MIN && is_dated_under_skip() {
                     skipped.insert(applied.as_of);
+                } else if dates.contains(&(position, applied.as_of)) {
+                    rewritten.insert(applied.as_of, words);
                 } else {
-                    let fate = if labels.contains(&input.label) { "has changed" } else { "is gone or has changed" };
-                    differences.push(format!("{} {fate}", input.label));
+                    differences.push(words);
                 }
             }
         }
         if is_log && matches!(snapshot.input, Input::Query(_)) {
             differences.push("the SQL saw the files of each run apart, and a rebuild gives it all at once".to_owned());
         }
+        let mut lost_files = 0;
         if is_log {
             let logs = listed.into_iter().chain(unskipped).collect_vec();
-            differences.extend(AppliedFiles::read(Some(state), table)?.differences(&logs)?);
+            let changed;
+            (changed, lost_files) = AppliedFiles::read(Some(state), table)?.differences(&logs, from, state, table)?;
+            differences.extend(changed);
         }
-        let definition = definition(snapshot);
-        let is_other = |applied: &Applied| !applied.definition.is_empty() && applied.definition != definition;
-        let has_other_definition = ledger.iter().any(is_other);
-        Ok(Self { ledger, differences: differences.into_iter().unique().collect(), has_other_definition, skipped })
+        let has_other_definition = has_other_definition(snapshot, &ledger);
+        let differences = differences.into_iter().unique().collect();
+        let mut inputs = Self { ledger, differences, rewritten, lost_files, has_other_definition, skipped };
+        inputs.differences.extend(inputs.lost_files());
+        Ok(inputs)
+    }
+
+    /// The same, for a change log whose entries from `from` on have been taken out of its `stored` ledger.
+    pub fn with_entries_of(self, snapshot: &Snapshot, stored: &State, from: Micros, table: &StorePath) -> Result<Self> {
+        let ledger = entries_since(stored, from, table)?;
+        Ok(Self { has_other_definition: has_other_definition(snapshot, &ledger), ledger, ..self })
+    }
+
+    pub fn lost_files(&self) -> Option<String> {
+        (self.lost_files > 0).then(|| format!("the log has lost {}", counted(self.lost_files, "applied file")))
+    }
+
+    /// The times of the applied extracts that `skip` now leaves out, oldest first.
+    pub fn skipped(&self) -> Vec<Micros> {
+        self.skipped.iter().copied().sorted().collect()
     }
 
     /// Whether a rebuild would find every extract as it was applied.
     pub fn are_all_there(&self) -> bool {
-        self.differences.is_empty()
+        self.differences.is_empty() && self.rewritten.is_empty()
     }
 
-    /// Whether a rebuild can lose nothing, so that a hint may recommend one.
-    pub fn are_unchanged(&self) -> bool {
-        self.are_all_there() && !self.has_other_definition
+    /// Whether a hint may recommend a replay.
+    pub fn can_be_replayed(&self) -> bool {
+        self.differences.is_empty() && !self.has_other_definition
     }
+}
+
+fn entries_since(state: &State, from: Micros, table: &StorePath) -> Result<Vec<Applied>> {
+    let mut ledger = state.applied(table)?;
+    ledger.retain(|applied| from <= if applied.is_log { applied.latest_event() } else { applied.as_of });
+    Ok(ledger)
+}
+
+fn has_other_definition(snapshot: &Snapshot, ledger: &[Applied]) -> bool {
+    let definition = definition(snapshot);
+    ledger.iter().any(|applied| !applied.definition.is_empty() && applied.definition != definition)
 }
 
 /// A rebuild's account of the history that it replaces.
 pub struct Guard {
     /// The inputs that differ, in words. With none, the results need not be compared.
-    differences: Vec<String>,
+    differences: Mutex<Vec<String>>,
+    /// The extracts that are taken as corrections, by their times, with the rows that each had.
+    corrected: BTreeMap<Micros, usize>,
     moments: Moments,
     /// How many of the queue's extracts lie within the stored history.
     pub replayed: usize,
 }
 
 impl Guard {
-    pub fn new(inputs: Inputs, state: &State, queue: &[Pending], is_log: bool, is_cut: bool) -> Self {
-        let Inputs { ledger, mut differences, has_other_definition, skipped } = inputs;
+    pub fn new(
+        inputs: Inputs,
+        state: &State,
+        queue: &[Pending],
+        is_log: bool,
+        is_cut: bool,
+        accepts_corrections: bool,
+    ) -> Self {
+        let Inputs { ledger, mut differences, rewritten, has_other_definition, skipped, .. } = inputs;
+        let is_corrected = |applied: &&Applied| accepts_corrections && rewritten.contains_key(&applied.as_of);
+        let corrected =
+            ledger.iter().filter(is_corrected).map(|applied| (applied.as_of, applied.provenance.rows)).collect();
+        differences.extend(rewritten.into_values().filter(|_| !accepts_corrections));
         if has_other_definition {
             differences.push("the config or the SQL has changed".to_owned());
         }
@@ -130,22 +195,36 @@ impl Guard {
         // The times of imported extracts, and of those that the ledger has lost, are not known.
         let all_until = state.imported_to.max(state.repaired_to).unwrap_or(Micros::MIN);
         let replayed = queue.partition_point(|pending| is_log || Some(pending.as_of) <= state.as_of);
-        Self { differences, moments: Moments { all_until, listed }, replayed }
+        Self { differences: differences.into(), corrected, moments: Moments { all_until, listed }, replayed }
     }
 
     /// Whether an extract of this time has been applied before. If it differs, the comparison shows that.
     pub fn covers(&self, as_of: Micros) -> bool {
-        as_of <= self.moments.all_until || self.moments.listed.binary_search(&as_of).is_ok()
+        let was_applied = as_of <= self.moments.all_until || self.moments.listed.binary_search(&as_of).is_ok();
+        was_applied && !self.corrected.contains_key(&as_of)
+    }
+
+    /// Hears of a replayed extract. One that has lost rows may have been cut short, and not corrected.
+    pub fn observe(&self, applied: &Applied) {
+        let rows = applied.provenance.rows;
+        if let Some(before) = self.corrected.get(&applied.as_of).filter(|before| **before > rows) {
+            self.differences.lock().push(format!(
+                "{} has {} where it had {before}",
+                applied.extract,
+                counted(rows, "row")
+            ));
+        }
     }
 
     pub fn needs_comparison(&self) -> bool {
-        !self.differences.is_empty()
+        !self.differences.lock().is_empty()
     }
 
     /// The first few inputs that differ.
     pub fn differing_inputs(&self) -> impl Iterator<Item = String> {
-        let more = self.differences.len().saturating_sub(EXAMPLES);
-        let lines = self.differences.iter().take(EXAMPLES).map(|difference| format!("input: {difference}"));
+        let differences = self.differences.lock().clone();
+        let more = differences.len().saturating_sub(EXAMPLES);
+        let lines = differences.into_iter().take(EXAMPLES).map(|difference| format!("input: {difference}"));
         lines.chain((more > 0).then(|| format!("and {}", counted(more, "more input"))))
     }
 
@@ -189,39 +268,4 @@ impl Guard {
                  `alias`; if that history is meant to go, pass `--allow-deletes`",
             ))
     }
-}
-
-/// The warning, if any of the extracts from before the last applied one arrived late or was rewritten.
-pub fn missed(
-    snapshot: &Snapshot,
-    state: &State,
-    table: &StorePath,
-    older: &[Pending],
-    ctx: &Context,
-) -> Result<Option<String>> {
-    let ledger = state.applied(table)?;
-    let ledger: HashMap<_, _> = ledger.iter().map(|applied| (applied.as_of, applied)).collect();
-    let is_expected = |as_of| Some(as_of) >= state.skipped_before && Some(as_of) > state.repaired_to;
-    // Retention rules delete an extract file by file. A rewrite, on the other hand, leaves a newer file.
-    let has_shrunk = |applied: &Applied, now: &Pending| now.files < applied.files && now.written <= applied.written;
-    let missed = older.iter().filter_map(|pending| match ledger.get(&pending.as_of) {
-        None if is_expected(pending.as_of) => Some(format!("{} arrived late", pending.label)),
-        Some(applied) if applied.listing_hash != pending.listing_hash && !has_shrunk(applied, pending) => {
-            Some(format!("{} was rewritten", pending.label))
-        }
-        _ => None,
-    });
-    let missed = missed.collect_vec();
-    if missed.is_empty() {
-        return Ok(None);
-    }
-    let name = &snapshot.name;
-    let looks_whole = |pending| half_uploads::in_listing(pending, &[], snapshot.rules.extract).is_none();
-    let is_readable = older.iter().all(|pending| pending.problem.is_none() && looks_whole(pending));
-    let advice = match is_readable && Inputs::check(snapshot, state, table, ctx)?.are_unchanged() {
-        true => format!("`lakesnap backfill --rebuild --select {name}` does"),
-        false => format!("the table keeps what it read up to {}", time::text(state.as_of.unwrap_or_default())),
-    };
-    let count = counted(missed.len(), "older extract");
-    Ok(Some(format!("snapshot `{name}` has not taken in {count} ({}); {advice}", missed.iter().take(3).join("; "))))
 }

@@ -101,6 +101,7 @@ impl Fixture {
             rules,
             max_deletes: KeyLimit::DEFAULT_DELETES,
             max_changes: None,
+            on_late_data: Default::default(),
             on_schema_change: Default::default(),
             deletion_vectors: false,
             table_properties: Default::default(),

@@ -2,6 +2,7 @@
 //!
 //! Every test prints its seed when it fails. `LAKESNAP_SEEDS` multiplies the number of seeds, for a soak.
 
+mod consumers;
 mod damage;
 mod fast_paths;
 mod faults;
@@ -10,6 +11,7 @@ mod fixture;
 mod histories;
 mod model;
 mod plans;
+mod repairs;
 mod requests;
 
 use crate::fuzz::seeds;

@@ -71,6 +71,8 @@ struct StepSpec {
     as_of: Micros,
     written: Micros,
     dates: Vec<Micros>,
+    previous: Option<Micros>,
+    events_from: Micros,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,7 +109,7 @@ impl<'a> Preparation<'a> {
         let steps = job.steps.iter().map(|step| {
             let new_file = || workspace.track(&FileEntry::new_name());
             let extract = step.extract.to_spec(is_shared, new_file, job.scratch.budget())?;
-            let Step { as_of, written, .. } = *step;
+            let Step { as_of, written, previous, events_from, .. } = *step;
             Ok(StepSpec {
                 extract,
                 schema: encode(step.extract.schema()),
@@ -115,6 +117,8 @@ impl<'a> Preparation<'a> {
                 as_of,
                 written,
                 dates: step.dates.to_vec(),
+                previous,
+                events_from,
             })
         });
         Ok(Self { job, stats, table, steps: steps.collect::<Result<Vec<_>>>()?.into() })
@@ -240,8 +244,9 @@ impl JobSpec {
             first += extract.parts().len();
             extracts.push(extract);
         }
-        let steps = self.steps.iter().zip(&extracts).map(|(StepSpec { label, as_of, written, dates, .. }, extract)| {
-            Step { extract, label, as_of: *as_of, written: *written, dates }
+        let steps = self.steps.iter().zip(&extracts).map(|(step, extract)| {
+            let StepSpec { as_of, written, previous, events_from, .. } = *step;
+            Step { extract, label: &step.label, as_of, written, dates: &step.dates, previous, events_from }
         });
         let observer: Observer = Arc::new(drop);
         let mut compiled = CompiledRules::new(&layout, &self.rules, self.zone, self.now)?;

@@ -19,7 +19,7 @@ pub use self::messages::{Inbox, Message, Stage};
 pub use self::tasks::work;
 use super::job_size::JobSize;
 use super::match_result::MatchResult;
-use super::{Job, JobResult, KeyNote, refusal};
+use super::{Job, JobResult, refusal};
 use crate::model::{Error, Event, Micros, Result};
 use crate::table::{FileEntry, UncommittedFiles};
 
@@ -56,8 +56,8 @@ pub fn run(
     }
     refusal::check_keys(job, &results.match_result)?;
     let files = if output.is_some() { results.files? } else { job.files.to_vec() };
-    let hidden_events = KeyNote::keep_all(&results.match_result.hidden_events, job.scratch)?;
-    Ok(results.match_result.into_job_result(files, vec![hidden_events]))
+    let notes = results.match_result.keep_notes(job.scratch)?;
+    Ok(results.match_result.into_job_result(files, vec![notes]))
 }
 
 struct Results {

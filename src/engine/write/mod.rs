@@ -10,6 +10,7 @@ mod erase;
 mod file_sink;
 mod md5;
 mod new_versions;
+mod reopen;
 mod rewrite;
 mod scd_ids;
 mod splice;

@@ -56,6 +56,23 @@ impl Listed {
         self.hash(|file| format!("{}\0{}\0{}\0", self.name_of(file), file.size(), file.version.modified / SECOND))
     }
 
+    /// The same for a copy, wherever and whenever it was made.
+    pub fn names_hash(&self) -> String {
+        self.hash(|file| format!("{}\0{}\0", self.name_of(file), file.size()))
+    }
+
+    /// The same for files that were written again with the same bytes. An object store's ETags stand for those.
+    pub fn content_hash(&self) -> Result<String> {
+        let mut hash = Xxh3::new();
+        for file in &self.files {
+            match file.place.is_local() {
+                true => file.for_each_block(|block| hash.update(block))?,
+                false => hash.update(file.version.etag.as_bytes()),
+            }
+        }
+        Ok(format!("{:032x}", hash.digest128()))
+    }
+
     fn hash(&self, describe: impl Fn(&Object) -> String) -> String {
         let mut hash = Xxh3::new();
         self.files.iter().for_each(|file| hash.update(describe(file).as_bytes()));

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::{Merge, Opened};
+use crate::commands::snapshot::late_extracts::replay_command;
 use crate::commands::snapshot::pending_extracts::Pending;
 use crate::commands::snapshot::rebuild_guard::Guard;
 use crate::commands::snapshot::truncated_field::TruncatedFieldCheck;
@@ -19,7 +20,7 @@ use crate::values::{millisecond_times, types};
 impl Merge<'_> {
     /// Whether a rebuild replays an extract that the table had accepted. The rebuild's own guard judges those.
     pub(super) fn is_replayed(&self, pending: &Pending) -> bool {
-        self.guard.is_some_and(|guard| guard.covers(pending.as_of))
+        pending.events_from.is_some() || self.guard.is_some_and(|guard| guard.covers(pending.as_of))
     }
 
     /// Passes on a `reason` to think that an extract is half uploaded, unless the extract is excused.
@@ -170,8 +171,9 @@ impl Merge<'_> {
         Err(Error::refused(format!(
             "{label} is out of order: an extract of {as_of} is already applied, and this one differs in {keys}"
         ))
-        .hint(
-            "nothing was written; give it a later time, or while `vacuum` has kept the commit before, undo the applied one with `lakesnap rollback` and run again",
-        ))
+        .hint(match pending.is_dated() {
+            true => format!("nothing was written; if it is a correction, {} takes it in", replay_command(self.snapshot, pending.as_of)),
+            false => "nothing was written; give it a later time, or undo the applied one with `lakesnap rollback` and run again".to_owned(),
+        }))
     }
 }

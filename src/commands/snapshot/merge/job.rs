@@ -1,12 +1,12 @@
 //! Describing a group of opened extracts to the engine as one job, and running it.
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::{Merge, Opened};
 use crate::commands::cluster;
 use crate::commands::snapshot::key_change;
 use crate::engine::{CompiledRules, Effect, HiddenEvents, Job, JobResult, Step};
-use crate::model::{ExtractKind, Result, Strategy};
+use crate::model::{ExtractKind, Micros, Result, Strategy};
 use crate::scd::Policy;
 use crate::table::{Layout, UncommittedFiles};
 use crate::values::types;
@@ -58,10 +58,20 @@ impl Merge<'_> {
             dates.collect::<Option<Vec<_>>>().unwrap_or_default()
         };
         let dates = group.iter().map(dates).collect_vec();
-        let steps = group.iter().zip(&dates).map(|(Opened { extract, pending, .. }, dates)| {
+        let before_each =
+            group.iter().scan(contents.state.as_of, |before, opened| Some(before.replace(opened.pending.as_of)));
+        let steps = izip!(group, &dates, before_each).map(|(Opened { extract, pending, .. }, dates, before)| {
             // A log's folder may be named after the start of a month, which says nothing about what lies in the future.
             let as_of = if is_log && pending.is_dated() { pending.as_of.max(self.ctx.now) } else { pending.as_of };
-            Step { extract, label: &pending.label, as_of, written: pending.written, dates }
+            Step {
+                extract,
+                label: &pending.label,
+                as_of,
+                written: pending.written,
+                dates,
+                previous: (!is_log).then(|| before.max(contents.state.noted_after).unwrap_or(Micros::MIN)),
+                events_from: pending.events_from.unwrap_or(Micros::MIN),
+            }
         });
         let job = Job {
             rules,

@@ -3,20 +3,25 @@
 mod checks;
 mod job;
 mod open;
+mod record;
 
 use std::collections::BTreeSet;
 
 use arrow::datatypes::Schema;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use parking_lot::Mutex;
 
 pub use self::open::Opened;
+use self::record::Outcome;
 use super::rebuild_guard::{Guard, Inputs};
 use super::{Options, definition, half_uploads, key_change, renames};
+use crate::commands::commit::commit;
+use crate::commands::rewind;
 use crate::context::Context;
 use crate::engine::{Effect, ErasedKeys};
-use crate::model::{Error, ExtractKind, Micros, Result, Rules, Snapshot, counted, normal_name};
-use crate::table::{self, Applied, Contents, Counts, Delivery, Layout, Operation, State, Table, Transaction};
+use crate::model::{Error, ExtractKind, Micros, Result, Rules, Snapshot, normal_name};
+use crate::parallel::alongside;
+use crate::table::{self, Applied, Contents, Delivery, Layout, Operation, Shape, Table, Transaction};
 
 pub struct Merge<'a> {
     snapshot: &'a Snapshot,
@@ -57,20 +62,18 @@ impl<'a> Merge<'a> {
         let place = transaction.place().clone();
         let contents = &mut transaction.contents;
         key_change::check_erasures(&contents.state, &definition::rules_for(snapshot, &contents.schema))?;
-        if options.rebuild {
-            let State { erased_keys, erased_in, dead_bytes, vacuumed_before, deletion_vectors, .. } =
-                contents.state.clone();
-            let state =
-                State { erased_keys, erased_in, dead_bytes, vacuumed_before, deletion_vectors, ..State::default() };
-            *contents = Contents { state, properties: contents.properties.clone(), ..Contents::empty() };
-        }
         contents.state.skipped_before = contents.state.skipped_before.max(options.from);
         contents.state.has_cut_times = table::has_cut_times(contents, &ctx.scratch())?;
         let delivery = match &contents.state.delivery {
             Some(delivery) => delivery.clone(),
-            None => half_uploads::of_format_1(snapshot, &contents.state.applied(&place)?, ctx)?,
+            None => half_uploads::from_ledger(snapshot, &contents.state.applied(&place)?, ctx)?,
         };
+        let state = &mut contents.state;
+        let was_log = state.rules.extract == ExtractKind::Changes;
+        let unnoted_to = state.as_of.map(|last| if was_log { last.max(ctx.now) } else { last } + rewind::MOST_AHEAD);
+        state.noted_after = state.noted_after.or(unnoted_to).or(Some(Micros::MIN));
         transaction.configure(snapshot)?;
+        transaction.clean_up();
         Ok(Self {
             snapshot,
             options,
@@ -166,7 +169,11 @@ impl<'a> Merge<'a> {
         let check_limits = |effect: &Effect| self.check_limits(&group[effect.index], effect);
         let hidden_events = self.hidden_events()?;
         let output = writes.then(|| self.transaction.output()).transpose()?;
-        let outcome = self.run(group, &hidden_events, output, &check_limits)?;
+        let hash_contents =
+            || group.iter().map(|opened| opened.pending.content_hash().filter(|_| writes)).collect_vec();
+        let (content_hashes, outcome) =
+            alongside(hash_contents, || self.run(group, &hidden_events, output, &check_limits));
+        let outcome = outcome?;
         let mut delivery = self.delivery.clone();
         for (opened, counts) in group.iter().zip(&outcome.counts) {
             if let Some(reason) = self.doubt_counts(opened, &delivery, counts) {
@@ -176,11 +183,13 @@ impl<'a> Merge<'a> {
             delivery = half_uploads::after(&delivery, opened.sources.clone(), counts);
         }
         self.check_same_time(first.pending, &outcome.counts[0])?;
+        self.check_late_events(first.pending, outcome.counts[0].stale, &outcome.events)?;
 
         if let Some(output) = output.filter(|_| self.rules.extract == ExtractKind::Changes) {
             let journal = hidden_events.extended(&outcome.hidden_events, output, &self.ctx.scratch())?;
             self.transaction.contents.state.hidden_events = journal;
         }
+        let before = self.shape()?;
         let changes_comparison = self.changes_comparison();
         let contents = &mut self.transaction.contents;
         contents.state.has_mixed_times |= changes_comparison;
@@ -190,68 +199,31 @@ impl<'a> Merge<'a> {
         contents.files = outcome.files;
         self.delivery = delivery;
         self.transaction.prune();
-        let applied = group.iter().zip(outcome.counts).map(|(opened, counts)| self.record(opened, counts));
-        applied.collect::<Result<_>>().map(Verdict::Applied)
+        let mut applied = Vec::new();
+        for (opened, counts, notes, content_hash) in izip!(group, outcome.counts, outcome.edit_notes, content_hashes) {
+            // The extracts of one job have the same columns and rules, but for those that they lack.
+            let before = if applied.is_empty() { before.clone() } else { self.shape()? };
+            let outcome = Outcome { counts, notes, events: &outcome.events, content_hash, before };
+            applied.push(self.record(opened, outcome)?);
+        }
+        Ok(Verdict::Applied(applied))
     }
 
-    fn record(&mut self, opened: &Opened, counts: Counts) -> Result<Applied> {
-        let pending = opened.pending;
-        let evolution = &opened.evolution;
-        let name = &self.snapshot.name;
-        let label = &pending.label;
-        if counts.stale > 0 {
-            let rows = counted(counts.stale, "row");
-            self.ctx.warn(if self.rules.extract == ExtractKind::Changes {
-                let advice = match self.rebuild_inputs()?.is_some_and(|inputs| inputs.are_unchanged()) {
-                    true => format!("; `lakesnap backfill --rebuild --select {name}` puts late rows in their place"),
-                    false => String::new(),
-                };
-                format!("snapshot `{name}`: {rows} of {label} came after a later event of the same key and changed nothing{advice}")
-            } else {
-                format!("snapshot `{name}`: {rows} of {label} had an earlier `updated_at` than the stored one and changed nothing")
-            });
-        }
-        if !evolution.added.is_empty() && !evolution.dropped.is_empty() {
-            let dropped = evolution.dropped.join("`, `");
-            let added = evolution.added.join("`, `");
-            self.ctx.warn(format!(
-                "snapshot `{name}`: {label} drops `{dropped}` and adds `{added}`; if that is a rename, list the other name \
-                 under the column's `aliases`, so that it makes no false history"
-            ));
-        }
-        let applied = Applied {
-            as_of: pending.as_of,
-            extract: label.clone(),
-            listing_hash: pending.listing_hash.clone(),
-            files: pending.files,
-            written: pending.written,
-            is_log: self.rules.extract == ExtractKind::Changes,
-            definition: self.definition.clone(),
-            inputs: pending.inputs.clone(),
-            version: self.transaction.version(),
-            applied_at: self.ctx.now,
-            counts,
-            schema_changes: [std::mem::take(&mut self.schema_changes), evolution.in_words()].concat(),
-            columns: evolution.present.clone(),
-        };
-        let state = &mut self.transaction.contents.state;
-        state.record(&applied)?;
-        state.source_types.clone_from(&opened.source_types);
-        state.listing_hash.clone_from(&pending.listing_hash);
-        state.applied_files.append(&pending.file_records);
-        state.applied_file_times.append(&pending.file_times);
-        state.applied_files_lost_to = None;
-        state.rules.clone_from(&self.rules);
-        state.timezone = definition::timezone(self.snapshot);
-        state.definition.clone_from(&self.definition);
-        state.etag_hash.clone_from(&pending.etag_hash);
-        state.as_of = Some(pending.as_of);
-        state.written = state.written.max((pending.files > 0).then_some(pending.written));
-        state.absent_columns.clone_from(&evolution.absent);
-        Ok(applied)
+    /// `None` for a table that has no columns yet.
+    fn shape(&self) -> Result<Option<Shape>> {
+        (!self.contents().schema.fields().is_empty()).then(|| Shape::of(self.contents())).transpose()
+    }
+
+    pub fn into_transaction(self) -> Transaction {
+        self.transaction
     }
 
     pub fn commit(&mut self) -> Result<&Table> {
-        self.transaction.commit(if self.options.backfill { Operation::Backfill } else { Operation::Snapshot })
+        let operation = match self.options {
+            Options { replay_from: Some(_), .. } => Operation::Replay,
+            Options { backfill: true, .. } => Operation::Backfill,
+            _ => Operation::Snapshot,
+        };
+        commit(&mut self.transaction, operation, self.ctx)
     }
 }

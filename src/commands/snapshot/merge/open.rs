@@ -12,7 +12,7 @@ use crate::commands::snapshot::{half_uploads, renames};
 use crate::engine::CompiledRules;
 use crate::extract::{self, Extract, Reading};
 use crate::history::relations::Opener;
-use crate::model::{Error, Input, OnSchemaChange, Result};
+use crate::model::{Error, ExtractKind, Input, OnSchemaChange, Result};
 use crate::table::{Layout, SourceDelivery, SourceTypes};
 
 /// An extract that is ready for the engine.
@@ -85,7 +85,8 @@ impl Merge<'_> {
             .details(evolution.in_words())
             .hint("nothing was written; to accept the change, run once with `on_schema_change: append_new_columns`"));
         }
-        let is_special = self.changes_comparison() || state.as_of == Some(pending.as_of);
+        let is_special =
+            self.changes_comparison() || rules.extract == ExtractKind::Changes || state.as_of == Some(pending.as_of);
         let stands_alone = is_special || compiled.on_extract().any(|expression| expression.reads_clock);
         let ledger = if evolution.dropped.is_empty() { Vec::new() } else { state.applied(self.transaction.place())? };
         let original = ledger.first().map_or(&[][..], |first| &first.columns);

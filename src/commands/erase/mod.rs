@@ -1,8 +1,12 @@
 //! `erase`: remove every version of some keys, and delete the files that held them.
 
+mod scrub;
+
 use itertools::Itertools;
 use serde::Serialize;
 
+use self::scrub::Scrubber;
+use super::commit::commit;
 use super::conflict_retry;
 use crate::context::Context;
 use crate::engine::{self, CompiledRules, KeyFilter};
@@ -10,7 +14,9 @@ use crate::history::keys::SelectedKeys;
 use crate::model::{ErrorKind, Result};
 use crate::parallel::{REQUESTS_AT_ONCE, in_parallel};
 use crate::storage::StorePath;
-use crate::table::{self, DataFile, FileEntry, LOG_FOLDER, Operation, Table, Transaction};
+use crate::table::{
+    self, CHANGE_FOLDER, DataFile, FileEntry, LOG_FOLDER, Operation, Table, Transaction, scrubbed_copies,
+};
 
 #[derive(Debug, Serialize)]
 pub struct Erased {
@@ -51,13 +57,22 @@ pub fn run(place: &StorePath, keys: &[String], dry_run: bool, ctx: &Context) -> 
             let opened = table::open_each(entries, |entry| Ok((entry, open(entry))))?;
             dead.extend(in_parallel(opened, |(entry, file)| {
                 // A file that a crashed run left unfinished, or one from before the key was renamed, may hold anything.
-                match file.and_then(|file| Ok(!compiled.finds_key_in(&file) || search(file)?.is_some())) {
-                    Err(error) if error.kind == ErrorKind::Refused => Ok(Some(entry.clone())),
-                    may_hold => Ok(may_hold?.then(|| entry.clone())),
+                let searched = file.and_then(|file| match compiled.finds_key_in(&file) {
+                    true => Ok(search(file)?.map(|(file, _)| (entry.clone(), Some(file)))),
+                    false => Ok(Some((entry.clone(), None))),
+                });
+                match searched {
+                    Err(error) if error.kind == ErrorKind::Refused => Ok(Some((entry.clone(), None))),
+                    searched => searched,
                 }
             })?);
         }
-        let doomed = holders.iter().map(|file| file.entry.clone()).chain(dead.into_iter().flatten()).collect_vec();
+        // Readers of the change data feed need its files, so those stay.
+        let is_of_feed =
+            |(entry, file): &(FileEntry, Option<DataFile>)| entry.add.path.starts_with(CHANGE_FOLDER) && file.is_some();
+        let (feed, dead): (Vec<_>, Vec<_>) = dead.into_iter().flatten().partition(is_of_feed);
+        let doomed =
+            holders.iter().map(|file| &file.entry).chain(dead.iter().map(|(entry, _)| entry)).cloned().collect_vec();
         let files = doomed.iter().map(|file| file.add.path.clone()).collect_vec();
         let mut erased =
             Erased { versions: counts.iter().sum(), files, version: None, remaining: remaining_copies(place) };
@@ -81,6 +96,9 @@ pub fn run(place: &StorePath, keys: &[String], dry_run: bool, ctx: &Context) -> 
             spans,
             |(file, span)| filter.others(file, span),
         )?;
+        let scrubber = Scrubber { filter: &filter, id: &contents.state.rules.meta.scd_id };
+        let readable = holders.iter().cloned().chain(dead.into_iter().filter_map(|(_, file)| file)).collect_vec();
+        scrubber.write_copies(&table, &readable, &transaction, ctx)?;
         let next = &mut transaction.contents;
         next.files.retain(|file| !erased.files.contains(&file.add.path));
         next.files.extend(written);
@@ -88,7 +106,8 @@ pub fn run(place: &StorePath, keys: &[String], dry_run: bool, ctx: &Context) -> 
         filter.notes(moment, ctx.now).for_each(|note| next.state.erased_keys.append(&note.to_bytes()));
         next.state.erased_in = Some(table.version + 1);
         transaction.delete_afterwards(doomed.iter().map(FileEntry::object));
-        erased.version = Some(transaction.commit(Operation::Erase)?.version);
+        erased.version = Some(commit(&mut transaction, Operation::Erase, ctx)?.version);
+        in_parallel(feed.iter().filter_map(|(_, file)| file.as_ref()), |file| scrubber.scrub_in_place(file))?;
         Ok(erased)
     })
 }
@@ -96,7 +115,8 @@ pub fn run(place: &StorePath, keys: &[String], dry_run: bool, ctx: &Context) -> 
 /// As in a vacuum, these are listed before the commit, which stops any running job from adding one to the table.
 fn dead_files(table: &Table) -> Result<Vec<FileEntry>> {
     let live: std::collections::HashSet<_> = table.contents.files.iter().map(|file| file.add.path.as_str()).collect();
-    let listed = table::stored_files(&table.place)?.into_iter().filter(table::is_parquet);
+    let listed = table::stored_files(&table.place)?.into_iter();
+    let listed = listed.filter(|file| table::is_parquet(file) || scrubbed_copies::stem_of(file).is_some());
     Ok(listed
         .filter(|file| !live.contains(file.place.name()))
         .map(|file| FileEntry::stray(&table.place, &file))
@@ -111,6 +131,7 @@ fn remaining_copies(place: &StorePath) -> Vec<String> {
             place.join(LOG_FOLDER)
         ),
         "a hash of each key, which keeps older extracts from bringing it back".to_owned(),
+        "the versions' ids, which tell consumers what to delete, until the commits that had them expire".to_owned(),
         "backups, and the old object versions of a versioned bucket".to_owned(),
     ]
 }

@@ -3,6 +3,7 @@
 import base64
 import json
 import struct
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +14,8 @@ from deltalake import DeltaTable, write_deltalake
 
 from scripts.support.folders import Folder
 from scripts.support.projects import SNAPSHOT, Lakesnap
-from scripts.support.samples import Sample, moment
-from scripts.support.tables import actions, as_rows, open_table, rows
+from scripts.support.samples import SHORT_LIVED_KEY, Sample, moment
+from scripts.support.tables import actions, as_row, as_rows, open_table, rows
 
 
 def checkpoint_and_forget(table: DeltaTable) -> None:
@@ -52,6 +53,36 @@ def test_history_goes_on_after_delta_rs_upkeep(
     lakesnap.run("snapshot")
     assert rows(table) == sample.history()
     lakesnap.run("verify", SNAPSHOT)
+
+
+@pytest.mark.parametrize("deletion_vectors", [False, True])
+def test_a_copy_follows_the_change_feed_that_delta_rs_turned_on(
+    lakesnap: Lakesnap, disk: Folder, deletion_vectors: bool
+) -> None:
+    sample = Sample(days=7)
+    table = lakesnap.define(disk, sample.publish(disk / "raw"), deletion_vectors=deletion_vectors, **sample.config)
+    lakesnap.run("snapshot", "--as-of", moment(1).isoformat())
+    open_table(table).alter.set_table_properties({"delta.enableChangeDataFeed": "true"})
+    copy = {dict(row)["dbt_scd_id"]: row for row in rows(table)}
+    for command in [
+        ["snapshot", "--as-of", moment(2).isoformat()],
+        ["backfill", "--to", moment(5).isoformat()],
+        ["rollback", SNAPSHOT, "--to", moment(3).isoformat()],
+        ["replay", "--from", moment(2).isoformat()],
+        ["erase", SNAPSHOT, str(SHORT_LIVED_KEY)],
+    ]:
+        first = open_table(table).version() + 1
+        lakesnap.run(*command)
+        feed = pa.table(open_table(table).load_cdf(starting_version=first).read_all())
+        changes = feed.drop_columns(["_commit_version", "_commit_timestamp"]).to_pylist()
+        before = set(copy.values())
+        for change in sorted(changes, key=lambda change: change["_change_type"] in ("insert", "update_postimage")):
+            if change.pop("_change_type") in ("insert", "update_postimage"):
+                copy[change["dbt_scd_id"]] = as_row(change)
+            else:
+                del copy[change["dbt_scd_id"]]
+        assert Counter(copy.values()) == rows(table), command
+        assert len(changes) == len(before ^ set(copy.values())) > 0, command
 
 
 def test_a_table_with_a_constraint_is_refused(lakesnap: Lakesnap, disk: Folder) -> None:

@@ -48,6 +48,9 @@ class Stage:
 
     sample: Sample
     deletion_vectors: bool
+    change_feed: bool
+    one_commit: bool
+    """The table starts as one backfill, so a rollback has no commit to return to."""
     store: Folder
     gateway: str | None
     lakesnap: Lakesnap
@@ -67,12 +70,12 @@ class Stage:
             # Files count as full, so their splices begin early, and small ones are joined.
             lakesnap.env["LAKESNAP_TUNING"] = json.dumps({"least_file_rows": sample.keys})
         has_vectors = rng.random() < 0.35 and not store.has_large_files
-        return Stage(sample, has_vectors, store.folder / name, store.gateway, lakesnap)
+        return Stage(sample, has_vectors, rng.random() < 0.35, rng.random() < 0.35, store.folder / name, store.gateway, lakesnap)
 
     def __post_init__(self) -> None:
         self.relation = self.sample.publish(self.store / "raw")
         self.prepared = self.define(self.store / "prepared")
-        self.lakesnap.run("snapshot", "--as-of", moment(APPLIED - 1).isoformat())
+        self.lakesnap.run("backfill" if self.one_commit else "snapshot", "--as-of", moment(APPLIED - 1).isoformat())
         self.table = self.define()
 
         history = [self.sample.history(days) for days in range(self.sample.days + 1)]
@@ -85,6 +88,7 @@ class Stage:
             Command("snapshot", ["snapshot"], history[APPLIED:]),
             Command("backfill", ["backfill"], history[APPLIED:]),
             Command("rebuild", ["backfill", "--rebuild"], [start, self.complete]),
+            Command("replay", ["replay", "--from", moment(ROLLED_BACK_TO - 1).isoformat()], [start, self.complete]),
             Command("rollback", ["rollback", SNAPSHOT, "--to", to], [start, history[ROLLED_BACK_TO]]),
             Command("erase", ["erase", SNAPSHOT, str(SHORT_LIVED_KEY)], [start, without_erased_key(start)]),
             Command("vacuum", ["vacuum", SNAPSHOT, "--retain", "0s"], [start]),
@@ -92,7 +96,7 @@ class Stage:
         self.commands = {command.name: command for command in commands}
 
     def __str__(self) -> str:
-        return f"{self.sample}, deletion_vectors={self.deletion_vectors}, in {self.store.url}"
+        return f"{self.sample}, {self.deletion_vectors=}, {self.change_feed=}, {self.one_commit=}, in {self.store.url}"
 
     def define(
         self, warehouse: Folder | None = None, relation: str | None = None, gateway: str | None = None, **options: str
@@ -105,6 +109,7 @@ class Stage:
             Folder(reached.url, reached.options | options),
             relation or self.relation,
             deletion_vectors=self.deletion_vectors,
+            table_properties={"delta.enableChangeDataFeed": str(self.change_feed).lower()},
             **self.sample.config,
         )
         return warehouse / SNAPSHOT
@@ -148,7 +153,7 @@ class Stage:
     def finish_series(self, erased: bool) -> None:
         if erased:
             for name in self.table.files():
-                if name.endswith(".parquet") and not name.startswith("_"):
+                if name.endswith(".parquet") and not name.startswith("_delta_log"):
                     assert not self._holds_erased_key(name), f"{name} still holds the erased key"
         self.lakesnap.run("snapshot")
         expected = without_erased_key(self.complete) if erased else self.complete

@@ -27,6 +27,9 @@ RACES = [
     ["snapshot", "erase"],
     ["snapshot", "rollback"],
     ["rebuild", "erase"],
+    ["replay", "snapshot"],
+    ["replay", "replay", "vacuum"],
+    ["replay", "erase", "rollback"],
     ["erase", "rollback"],
     ["vacuum", "rollback"],
     ["snapshot", "vacuum", "erase"],
@@ -57,9 +60,8 @@ def race(stage: Stage, rng: random.Random) -> str:
         processes.append(stage.lakesnap.start(*command.arguments))
         time.sleep(rng.random() ** 2 * duration)
     names = [command.name for command in commands]
-    for name, process in zip(names, processes, strict=True):
-        # A rollback is refused once an erase or a vacuum has taken its files.
-        finish(process, exits=(0, 1) if name == "rollback" and {"erase", "vacuum"} & set(names) else (0,))
+    for process in processes:
+        finish(process, exits=(0,))
     stage.lakesnap.run("verify", SNAPSHOT)
     stage.finish_series(erased="erase" in names)
     return f"of {len(commands)}"

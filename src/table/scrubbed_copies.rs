@@ -25,7 +25,8 @@ pub fn stem_of(file: &Object) -> Option<&str> {
 
 /// Where an erasure that makes the commit `version` puts a copy, relative to the table.
 pub fn new_path(stem: &str, version: u64) -> String {
-    format!("{STATE_FOLDER}/{stem}-{version:020}-{}{ENDING}", uuid::Uuid::new_v4().simple())
+    let random = uuid::Uuid::new_v4().as_fields().0;
+    format!("{STATE_FOLDER}/{stem}-{version:010}-{random:08x}{ENDING}")
 }
 
 /// A table's copies, oldest first.

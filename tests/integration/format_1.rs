@@ -113,3 +113,42 @@ fn the_first_run_after_an_upgrade_notices_a_half_upload() {
     sandbox.write("in/2026-01-04.jsonl", sandbox.read("in/2026-01-03.jsonl").lines().next().unwrap());
     sandbox.ok("snapshot").reports("lacks its final line end");
 }
+
+#[test]
+fn an_earlier_builds_extracts_are_undone_and_replayed_without_its_old_files() {
+    let sandbox = fixture();
+    sandbox.ok("vacuum --retain 0s");
+    sandbox.ok("rollback items --to 2026-01-01");
+    let first_day =
+        ["1,bolt,", "2,a name of over twelve bytes,", "3,écrou,", "4,,", "6,,", "7,pin,", "8,nail,", "9,clip,"];
+    assert_eq!(sandbox.table("items").lines("id,name,dbt_valid_to"), first_day);
+    for command in ["snapshot", "replay --from 2026-01-02"] {
+        sandbox.ok(command);
+        assert_eq!(sandbox.table("items").lines(COLUMNS), HISTORY, "{command}");
+    }
+}
+
+#[test]
+fn an_upgraded_table_keeps_its_old_files_until_a_retention_is_set() {
+    let sandbox = fixture();
+    let old_files = sandbox.list("warehouse/items");
+    let gone = || old_files.iter().filter(|file| !sandbox.path(file).exists()).count();
+    sandbox.write("in/2026-01-04.jsonl", sandbox.read("in/2026-01-02.jsonl"));
+    let hint = sandbox.ok("snapshot").reports("delta.deletedFileRetentionDuration");
+    assert_eq!(gone(), 0, "{hint}");
+
+    let property = "table_properties: {delta.deletedFileRetentionDuration: interval 0 seconds}, unique_key";
+    sandbox.write("snapshots.yml", sandbox.read("snapshots.yml").replace("unique_key", property));
+    sandbox.write("in/2026-01-05.jsonl", sandbox.read("in/2026-01-03.jsonl"));
+    assert_eq!(sandbox.ok("snapshot").stderr, "");
+    assert!(gone() > 0);
+    sandbox.ok("verify --deep");
+}
+
+#[test]
+fn a_night_that_came_late_for_an_earlier_build_is_taken_in() {
+    let sandbox = fixture();
+    sandbox.write("in/2026-01-02T120000.jsonl", sandbox.read("in/2026-01-02.jsonl").replace("pin", "peg"));
+    sandbox.ok(sandbox.ok("snapshot").reports("1 older extract").advice()).prints("added: 2, retimed: 1");
+    sandbox.ok("verify --deep");
+}

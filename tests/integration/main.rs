@@ -18,6 +18,7 @@ mod half_uploads;
 mod init;
 mod limits;
 mod maintenance;
+mod mending;
 mod mishaps;
 mod other_engines;
 mod random_mishaps;

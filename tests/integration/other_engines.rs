@@ -115,7 +115,7 @@ fn properties_that_others_have_set_stay() {
 #[test]
 fn a_property_that_would_be_ignored_is_refused_by_snapshot_and_import() {
     let properties = [
-        "delta.enableChangeDataFeed: 'true'",
+        "delta.enableChangeDataFeed: often",
         "delta.universalFormat.enabledFormats: iceberg",
         "delta.compatibility.symlinkFormatManifest.enabled: 'true'",
         "delta.checkpointPolicy: v2",

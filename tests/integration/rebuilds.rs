@@ -163,7 +163,7 @@ fn deletes_that_were_once_allowed_need_no_flag_again() {
 }
 
 #[test]
-fn an_imported_history_is_neither_lost_nor_told_to_rebuild() {
+fn a_rebuild_keeps_an_imported_history() {
     let sandbox = Sandbox::new();
     sandbox.snapshot("t", "d/{as_of}.csv", CHECK);
     sandbox
@@ -171,8 +171,10 @@ fn an_imported_history_is_neither_lost_nor_told_to_rebuild() {
     sandbox.ok("import t --from old.csv");
     sandbox.put("d/2026-01-01.csv", "id,v\n1,a\n").put("d/2026-01-03.csv", "id,v\n1,b\n").ok("snapshot");
     sandbox.put("d/2026-01-02.csv", "id,v\n1,a\n");
-    assert!(!sandbox.ok("snapshot").reports("arrived late").stderr.contains("--rebuild"));
-    refused(&sandbox, "", &["id=1  reads differently as of 2025-01-01", "imported from"]);
+    let before = sandbox.table("t").rows;
+    sandbox.ok("backfill --rebuild").prints("2026-01-02");
+    assert_eq!(sandbox.table("t").rows, before);
+    refused(&sandbox, "--from 2026-01-01", &["id=1  reads differently as of 2025-01-01", "imported from"]);
 }
 
 #[test]

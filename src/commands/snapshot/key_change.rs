@@ -15,7 +15,8 @@ pub fn differs(old: &Rules, new: &Rules) -> bool {
 
 /// An erased key is known only by its digest, which means nothing under another key.
 pub fn check_erasures(state: &State, new: &Rules) -> Result<()> {
-    if state.erased_in.is_none() || !differs(&state.rules, new) {
+    // A rebuild starts from a table that has no rules yet.
+    if state.erased_in.is_none() || state.rules.unique_key.is_empty() || !differs(&state.rules, new) {
         return Ok(());
     }
     Err(Error::refused("keys have been erased from the table, and another `unique_key` could bring them back").hint(

@@ -22,8 +22,8 @@ pub struct LateExtracts {
     missed: Vec<(Micros, String)>,
     /// The last applied extract, if it is read again and differs.
     last: Option<Last>,
-    /// Whether they can all be read now.
-    is_readable: bool,
+    /// The time of the last extract that cannot be read now.
+    unreadable_to: Option<Micros>,
     /// The times and listing hashes of those that were only touched or moved.
     touched: Vec<(Micros, String)>,
 }
@@ -61,7 +61,8 @@ impl LateExtracts {
                 continue;
             };
             // Retention rules delete an extract file by file. A rewrite, on the other hand, leaves a newer file.
-            let has_shrunk = pending.files < applied.files && pending.written <= applied.written;
+            let has_shrunk =
+                pending.files == 0 || (pending.files < applied.files && pending.written <= applied.written);
             if applied.listing_hash == pending.listing_hash || has_shrunk {
                 continue;
             }
@@ -79,21 +80,49 @@ impl LateExtracts {
                 found.missed.push((pending.as_of, format!("{label} {fate}")));
             }
         }
-        let from = found.missed.first().map_or(Micros::MAX, |(as_of, _)| *as_of);
         let looks_whole = |pending| half_uploads::in_listing(pending, &[], snapshot.rules.extract).is_none();
+        let from = found.missed.first().map_or(Micros::MAX, |(as_of, _)| *as_of);
         let mut needed = queue.older.iter().filter(|pending| pending.as_of >= from);
-        found.is_readable = needed.all(|pending| pending.problem.is_none() && looks_whole(pending));
+        found.unreadable_to =
+            needed.rfind(|pending| pending.problem.is_some() || !looks_whole(pending)).map(|pending| pending.as_of);
         Ok(found)
     }
 
+    /// The earliest of the missed extracts that a replay can start from. One that is beyond repair must not hold up later ones.
+    fn first_replayable(
+        &self,
+        snapshot: &Snapshot,
+        state: &State,
+        table: &StorePath,
+        ctx: &Context,
+    ) -> Result<Option<Micros>> {
+        let mut failure = None;
+        let barred = self.missed.partition_point(|(from, _)| {
+            if Some(*from) <= self.unreadable_to {
+                return true;
+            }
+            let inputs = Inputs::since(snapshot, state, table, *from, ctx).map_err(|error| failure = Some(error));
+            inputs.is_ok_and(|inputs| !inputs.can_be_replayed())
+        });
+        failure.map_or(Ok(self.missed.get(barred).map(|(from, _)| *from)), Err)
+    }
+
     /// The time to replay from, if the snapshot does so by itself.
-    pub fn replay_from(&self, setting: OnLateData) -> Option<Micros> {
-        let missed = self.missed.first().map(|(as_of, _)| *as_of);
-        match setting {
-            OnLateData::Replay => missed.or(self.last.map(|last| last.as_of)),
+    pub fn replay_from(
+        &self,
+        snapshot: &Snapshot,
+        state: &State,
+        table: &StorePath,
+        ctx: &Context,
+    ) -> Result<Option<Micros>> {
+        Ok(match snapshot.on_late_data {
+            OnLateData::Replay => {
+                let missed = self.missed.first().map(|(as_of, _)| *as_of);
+                self.first_replayable(snapshot, state, table, ctx)?.or(missed).or(self.last.map(|last| last.as_of))
+            }
             OnLateData::Warn => self.last.filter(|last| last.has_only_grown).map(|last| last.as_of),
             OnLateData::Fail => None,
-        }
+        })
     }
 
     /// Updates the ledger, so that the extracts which were only touched need not be read again by every run.
@@ -115,13 +144,14 @@ impl LateExtracts {
         let name = &snapshot.name;
         let count = counted(self.missed.len(), "older extract");
         let examples = self.missed.iter().take(EXAMPLES).map(|(_, words)| words).join("; ");
-        let can_replay = self.is_readable && Inputs::since(snapshot, state, table, *from, ctx)?.can_be_replayed();
-        let advice = match can_replay {
-            true => format!("{} does", replay_command(snapshot, *from)),
-            false => format!("the table keeps what it read up to {}", time::text(state.as_of.unwrap_or_default())),
+        let start = self.first_replayable(snapshot, state, table, ctx)?;
+        let advice = match start {
+            Some(start) if start == *from => format!("{} does", replay_command(snapshot, start)),
+            Some(start) => format!("{} takes in those that it can", replay_command(snapshot, start)),
+            None => format!("the table keeps what it read up to {}", time::text(state.as_of.unwrap_or_default())),
         };
         if snapshot.on_late_data == OnLateData::Fail {
-            let other = if can_replay { "" } else { ", so list those dates under `skip` to go on" };
+            let other = if start.is_some() { "" } else { ", so list those dates under `skip` to go on" };
             return Err(Error::refused(format!(
                 "the table has not taken in {count} ({examples}), and `on_late_data` is `fail`"
             ))
@@ -158,6 +188,10 @@ pub fn skipped_too_late(
 fn has_same_bytes(applied: &Applied, now: &Pending) -> bool {
     let known = &applied.provenance;
     let is_moved = applied.extract != now.label;
+    // Format 1 recorded no names.
+    if known.names_hash.is_empty() {
+        return is_moved;
+    }
     known.names_hash == now.names_hash()
         && (is_moved || now.content_hash().is_some_and(|hash| hash == known.content_hash))
 }

@@ -216,10 +216,10 @@ impl Run<'_> {
         let open_table = || if is_idle || table.is_some() { Ok(table) } else { open() };
         let ((), (late, table)) = alongside(open_footers, || alongside(find_late, open_table));
         let late = late?.unwrap_or_default();
-        if let Some(from) = late.replay_from(snapshot.on_late_data).filter(|_| may_replay) {
-            return Ok(Some(from));
-        }
         if let Some(state) = &state {
+            if may_replay && let Some(from) = late.replay_from(snapshot, state, place, ctx)? {
+                return Ok(Some(from));
+            }
             late.report(snapshot, state, place, ctx)?;
             late_extracts::skipped_too_late(snapshot, state, place, ctx)?
                 .into_iter()
@@ -285,10 +285,12 @@ impl Run<'_> {
     /// `reports` are of the extracts that the merge holds.
     fn commit(&mut self, merge: &mut Merge, reports: Vec<Report>, version: &mut Option<u64>) -> Result<()> {
         let started = Instant::now();
+        // Format 1 did not record how its last extract arrived.
+        let is_upgraded = merge.base().is_some_and(|base| base.state.delivery.is_none());
         let table = merge.commit()?;
         *version = Some(table.version);
         self.summary.version = *version;
-        self.summary.hint = vacuum_hint(&table.contents);
+        self.summary.hint = clean_up_hint(&table.contents, is_upgraded).or(self.summary.hint.take());
         let share = started.elapsed().as_secs_f64() / reports.len().max(1) as f64;
         reports.into_iter().for_each(|report| self.report(Report { seconds: report.seconds + share, ..report }));
         Ok(())
@@ -392,10 +394,10 @@ impl Run<'_> {
     }
 }
 
-fn vacuum_hint(contents: &Contents) -> Option<String> {
+fn clean_up_hint(contents: &Contents, is_upgraded: bool) -> Option<String> {
     let dead = contents.state.dead_bytes;
     let live = contents.files.iter().map(table::FileEntry::size).sum::<u64>();
-    (!contents.cleans_up() && dead > VACUUM_BYTES.max(VACUUM_RATIO * live)).then(|| {
+    (!contents.cleans_up() && (is_upgraded || dead > VACUUM_BYTES.max(VACUUM_RATIO * live))).then(|| {
         let dead = bytesize::ByteSize(dead);
         let live = bytesize::ByteSize(live);
         format!("replaced files take {dead} beside the table's {live}; `lakesnap vacuum` deletes them, and each run does once \

@@ -22,6 +22,7 @@ use crate::table::{Applied, Contents, DataFile, Layout, State, open_each};
 use crate::values::types;
 
 const EXAMPLES: usize = 5;
+const UNRECORDED: &str = "format 1 did not record the inputs of the extracts that it applied";
 
 /// How the inputs of a stored history stand now.
 pub struct Inputs {
@@ -83,7 +84,9 @@ impl Inputs {
             if applied.is_import() {
                 differences.push(format!("the history imported from {} cannot be replayed", applied.extract));
             } else if applied.definition.is_empty() {
-                differences.push("format 1 did not record the inputs of the extracts that it applied".to_owned());
+                differences.push(UNRECORDED.to_owned());
+                let is_there = listed.iter().chain(&unskipped).any(|listed| listed.as_of == Some(applied.as_of));
+                differences.extend((!is_there && !is_log).then(|| format!("{} is gone", applied.extract)));
             }
             for (position, input) in
                 applied.inputs.iter().enumerate().filter(|(_, input)| !present.contains(&input.etag_hash))
@@ -139,7 +142,7 @@ impl Inputs {
 
     /// Whether a hint may recommend a replay.
     pub fn can_be_replayed(&self) -> bool {
-        self.differences.is_empty() && !self.has_other_definition
+        self.differences.iter().all(|words| words == UNRECORDED) && !self.has_other_definition
     }
 }
 

@@ -113,11 +113,6 @@ fn a_table_that_lakesnap_cannot_honour_is_refused() {
         (r#""configuration":{"#, r#""configuration":{"delta.appendOnly":"true","#, "`delta.appendOnly`"),
         (
             r#""configuration":{"#,
-            r#""configuration":{"delta.enableChangeDataFeed":"true","#,
-            "`delta.enableChangeDataFeed`",
-        ),
-        (
-            r#""configuration":{"#,
             r#""configuration":{"delta.constraints.positive":"id > 0","#,
             "`delta.constraints.positive`",
         ),

@@ -7,12 +7,13 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::faulty_store::{Fate, FaultyStore};
-use super::fixture::{BUCKET, Fixture, random_rules, random_series};
+use super::fixture::{BUCKET, Fixture, day, random_rules, random_series};
 use super::model::Version;
 use super::seeds;
 use crate::commands::snapshot::{self, Options};
 use crate::commands::{import, rollback, vacuum};
 use crate::context::Context;
+use crate::model::time::DAY;
 use crate::model::{ErrorKind, Event, Location, Result};
 use crate::runtime::Runtime;
 
@@ -21,7 +22,10 @@ enum Command {
     Snapshot,
     Backfill,
     Rebuild,
+    Replay,
     Rollback,
+    /// A rollback by time.
+    Rewind,
     Erase,
     Vacuum,
     Import,
@@ -35,6 +39,8 @@ impl Command {
             Snapshot | Backfill | Rebuild => fixture
                 .run_in(ctx, &Options { backfill: self != Snapshot, rebuild: self == Rebuild, ..Options::default() })
                 .map(drop),
+            Replay => fixture.run_in(ctx, &Options { replay_from: Some(day(1)), ..Options::default() }).map(drop),
+            Rewind => rollback::run(&place, rollback::Target::Time(day(0)), false, ctx).map(drop),
             Rollback => rollback::run(&place, rollback::Target::Version(0), false, ctx).map(drop),
             Erase => fixture.erase(ctx, 0).map(drop),
             Vacuum => vacuum::run(&place, Some(0), false, ctx).map(drop),
@@ -49,9 +55,26 @@ fn fixture(rng: &mut Rng, applied: usize) -> Fixture {
     let series = random_series(rng, 5, 3);
     let mut fixture = Fixture::with_series(rules, &series, rng);
     fixture.snapshot.deletion_vectors = rng.u8(..3) == 0;
+    fixture.snapshot.table_properties.extend(rng.bool().then(change_feed));
     if applied > 0 {
         fixture.run_until(applied - 1);
     }
+    fixture
+}
+
+fn change_feed() -> (String, String) {
+    ("delta.enableChangeDataFeed".to_owned(), "true".to_owned())
+}
+
+/// It writes a change feed, and all but its latest files have expired.
+fn with_upkeep(mut fixture: Fixture) -> Fixture {
+    fixture.snapshot.table_properties.extend([change_feed()]);
+    fixture.now += 30 * DAY;
+    fixture
+}
+
+fn vacuumed(fixture: Fixture) -> Fixture {
+    Vacuum.run(&fixture, &fixture.context()).unwrap();
     fixture
 }
 
@@ -63,10 +86,13 @@ fn with_history_to_import(fixture: Fixture) -> Fixture {
 }
 
 fn fail_every_call(command: Command, applied: usize) {
+    fail_every_call_after(|fixture| fixture, command, applied);
+}
+
+fn fail_every_call_after(prepare: fn(Fixture) -> Fixture, command: Command, applied: usize) {
     let mut faults = 0;
     for seed in seeds(1) {
-        let start = fixture(&mut Rng::with_seed(seed), applied);
-        let start = if command == Import { with_history_to_import(start) } else { start };
+        let start = prepare(fixture(&mut Rng::with_seed(seed), applied));
         let clean = start.fork();
         let mut whole = vec![start.versions()];
         if matches!(command, Snapshot | Backfill) {
@@ -147,6 +173,21 @@ fn a_rollback_survives_every_fault() {
 }
 
 #[test]
+fn a_rollback_by_time_survives_every_fault() {
+    fail_every_call_after(vacuumed, Rewind, 3);
+}
+
+#[test]
+fn a_replay_survives_every_fault() {
+    fail_every_call_after(vacuumed, Replay, 2);
+}
+
+#[test]
+fn a_snapshot_with_a_feed_and_a_clean_up_survives_every_fault() {
+    fail_every_call_after(with_upkeep, Snapshot, 2);
+}
+
+#[test]
 fn an_erase_survives_every_fault() {
     fail_every_call(Erase, 2);
 }
@@ -158,7 +199,7 @@ fn a_vacuum_survives_every_fault() {
 
 #[test]
 fn an_import_survives_every_fault() {
-    fail_every_call(Import, 0);
+    fail_every_call_after(with_history_to_import, Import, 0);
 }
 
 type Outcomes = Arc<Mutex<Vec<(Command, Result<()>)>>>;
@@ -205,12 +246,16 @@ fn a_cancelled_run_commits_nothing() {
 
 #[test]
 fn interleaved_commands_give_the_result_of_some_order() {
-    for seed in seeds(40) {
+    for seed in seeds(60) {
         let rng = &mut Rng::with_seed(seed);
         let applied = [0, 2, 2, 2][rng.usize(..4)];
-        let choices: &[_] =
-            if applied == 0 { &[Snapshot, Backfill] } else { &[Snapshot, Backfill, Rebuild, Rollback, Erase, Vacuum] };
+        let choices: &[_] = if applied == 0 {
+            &[Snapshot, Backfill]
+        } else {
+            &[Snapshot, Backfill, Rebuild, Replay, Rollback, Rewind, Erase, Vacuum]
+        };
         let start = fixture(rng, applied);
+        let start = if rng.bool() { with_upkeep(start) } else { start };
         let commands =
             (0..rng.usize(2..4)).map(|_| (choices[rng.usize(..choices.len())], rng.usize(..32))).collect_vec();
         let fixture = start.fork();
@@ -219,7 +264,7 @@ fn interleaved_commands_give_the_result_of_some_order() {
 
         let outcomes = outcomes.lock().clone();
         let case = format!("seed {seed}, {commands:?} gave {outcomes:?}");
-        // Only a rollback can be too late, when an erase or a vacuum has come first.
+        // Only a rollback to a commit can be too late, when its files have been deleted.
         assert!(outcomes.iter().all(|(command, outcome)| outcome.is_ok() || *command == Rollback), "{case}");
         let done = outcomes.iter().filter(|(_, outcome)| outcome.is_ok()).map(|(command, _)| *command).collect_vec();
         let in_turn = |order: Vec<&Command>| -> Vec<Version> {

@@ -37,6 +37,7 @@ pub struct Fixture {
     pub snapshot: Snapshot,
     pub memory_limit: usize,
     pub tuning: Tuning,
+    pub now: Micros,
 }
 
 pub fn random_rules(rng: &mut Rng) -> Rules {
@@ -108,7 +109,7 @@ impl Fixture {
         };
         // A few rows then fill many files and key ranges, as millions would.
         let tuning = Tuning { least_file_rows: 8, key_range_rows: 16, ..Tuning::default() };
-        Self { store: Arc::default(), snapshot, memory_limit: 1 << 30, tuning }
+        Self { store: Arc::default(), snapshot, memory_limit: 1 << 30, tuning, now: day(1000) }
     }
 
     pub fn with_series(rules: Rules, series: &[Vec<Row>], rng: &mut Rng) -> Self {
@@ -178,7 +179,7 @@ impl Fixture {
     }
 
     pub fn context_on(&self, store: Arc<FaultyStore>) -> Context {
-        let mut ctx = Context::new(day(1000)).with_memory_limit(self.memory_limit);
+        let mut ctx = Context::new(self.now).with_memory_limit(self.memory_limit);
         ctx.tuning = self.tuning.clone();
         ctx.stores.mount(BUCKET, store);
         ctx

@@ -2,6 +2,7 @@
 //!
 //! Every test prints its seed when it fails. `LAKESNAP_SEEDS` multiplies the number of seeds, for a soak.
 
+mod clean_up;
 mod consumers;
 mod damage;
 mod fast_paths;

@@ -2,10 +2,12 @@
 
     python -m scripts.bench.age --rows 1000000 --days 365
 
-The untimed `vacuum` that keeps the disk from filling runs every 30 days. At the end the table must hold as many
-versions as the generator made, and its open versions must be the last extract.
+The untimed `vacuum` that keeps the disk from filling runs every 30 days, and only the last three extracts are kept.
+At the end those are replayed. The table must then hold as many versions as the generator made, and its open versions
+must be the last extract.
 """
 
+import shutil
 import statistics
 from itertools import islice
 
@@ -29,6 +31,7 @@ from scripts.support.tables import open_table
 
 MONTH = 30
 WEEK = 7
+REPLAYED = 3
 
 
 def main() -> None:
@@ -39,15 +42,19 @@ def main() -> None:
     args = parser.parse_args()
 
     with workspace(args) as folder:
-        lakesnap, extract = Lakesnap(args.bin, folder), folder / "extract"
+        lakesnap = Lakesnap(args.bin, folder)
+        extracts = [folder / "extracts" / as_of(day).date().isoformat() for day in range(args.days)]
         config = {"unique_key": "id", "hard_deletes": "invalidate", "deletion_vectors": args.deletion_vectors}
-        table = lakesnap.define(Folder.on_disk(folder), f"{extract}/", **config, **strategy_config(args.strategy))
+        relation = f"{folder}/extracts/{{as_of}}/"
+        table = lakesnap.define(Folder.on_disk(folder), relation, **config, **strategy_config(args.strategy))
         seconds, peaks, live_files = [], [], []
         for day, (rows, versions) in enumerate(
             islice(series.days(Workload(args.work, args.rows, seed=args.seed)), args.days)
         ):
-            series.save(rows, extract)
-            cost = timed(lakesnap, "snapshot", "--as-of", as_of(day).isoformat())
+            series.save(rows, extracts[day])
+            if day >= REPLAYED:
+                shutil.rmtree(extracts[day - REPLAYED])
+            cost = timed(lakesnap, "snapshot")
             seconds.append(cost.seconds)
             peaks.append(cost.peak_mb or 0)
             if len(seconds) % MONTH == 0 or len(seconds) == args.days:
@@ -60,17 +67,18 @@ def main() -> None:
                 )
                 lakesnap.run("vacuum", "--retain", "0s")
 
+        replay = timed(lakesnap, "replay", "--from", extracts[-REPLAYED].name).seconds
         require_equal({"versions made": versions, "versions stored": checksum(table)[0]})
-        last = duckdb.execute(checksum_sql(f"'{extract}/*.parquet'", SAMPLED_DATA)).fetchall()[0]
+        last = duckdb.execute(checksum_sql(f"'{extracts[-1]}/*.parquet'", SAMPLED_DATA)).fetchall()[0]
         require_equal({"extract": list(last), "open": checksum(table, SAMPLED_DATA, "dbt_valid_to is null")})
 
     second, early, late = seconds[1], statistics.median(seconds[1 : 1 + WEEK]), statistics.median(seconds[-WEEK:])
     print(
         f"{args.rows:,} rows, {args.strategy}: second run {second:.2f} s, first week {early:.2f} s, "
         f"last week {late:.2f} s ({late / second:.2f}x the second), worst day {max(seconds[1:]) / second:.2f}x, "
-        f"peak {max(peaks):.0f} MB"
+        f"peak {max(peaks):.0f} MB, replay of {REPLAYED} days {replay:.2f} s ({replay / late:.2f} daily runs)"
     )
-    write_json(args.json, {"seconds": seconds, "peak_mb": peaks, "monthly_live_files": live_files})
+    write_json(args.json, {"seconds": seconds, "replay_s": replay, "peak_mb": peaks, "monthly_live_files": live_files})
 
 
 if __name__ == "__main__":

@@ -70,7 +70,9 @@ class Stage:
             # Files count as full, so their splices begin early, and small ones are joined.
             lakesnap.env["LAKESNAP_TUNING"] = json.dumps({"least_file_rows": sample.keys})
         has_vectors = rng.random() < 0.35 and not store.has_large_files
-        return Stage(sample, has_vectors, rng.random() < 0.35, rng.random() < 0.35, store.folder / name, store.gateway, lakesnap)
+        return Stage(
+            sample, has_vectors, rng.random() < 0.35, rng.random() < 0.35, store.folder / name, store.gateway, lakesnap
+        )
 
     def __post_init__(self) -> None:
         self.relation = self.sample.publish(self.store / "raw")

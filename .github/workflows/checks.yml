@@ -25,6 +25,10 @@ jobs:
       - uses: actions/setup-node@v4
         with:
           node-version: 26
+      - uses: actions/setup-java@v5
+        with:
+          distribution: temurin
+          java-version: 25
       - uses: mamba-org/setup-micromamba@v2
       - uses: actions/cache@v4
         with:

@@ -16,7 +16,9 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::{Encoding, Type as PhysicalType};
 use parquet::column::page::PageReader;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::ColumnDescPtr;
@@ -24,8 +26,11 @@ use serde::{Deserialize, Serialize};
 
 use super::byte_ranges::Ranges;
 use super::{BATCH_BYTES, Batches, Chunk, batch_rows};
+use crate::model::time::DAY;
 use crate::model::{Error, Result};
 use crate::storage::{Need, Object, Scratch};
+use crate::values::calendar::{FIRST_INSTANT, LAST_INSTANT, LegacyCalendar};
+use crate::values::seen::Seen;
 
 /// Offsets within a row group are 32-bit numbers.
 const MOST_GROUP_ROWS: i64 = i32::MAX as i64;
@@ -79,7 +84,7 @@ impl ParquetFile {
         let ranges = Ranges::open(object, scratch)?;
         ranges.prefetch(0..first_bytes, Need::Later);
         let metadata = decode(&ranges, || {
-            let footer = Arc::new(ParquetMetaDataReader::new().parse_and_finish(&ranges)?);
+            let footer = Arc::new(regular(ParquetMetaDataReader::new().parse_and_finish(&ranges)?)?);
             let plain = ArrowReaderMetadata::try_new(footer.clone(), ArrowReaderOptions::new())?;
             let leaves = &mut footer.file_metadata().schema_descr().columns().iter();
             let fields: Vec<_> = plain.schema().fields().iter().map(|field| preferred(field, true, leaves)).collect();
@@ -109,7 +114,8 @@ impl ParquetFile {
     }
 
     pub fn footer_value(&self, key: &str) -> Option<&str> {
-        self.footer().file_metadata().key_value_metadata()?.iter().find(|pair| pair.key == key)?.value.as_deref()
+        let pair = self.footer().file_metadata().key_value_metadata()?.iter().find(|pair| pair.key == key)?;
+        Some(pair.value.as_deref().unwrap_or_default())
     }
 
     /// Every row, with each row group cut evenly into as few spans as hold at most this many rows and stored bytes.
@@ -192,6 +198,39 @@ impl ParquetFile {
             Statistics::Int64(stated) => Some(*stated.min_opt()?..=*stated.max_opt()?),
             _ => None,
         }
+    }
+
+    /// Whether the statistics show that a column of dates or microseconds stays within the years 1 to 9999.
+    pub fn has_usual_times(&self, row_group: usize, column: usize) -> bool {
+        let usual = |least: Option<i64>, greatest: Option<i64>| {
+            least.is_some_and(|time| time >= FIRST_INSTANT) && greatest.is_some_and(|time| time <= LAST_INSTANT)
+        };
+        let of_day = |day: Option<&i32>| Some(i64::from(*day?).saturating_mul(DAY));
+        self.chunks(row_group, column).all(|chunk| match chunk.statistics() {
+            _ if !has_values(chunk) => true,
+            Some(Statistics::Int32(days)) => usual(of_day(days.min_opt()), of_day(days.max_opt())),
+            Some(Statistics::Int64(times)) => usual(times.min_opt().copied(), times.max_opt().copied()),
+            _ => false,
+        })
+    }
+
+    /// Which parts of a column hold values in a row group, as far as the statistics show.
+    pub fn seen(&self, row_group: usize, column: usize) -> Seen {
+        if !self.chunks(row_group, column).any(has_values) {
+            return Seen::Nothing;
+        }
+        let mut chunks = self.chunks(row_group, column);
+        Seen::of_leaves(self.schema().field(column).data_type(), &mut || chunks.next().is_none_or(has_values))
+    }
+
+    pub fn legacy_calendar(&self) -> Option<LegacyCalendar> {
+        let has_int96 =
+            self.metadata.parquet_schema().columns().iter().any(|leaf| leaf.physical_type() == PhysicalType::INT96);
+        LegacyCalendar::of(|key| self.footer_value(key), has_int96)
+    }
+
+    pub fn has_int96(&self, column: usize) -> bool {
+        self.footer().num_row_groups() > 0 && self.chunks(0, column).any(|c| c.column_type() == PhysicalType::INT96)
     }
 
     /// Where some top-level columns of a row group are. Offsets that make no sense are left for a read to report.
@@ -322,6 +361,36 @@ fn in_slices(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> {
     (0..rows)
         .step_by(step)
         .map(move |start| if step == rows { batch.clone() } else { batch.slice(start, step.min(rows - start)) })
+}
+
+/// Some writers leave the file's count of rows at 0, or give a chunk without a dictionary one at offset 0.
+fn regular(footer: ParquetMetaData) -> Result<ParquetMetaData, ParquetError> {
+    let has_false_offset = |chunk: &ColumnChunkMetaData| chunk.dictionary_page_offset() == Some(0);
+    let file = footer.file_metadata();
+    let rows = footer.row_groups().iter().map(RowGroupMetaData::num_rows).fold(0, i64::saturating_add);
+    let lacks_count = file.num_rows() == 0 && rows > 0;
+    if !lacks_count && !footer.row_groups().iter().flat_map(RowGroupMetaData::columns).any(has_false_offset) {
+        return Ok(footer);
+    }
+    let mut groups = footer.row_groups().to_vec();
+    for chunk in groups.iter_mut().flat_map(RowGroupMetaData::columns_mut).filter(|chunk| has_false_offset(chunk)) {
+        *chunk = chunk.clone().into_builder().set_dictionary_page_offset(None).build()?;
+    }
+    let created_by = file.created_by().map(str::to_owned);
+    let pairs = file.key_value_metadata().cloned();
+    let file = FileMetaData::new(
+        file.version(),
+        rows,
+        created_by,
+        pairs,
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    Ok(ParquetMetaData::new(file, groups))
+}
+
+fn has_values(chunk: &ColumnChunkMetaData) -> bool {
+    chunk.statistics().and_then(Statistics::null_count_opt) != Some(chunk.num_values() as u64)
 }
 
 /// Panics on negative offsets, so it belongs inside [`decode`].

@@ -59,7 +59,7 @@ pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Res
     let history = extract::open(
         &source,
         &listed,
-        &Reading { known: &Schema::empty(), scratch: &scratch, observer: &ctx.observer },
+        &Reading { keys: &rules.unique_key, ..Reading::new(&Schema::empty(), &scratch, &ctx.observer) },
     )?;
     let layout = layout_of(&history, snapshot).map_err(|error| error.within(from))?;
     let compiled = CompiledRules::for_stored(&layout, rules)?;

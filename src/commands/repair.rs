@@ -69,7 +69,7 @@ fn drop_damaged(state: &mut State, place: &StorePath, ctx: &Context) -> Result<V
         state.repaired_to = state.as_of;
         lost.push("the times at which a change log's files were applied: a rebuild compares its result");
     }
-    if state.hidden_events.drop_damaged(place)? {
+    if state.hidden_events.drop_damaged(place)? | state.hidden_sequences.drop_damaged(place)? {
         lost.push("the times of events that changed no checked column: an older event that arrives late is applied");
     }
     if state.erased_keys.drop_damaged(place)? {

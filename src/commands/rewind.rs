@@ -66,12 +66,11 @@ pub fn to_event(transaction: &mut Transaction, from: Micros, ctx: &Context) -> R
         }
     };
     write(transaction, &undo, None, ctx)?;
-    let hidden_events =
-        HiddenEvents::before(&transaction.contents.state.hidden_events, from, &place, transaction.output()?)?;
+    let hidden = HiddenEvents::forget_from(from, &transaction.contents.state, &place, transaction.output()?)?;
     // The first entry stays, since it names the log's columns.
     while ledger.len() > 1 && ledger.pop_if(|applied| applied.provenance.earliest_event >= Some(from)).is_some() {}
     let state = &mut transaction.contents.state;
-    state.hidden_events = hidden_events;
+    [state.hidden_events, state.hidden_sequences] = hidden;
     state.replace_ledger(&ledger)?;
     state.as_of = ledger.last().map(|last| last.as_of).or(state.as_of);
     state.events_from = Some(state.events_from.map_or(from, |pending| pending.min(from)));

@@ -74,7 +74,9 @@ pub fn result(finished: &Finished<Measured>) -> Json {
 }
 
 fn latest(source: &Source, field: &str, filter: Option<&str>, ctx: &Context) -> Result<Option<Micros>> {
-    let reading = Reading { known: &Schema::empty(), scratch: &ctx.scratch(), observer: &ctx.observer };
+    let known = Schema::empty();
+    let scratch = ctx.scratch();
+    let reading = Reading::new(&known, &scratch, &ctx.observer);
     let extract = extract::open(source, &Pick::default().listed(source, ctx)?, &reading)?;
     let column = extract.schema().fields().iter().position(|column| same_name(column.name(), field));
     if let Some(time) = column.filter(|_| filter.is_none()).and_then(|column| latest_in_statistics(&extract, column)) {

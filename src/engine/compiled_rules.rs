@@ -6,15 +6,16 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Schema};
 use itertools::Itertools;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::key::{self, EncodedKeys};
 use crate::columnar::fingerprint;
-use crate::model::{Error, ExtractKind, Micros, Result, Rules, Strategy, same_name};
+use crate::model::{Error, ExtractKind, Micros, Result, Rules, Strategy, nearest, normal_name, same_name};
 use crate::sql::{Expression, no_column};
 use crate::storage::Scratch;
 use crate::table::{DataFile, FileEntry, Layout};
-use crate::values::{millisecond_times, types};
+use crate::values::column_notes::ColumnNotes;
+use crate::values::{json_text, millisecond_times, types};
 
 pub struct CompiledRules {
     pub layout: Layout,
@@ -24,7 +25,10 @@ pub struct CompiledRules {
     pub checked: Vec<Expression>,
     pub deleted_when: Option<Expression>,
     pub scope: Vec<Expression>,
+    /// `sequence_by` and then `deduplicate_by`, with the latest or preferred row first.
     pub order: Vec<(Expression, SortOptions)>,
+    /// Identifies the `order`.
+    pub order_digest: u128,
     /// Whether data files carry fingerprints.
     pub stores_fingerprints: bool,
     /// Whether fingerprints take times to the millisecond, because another engine has cut the stored ones.
@@ -36,6 +40,8 @@ pub struct CompiledRules {
     /// Whether an extract may lack named columns other than the key's, as one of key-only deletes does.
     may_be_sparse: bool,
     checks_all: bool,
+    /// The columns whose text is compared as JSON.
+    json_columns: HashSet<String>,
 }
 
 impl CompiledRules {
@@ -46,6 +52,7 @@ impl CompiledRules {
             deleted_when: None,
             delete_scope: Vec::new(),
             deduplicate_by: None,
+            sequence_by: Vec::new(),
             ..rules.clone()
         };
         Self::new(layout, &rules, chrono_tz::UTC, 0)
@@ -61,9 +68,15 @@ impl CompiledRules {
         let checked = match &rules.check_cols {
             Some(listed) => all("check_cols", listed)?,
             None => {
-                let excluded = all("check_exclude_cols", &rules.check_exclude_cols)?;
-                let is_checked =
-                    |column: &usize| !excluded.iter().any(|e| same_name(&e.name, data.field(*column).name()));
+                // A recipe lists columns that only some writers add. A near miss is a misspelling.
+                let names = || data.fields().iter().map(|field| field.name().as_str());
+                let is_absent = |name: &&String| nearest(name, names()).is_none();
+                let excluded = rules.check_exclude_cols.iter().filter(|name| !is_absent(name)).cloned().collect_vec();
+                let excluded = all("check_exclude_cols", &excluded)?;
+                let is_checked = |column: &usize| {
+                    let field = data.field(*column);
+                    !ColumnNotes::of(field).is_unchecked && !excluded.iter().any(|e| same_name(&e.name, field.name()))
+                };
                 (0..data.fields().len())
                     .filter(is_checked)
                     .map(|column| Expression::column(&data, column))
@@ -71,14 +84,26 @@ impl CompiledRules {
             }
         };
         let order = rules.deduplicate_by.as_ref().map(|text| Expression::compile_order(text, &data, now)).transpose();
+        let latest_first = SortOptions { descending: true, nulls_first: false };
+        let sequence = all("sequence_by", &rules.sequence_by)?.into_iter().map(|term| (term, latest_first));
+        let order =
+            sequence.chain(order.map_err(|error| error.within("`deduplicate_by`"))?.unwrap_or_default()).collect_vec();
+        let terms = order.iter().map(|(term, options)| format!("{} {}", normal_name(&term.name), options.descending));
         let compiled = Self {
+            order_digest: xxh3_128(terms.collect_vec().join(",").as_bytes()),
             layout: layout.clone(),
             key: all("unique_key", &rules.unique_key)?,
             updated_at: rules.updated_at.as_ref().map(|text| one("updated_at", text)).transpose()?,
+            json_columns: data
+                .fields()
+                .iter()
+                .filter(|field| ColumnNotes::of(field).is_json)
+                .map(|field| field.name().clone())
+                .collect(),
             checked: checked.into_iter().unique_by(|expression| expression.name.clone()).collect(),
             deleted_when: rules.deleted_when.as_ref().map(|text| one("deleted_when", text)).transpose()?,
             scope: all("delete_scope", &rules.delete_scope)?,
-            order: order.map_err(|error| error.within("`deduplicate_by`"))?.unwrap_or_default(),
+            order,
             stores_fingerprints: rules.strategy == Strategy::Check || rules.extract == ExtractKind::Changes,
             cuts_times: false,
             zone,
@@ -96,7 +121,16 @@ impl CompiledRules {
             Err(Error::config(format!("`{setting}`: `{name}` is a {kind}, and must be {wanted}")))
         };
         if let Some(part) = self.key.iter().chain(&self.scope).find(|part| part.data_type.is_nested()) {
-            return wrong("unique_key", part, "a plain value");
+            let example = match &part.data_type {
+                DataType::Struct(fields) => {
+                    format!("[{}]", fields.iter().map(|f| format!("{}.{}", part.name, f.name())).join(", "))
+                }
+                _ => format!("{}[1]", part.name),
+            };
+            let refusal = wrong("unique_key", part, "a plain value");
+            return refusal.map_err(|error: Error| {
+                error.hint(format_args!("name the values inside it, as in `unique_key: {example}`"))
+            });
         }
         if let Some(part) = self.key.iter().chain(&self.checked).find(|part| part.reads_clock) {
             return Err(Error::config(format!(
@@ -178,7 +212,13 @@ impl CompiledRules {
                 // Letter case counts in SQL, which can hold literals.
                 fingerprint::add(&mut out[start..], &checked.evaluate(batch)?, xxh3_64(checked.name.as_bytes()))?;
             } else if let Some(position) = positions.get(checked.name.as_str()) {
-                fingerprint::add(&mut out[start..], batch.column(*position), fingerprint::salt(&checked.name))?;
+                let values = batch.column(*position);
+                let respelt = self.json_columns.contains(&checked.name).then(|| json_text::canonical(values));
+                fingerprint::add(
+                    &mut out[start..],
+                    respelt.as_ref().unwrap_or(values),
+                    fingerprint::salt(&checked.name),
+                )?;
             }
         }
         Ok(())
@@ -191,7 +231,8 @@ impl CompiledRules {
         let present = self.checked.iter().filter(|checked| !checked.is_column() || is_stored(&checked.name));
         let terms = present.map(|checked| {
             let input_types = checked.inputs.fields().iter().map(|field| types::type_name(field.data_type()));
-            format!("{}:{}", checked.name, input_types.sorted().join(","))
+            let as_json = if self.json_columns.contains(&checked.name) { " as json" } else { "" };
+            format!("{}:{}{as_json}", checked.name, input_types.sorted().join(","))
         });
         xxh3_64(terms.sorted().join("\n").as_bytes()) ^ u64::from(self.cuts_times)
     }

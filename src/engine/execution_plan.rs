@@ -60,7 +60,7 @@ impl ExecutionPlan {
             return (Self::FirstLoad, "the table is empty");
         }
         let extract_rows = size.rows - size.stored_rows;
-        if !job.deletes_absent_keys() && extract_rows <= KEY_SET_ROWS.min(size.stored_rows / 2) {
+        if !job.reaches_every_key() && extract_rows <= KEY_SET_ROWS.min(size.stored_rows / 2) {
             return (
                 Self::Match(Prefilter::KeySet),
                 "the extract has few of the table's keys, and cannot delete the others",
@@ -91,7 +91,7 @@ impl ExecutionPlan {
         let prefilter = match kind {
             PlanKind::FirstLoad => return (writes && allows_first_load(job)).then_some(Self::FirstLoad),
             PlanKind::FullScan => Prefilter::None,
-            PlanKind::KeySet if job.deletes_absent_keys() => return None,
+            PlanKind::KeySet if job.reaches_every_key() => return None,
             PlanKind::KeySet => Prefilter::KeySet,
             _ if !job.rows_stand_alone() || !has_earlier_rows(job, size) => return None,
             PlanKind::SkipUnchanged => Prefilter::SkipUnchanged(vec![KeyRange::all(job, size)]),

@@ -1,132 +1,107 @@
 //! The events of a change log that left no version, at one note for each key.
 //!
-//! A late event must not undo a later one that changed no checked column, so the later one's time is kept in a journal.
-//! A run sorts the journal's notes into scratch space, which keeps them within the memory limit.
+//! A late event must not undo a delete, or a later event that changed no checked column. So the later one's time is kept in
+//! one journal, and its sequence in another.
 
 use bytes::Bytes;
-use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
+use super::key_journal::{self, HEAD_BYTES, KeyJournal, NoteSize};
 use super::key_notes::{KeyNote, NOTE_BYTES};
-use super::shuffle::{Buckets, ShuffleBlock};
 use crate::model::{Micros, Result};
+use crate::scd::change_log::{Hidden, HiddenEvent};
 use crate::storage::{Kept, Scratch, StorePath};
-use crate::table::{JOURNAL_BLOCK_BYTES, Journal, UncommittedFiles};
+use crate::table::{Journal, State, UncommittedFiles};
 
-/// How many notes one look-up reads.
-const PAGE_NOTES: usize = 64;
+const TIME_NOTE: NoteSize = |_| Some(NOTE_BYTES);
+/// A byte gives the length of the sequence that follows it.
+const SEQUENCE_NOTE: NoteSize = |note| Some(HEAD_BYTES + 1 + usize::from(*note.get(HEAD_BYTES)?));
 
-/// The latest note of each key, in the order of the keys' digests.
-#[derive(Default)]
 pub struct HiddenEvents {
-    /// Where they were read from.
-    pub(super) journal: Journal,
-    /// Each holds one range of digests.
-    ranges: Vec<Sorted>,
+    times: KeyJournal,
+    sequences: KeyJournal,
 }
 
-struct Sorted {
-    notes: Kept,
-    /// The first digest of each page.
-    firsts: Vec<u128>,
+/// The notes that some keys add to each journal.
+#[derive(Default, Serialize, Deserialize)]
+pub struct NewNotes<T = Vec<u8>> {
+    times: T,
+    sequences: T,
+}
+
+impl Default for HiddenEvents {
+    fn default() -> Self {
+        Self { times: KeyJournal::empty(TIME_NOTE), sequences: KeyJournal::empty(SEQUENCE_NOTE) }
+    }
 }
 
 impl HiddenEvents {
-    pub fn read(journal: &Journal, table: &StorePath, scratch: &Scratch) -> Result<Self> {
-        let mut sorter = Sorter::new(journal.size(), scratch);
-        journal.read_blocks(table, |block| sorter.add(&block))?;
-        Ok(Self { journal: journal.clone(), ranges: sorter.finish()? })
+    pub fn read([times, sequences]: [&Journal; 2], table: &StorePath, scratch: &Scratch) -> Result<Self> {
+        Ok(Self {
+            times: KeyJournal::read(times, TIME_NOTE, table, scratch)?,
+            sequences: KeyJournal::read(sequences, SEQUENCE_NOTE, table, scratch)?,
+        })
     }
 
-    /// The journal without the events from `time` on.
-    pub fn before(journal: &Journal, time: Micros, table: &StorePath, output: &UncommittedFiles) -> Result<Journal> {
-        let mut earlier = Journal::default();
-        journal.read_blocks(table, |block| {
-            let notes = KeyNote::read_all(&block).filter(|note| note.time < time).map(KeyNote::to_bytes);
-            earlier.append_large(notes.collect_vec().as_flattened(), output)
-        })?;
-        Ok(earlier)
+    /// What [`Self::read`] was given.
+    pub(super) fn journals(&self) -> [Journal; 2] {
+        [self.times.journal.clone(), self.sequences.journal.clone()]
     }
 
-    pub fn get(&self, digest: u128) -> Result<Option<KeyNote>> {
-        let Some(Sorted { notes, firsts }) = self.ranges.get(range_of(digest, self.ranges.len())) else {
-            return Ok(None);
-        };
-        let Some(page) = firsts.partition_point(|first| *first <= digest).checked_sub(1) else { return Ok(None) };
-        let start = page * PAGE_NOTES * NOTE_BYTES;
-        let page = notes.read(start..notes.size().min(start + PAGE_NOTES * NOTE_BYTES))?;
-        Ok(KeyNote::read_all(&page).find(|note| note.digest == digest))
+    /// Takes the events from `time` on out of a table's journals.
+    pub fn forget_from(
+        time: Micros,
+        state: &State,
+        table: &StorePath,
+        output: &UncommittedFiles,
+    ) -> Result<[Journal; 2]> {
+        Ok([
+            key_journal::before(&state.hidden_events, TIME_NOTE, time, table, output)?,
+            key_journal::before(&state.hidden_sequences, SEQUENCE_NOTE, time, table, output)?,
+        ])
     }
 
-    /// The journal with `new` notes added. It is written afresh once a third of it may be superseded.
-    pub fn extended(&self, new: &[Kept], output: &UncommittedFiles, scratch: &Scratch) -> Result<Journal> {
-        let size = |notes: &Kept| notes.size();
-        let known = self.ranges.iter().map(|range| &range.notes);
-        let distinct: usize = known.clone().map(size).sum();
-        let total = self.journal.size() + new.iter().map(size).sum::<usize>();
-        if distinct == 0 || total <= distinct + distinct / 2 {
-            return append(self.journal.clone(), new, output);
+    pub(super) fn event(&self, digest: u128) -> Result<Option<HiddenEvent>> {
+        let note = self.times.get(digest)?.and_then(|note| KeyNote::read_all(&note).next());
+        Ok(note.map(|note| HiddenEvent { time: note.time, shown: note.shown }))
+    }
+
+    pub(super) fn sequence(&self, digest: u128) -> Result<Option<(Micros, Bytes)>> {
+        Ok(self.sequences.get(digest)?.map(|note| (key_journal::time_of(&note), note.slice(HEAD_BYTES + 1..))))
+    }
+
+    /// The two journals, with `new` notes added.
+    pub fn extended(
+        &self,
+        new: &[NewNotes<Kept>],
+        output: &UncommittedFiles,
+        scratch: &Scratch,
+    ) -> Result<[Journal; 2]> {
+        let (times, sequences): (Vec<_>, Vec<_>) = new.iter().map(|notes| (&notes.times, &notes.sequences)).unzip();
+        Ok([self.times.extended(&times, output, scratch)?, self.sequences.extended(&sequences, output, scratch)?])
+    }
+}
+
+impl NewNotes {
+    /// A key has another digest for its sequence, which holds only while the rules for it do.
+    pub(super) fn add(&mut self, hidden: Hidden, digest: u128, sequence_digest: u128) {
+        if let Some(HiddenEvent { time, shown }) = hidden.event {
+            self.times.extend(KeyNote { digest, time, shown }.to_bytes());
         }
-        let mut sorter = Sorter::new(total, scratch);
-        for notes in known.chain(new) {
-            sorter.add(&whole(notes)?)?;
+        if let Some((time, sequence)) = hidden.sequence {
+            self.sequences.extend(sequence_digest.to_le_bytes());
+            self.sequences.extend(time.to_le_bytes());
+            self.sequences.push(sequence.len() as u8);
+            self.sequences.extend_from_slice(sequence);
         }
-        append(Journal::default(), sorter.finish()?.iter().map(|range| &range.notes), output)
-    }
-}
-
-fn whole(notes: &Kept) -> Result<Bytes> {
-    notes.read(0..notes.size())
-}
-
-fn append<'a>(
-    mut journal: Journal,
-    notes: impl IntoIterator<Item = &'a Kept>,
-    output: &UncommittedFiles,
-) -> Result<Journal> {
-    for notes in notes {
-        journal.append_large(&whole(notes)?, output)?;
-    }
-    Ok(journal)
-}
-
-fn range_of(digest: u128, ranges: usize) -> usize {
-    (((digest >> 64) * ranges as u128) >> 64) as usize
-}
-
-/// Deals notes into ranges of digests that are small enough to be sorted in memory.
-struct Sorter<'a> {
-    ranges: usize,
-    dealt: Vec<ShuffleBlock>,
-    scratch: &'a Scratch,
-}
-
-impl<'a> Sorter<'a> {
-    fn new(bytes: usize, scratch: &'a Scratch) -> Self {
-        Self { ranges: bytes.div_ceil(JOURNAL_BLOCK_BYTES / 2), dealt: Vec::new(), scratch }
     }
 
-    fn add(&mut self, notes: &[u8]) -> Result<()> {
-        let mut buckets = Buckets::new(self.ranges, notes.len());
-        for note in KeyNote::read_all(notes) {
-            buckets.0[range_of(note.digest, self.ranges)].extend(note.to_bytes());
-        }
-        self.dealt.push(buckets.finish(self.scratch)?);
-        Ok(())
+    pub(super) fn merge(&mut self, other: Self) {
+        self.times.extend(other.times);
+        self.sequences.extend(other.sequences);
     }
 
-    /// Of a key's notes, the one that was added last stays.
-    fn finish(self) -> Result<Vec<Sorted>> {
-        let sort = |range: usize| {
-            let mut notes = Vec::new();
-            for block in &self.dealt {
-                notes.extend(KeyNote::read_all(&block.read(range)?));
-            }
-            notes.reverse();
-            notes.sort_by_key(|note| note.digest);
-            notes.dedup_by_key(|note| note.digest);
-            let firsts = notes.iter().step_by(PAGE_NOTES).map(|note| note.digest).collect_vec();
-            Ok(Sorted { notes: KeyNote::keep_all(&notes, self.scratch)?, firsts })
-        };
-        (0..self.ranges).map(sort).collect()
+    pub(super) fn keep(self, scratch: &Scratch) -> Result<NewNotes<Kept>> {
+        Ok(NewNotes { times: scratch.keep(self.times.into())?, sequences: scratch.keep(self.sequences.into())? })
     }
 }

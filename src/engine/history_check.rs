@@ -94,6 +94,7 @@ pub fn audit(compiled: &CompiledRules, layout: &Layout, files: &[DataFile], scra
     let rows = files.iter().map(|file| file.rows() as usize).sum();
     let partitions = partition_count(rows, rows, scratch.budget().per_task());
     let wanted = StoredScan {
+        sequences: false,
         fingerprints: false,
         rows: None,
         updated_at: false,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::CompiledRules;
 use crate::model::{Micros, Result};
-use crate::storage::{Kept, Scratch, StorePath};
+use crate::storage::StorePath;
 use crate::table::Journal;
 
 pub(super) const NOTE_BYTES: usize = 32;
@@ -36,10 +36,6 @@ impl KeyNote {
             let times = u128::from_le_bytes(*times);
             Self { digest: u128::from_le_bytes(*digest), time: times as Micros, shown: (times >> 64) as Micros }
         })
-    }
-
-    pub(super) fn keep_all(notes: &[Self], scratch: &Scratch) -> Result<Kept> {
-        scratch.keep(notes.iter().map(|note| note.to_bytes()).collect::<Vec<_>>().into_flattened().into())
     }
 }
 

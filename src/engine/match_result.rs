@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::key_notes::KeyNote;
+use super::hidden_events::NewNotes;
 use super::refusal::Examples;
 use super::returning_keys::ReturningKeys;
 use super::{EditNote, EventTimes, JobResult};
@@ -31,7 +31,7 @@ pub struct MatchResult {
     /// One for each extract.
     pub steps: Vec<StepResult>,
     pub returning_keys: ReturningKeys,
-    pub hidden_events: Vec<KeyNote>,
+    pub hidden_events: NewNotes,
     pub events: EventTimes,
     /// The latest time at which a version starts or ends.
     pub latest_time: Option<Micros>,
@@ -53,7 +53,7 @@ impl MatchResult {
         self.returning_keys.merge(&other.returning_keys);
         self.latest_time = self.latest_time.max(other.latest_time);
         self.events.merge(&other.events);
-        self.hidden_events.extend(other.hidden_events);
+        self.hidden_events.merge(other.hidden_events);
         self.doubly_open.merge_least(other.doubly_open);
         self
     }
@@ -69,7 +69,7 @@ impl MatchResult {
             self.steps.iter_mut().map(|step| EditNote::keep_all(&std::mem::take(&mut step.edit_notes), scratch));
         Ok(Notes {
             edits: edits.collect::<Result<_>>()?,
-            hidden_events: KeyNote::keep_all(&std::mem::take(&mut self.hidden_events), scratch)?,
+            hidden_events: std::mem::take(&mut self.hidden_events).keep(scratch)?,
         })
     }
 
@@ -89,5 +89,5 @@ impl MatchResult {
 pub struct Notes {
     /// One for each extract.
     edits: Vec<Kept>,
-    hidden_events: Kept,
+    hidden_events: NewNotes<Kept>,
 }

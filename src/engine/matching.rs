@@ -7,14 +7,14 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use itertools::{Either, Itertools};
 
-use super::key_notes::KeyNote;
+use super::log_events::{self, Event};
 use super::match_result::{MatchResult, Position, StepResult};
 use super::scan::RECORD_BYTES;
 use super::shuffle::Buckets;
 use super::shuffle_record::{Change, Record};
 use super::{EditNote, Job, Step, key};
 use crate::model::{Micros, Result};
-use crate::scd::change_log::{HiddenEvent, KeyState, LogEvent, LogFold};
+use crate::scd::change_log::{KeyState, LogFold, LogOrder};
 use crate::scd::{Edit, Head, Observation};
 
 /// Lists of records, each with the number of its part.
@@ -71,6 +71,8 @@ struct Matcher<'a> {
     slots: Vec<Slot<'a>>,
     /// Each slot's scope, under `delete_scope`.
     scopes: Vec<u64>,
+    /// In a change log, the sequence of each slot's stored row.
+    sequences: Vec<&'a [u8]>,
     /// Held back until the end, since a later step may close them.
     opened: Vec<(Position, Change)>,
     changes: Buckets,
@@ -88,6 +90,7 @@ pub fn partition(job: &Job, input: &Partition, parts: usize) -> Result<(Buckets,
         index: HashTable::with_capacity(expected_keys * 2),
         slots: Vec::with_capacity(expected_keys),
         scopes: Vec::new(),
+        sequences: Vec::new(),
         opened: Vec::with_capacity(if input.stored.is_empty() { expected_keys } else { 0 }),
         changes: Buckets::new(parts, if input.stored.is_empty() { expected_keys * 16 } else { 0 }),
         next: 0,
@@ -119,40 +122,6 @@ pub fn partition(job: &Job, input: &Partition, parts: usize) -> Result<(Buckets,
 
 fn records(lists: &Lists) -> impl Iterator<Item = (u32, Record<'_>)> {
     lists.iter().flat_map(|(part, bytes)| Record::read_all(bytes).map(|record| (*part, record)))
-}
-
-#[inline(always)]
-fn observation(record: &Record) -> Observation {
-    match record.is_deleted {
-        true => Observation::Delete { updated_at: record.updated_at },
-        false => Observation::Row {
-            updated_at: record.updated_at,
-            fingerprint: record.fingerprint.unwrap_or(0),
-            rounded_fingerprint: record.rounded_fingerprint,
-        },
-    }
-}
-
-/// A row of a change log.
-struct Event<'a> {
-    slot: u32,
-    part: u32,
-    file_date: Option<&'a Micros>,
-    record: Record<'a>,
-}
-
-impl LogEvent for Event<'_> {
-    fn observation(&self) -> Observation {
-        observation(&self.record)
-    }
-
-    fn preference(&self) -> &[u8] {
-        self.record.order
-    }
-
-    fn file_date(&self) -> Option<Micros> {
-        self.file_date.copied()
-    }
 }
 
 impl<'a> Matcher<'a> {
@@ -197,6 +166,10 @@ impl<'a> Matcher<'a> {
                 slot.row = (part, record.row);
                 self.live += u64::from(!record.is_deleted);
                 self.set_scope(index, record);
+                if !record.order.is_empty() {
+                    self.sequences.resize(self.slots.len(), &[]);
+                    self.sequences[index] = record.order;
+                }
             }
             (_, None) => self.match_result.doubly_open.add_least(record.key.to_vec()),
         }
@@ -245,7 +218,7 @@ impl<'a> Matcher<'a> {
         let is_void =
             matches!(head, Head::None | Head::Ended { .. }) && self.is_erased(record.key, number as usize - 1);
         let (next, edit) =
-            if is_void { (head, Edit::Nothing) } else { self.job.policy.step(head, observation(record), now) };
+            if is_void { (head, Edit::Nothing) } else { self.job.policy.step(head, record.observation(), now) };
         if matches!(edit, Edit::Nothing) {
             self.step_result.counts.unchanged += 1;
             return;
@@ -282,38 +255,72 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    fn fold_log(&mut self, lists: &'a Lists, step: usize) -> Result<()> {
+    fn fold_log(&mut self, lists: &'a Lists, number: usize) -> Result<()> {
         let job = self.job;
-        let Step { as_of, written, dates, events_from, .. } = job.steps[step];
-        let first_part: usize = job.steps[..step].iter().map(|step| step.extract.parts().len()).sum();
+        let step = &job.steps[number];
+        let Step { markers, dates, .. } = *step;
+        let first_part = job.steps[..number].iter().map(|step| step.extract.parts().len() as u32).sum::<u32>();
         let event = |(part, record): (u32, Record<'a>)| {
-            let file_date = dates.get(part as usize - first_part);
-            Event { slot: self.slot_of(record.key) as u32, part, file_date, record }
+            (self.slot_of(record.key), Event::new(part - first_part, record, markers, dates))
         };
-        let mut events: Vec<_> = records(lists).map(event).collect();
-        events.sort_by_key(|event| event.slot);
-        let mut fold = LogFold::new(job.policy, as_of, events_from);
-        for events in events.chunk_by(|a, b| a.slot == b.slot) {
-            let index = events[0].slot as usize;
-            let Slot { key, head: first, .. } = self.slots[index];
-            let digest = job.compiled.key_digest(key);
-            let hidden = job.hidden_events.get(digest)?.map(|note| HiddenEvent { time: note.time, shown: note.shown });
-            let state =
-                KeyState { head: first, hidden, erased_until: job.erased_keys.until(job.compiled, key, written) };
-            let hidden = fold.apply(state, events, |applied| {
-                self.match_result.events.add(applied.event.part as usize, applied.time, applied.edit == Edit::Stale);
-                self.note_return(index, self.slots[index].head, applied.time);
-                self.apply(index, applied.head, applied.edit, Some((applied.event.part, &applied.event.record)));
-            });
-            if let Some(HiddenEvent { time, shown }) = hidden {
-                self.match_result.hidden_events.push(KeyNote { digest, time, shown });
+        let mut all = records(lists).map(event).collect_vec();
+        all.sort_by_key(|(index, _)| *index);
+        let order = LogOrder {
+            by_sequence: !job.rules.sequence_by.is_empty(),
+            loaded_until: markers.loaded_until.unwrap_or(Micros::MIN),
+        };
+        let mut fold = LogFold::new(job.policy, order, step.as_of, step.events_from);
+        let mut all = all.into_iter().peekable();
+        let mut events = Vec::new();
+        for index in 0..self.slots.len() {
+            events.clear();
+            events.extend(all.peeking_take_while(|(slot, _)| *slot == index).map(|(_, event)| event));
+            if markers.reach_every_key() && (self.slots[index].head.is_live() || !events.is_empty()) {
+                log_events::add_implied(&mut events, markers, dates);
             }
-            let last = self.slots[index].head;
-            if first.is_live() && !last.is_live() {
-                self.step_result.lost.add_least(key.to_vec());
-            } else if first.is_live() && first != last {
-                self.step_result.changed.add(|| key.to_vec());
+            if !events.is_empty() {
+                self.fold_events(index, &events, &mut fold, step.written, first_part)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Applies the `events` of one slot, from files that were `written` then.
+    fn fold_events(
+        &mut self,
+        index: usize,
+        events: &[Event],
+        fold: &mut LogFold,
+        written: Micros,
+        first_part: u32,
+    ) -> Result<()> {
+        let job = self.job;
+        let Slot { key, head: first, .. } = self.slots[index];
+        let digest = job.compiled.key_digest(key);
+        let sequence_digest = digest ^ job.compiled.order_digest;
+        let hidden_sequence = job.hidden_events.sequence(sequence_digest)?;
+        let state = KeyState {
+            head: first,
+            sequence: self.sequences.get(index).copied().unwrap_or_default(),
+            hidden: job.hidden_events.event(digest)?,
+            hidden_sequence: hidden_sequence.as_ref().map(|(time, sequence)| (*time, sequence.as_ref())),
+            erased_until: job.erased_keys.until(job.compiled, key, written),
+        };
+        let hidden = fold.apply(state, events, |applied| {
+            if applied.event.is_implied() && matches!(applied.edit, Edit::Nothing | Edit::Stale) {
+                return;
+            }
+            let part = first_part + applied.event.part;
+            self.match_result.events.add(part as usize, applied.time, applied.edit == Edit::Stale);
+            self.note_return(index, self.slots[index].head, applied.time);
+            self.apply(index, applied.head, applied.edit, Some((part, &applied.event.record)));
+        });
+        self.match_result.hidden_events.add(hidden, digest, sequence_digest);
+        let last = self.slots[index].head;
+        if first.is_live() && !last.is_live() {
+            self.step_result.lost.add_least(key.to_vec());
+        } else if first.is_live() && first != last {
+            self.step_result.changed.add(|| key.to_vec());
         }
         Ok(())
     }

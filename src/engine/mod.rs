@@ -22,21 +22,27 @@ mod history_check;
 mod history_comparison;
 mod job_size;
 mod key;
+mod key_journal;
 mod key_notes;
 mod local;
+mod log_events;
+mod log_markers;
 mod match_input;
 mod match_result;
 mod matching;
 mod prefilter;
 mod refusal;
+mod respelt_keys;
 mod returning_keys;
 mod row_cache;
 mod row_changes;
 mod scan;
+mod sequence;
 mod shuffle;
 mod shuffle_record;
 mod skew;
 mod tuning;
+mod unchanged_values;
 mod undo;
 mod write;
 
@@ -48,8 +54,11 @@ pub use history_check::audit;
 pub use history_comparison::{History, Moments, compare};
 pub use key_notes::{ErasedKeys, KeyNote};
 pub use local::run;
+pub use log_markers::LogMarkers;
 pub use refusal::Effect;
+pub use respelt_keys::find_respelt;
 pub use tuning::Tuning;
+pub use unchanged_values::UnchangedValues;
 pub use undo::{RestorePoint, Undo};
 pub use write::{KeyFilter, write_versions};
 
@@ -75,6 +84,7 @@ pub struct Step<'a> {
     pub previous: Option<Micros>,
     /// A change log's earlier events have been applied before, and are passed over.
     pub events_from: Micros,
+    pub markers: &'a LogMarkers,
 }
 
 impl Step<'_> {
@@ -128,6 +138,11 @@ impl Job<'_> {
         is_telling && self.policy.hard_deletes != HardDeletes::Ignore
     }
 
+    /// Whether a key that no extract mentions can change.
+    fn reaches_every_key(&self) -> bool {
+        self.deletes_absent_keys() || self.steps.iter().any(|step| step.markers.reach_every_key())
+    }
+
     /// Whether a key has one row in an extract, whose fate depends on no other row. The first load, and skipping unchanged
     /// rows, both need that.
     fn rows_stand_alone(&self) -> bool {
@@ -147,7 +162,7 @@ pub struct JobResult {
     /// All the files of the table afterwards.
     pub files: Vec<FileEntry>,
     /// The notes to add to their journal.
-    pub hidden_events: Vec<Kept>,
+    pub hidden_events: Vec<hidden_events::NewNotes<Kept>>,
     /// For each step, the notes of its edits.
     pub edit_notes: Vec<Vec<Kept>>,
     pub events: EventTimes,

@@ -7,6 +7,7 @@ use super::match_result::MatchResult;
 use super::scan::ExtractScanStats;
 use super::{Job, Step, write};
 use crate::model::{Error, Result, counted, time};
+use crate::sql::Expression;
 use crate::table::Counts;
 
 const EXAMPLES: usize = 5;
@@ -100,9 +101,11 @@ pub fn check_rows<'a>(
         |count| rows(count, "NULL key"),
         "fix the rows at their source, or leave them out with a SQL snapshot's `where`",
     )?;
+    let time = job.rules.updated_at.as_deref().unwrap_or("updated_at");
+    let or_check = if job.policy.is_log { "" } else { ", or use `strategy: check`" };
     null_times.refuse(
         |count| rows(count, "NULL `updated_at`"),
-        "give every row a time, as with `updated_at: coalesce(updated_at, created_at)`, or use `strategy: check`",
+        &format!("give every row a time, as with `updated_at: coalesce({time}, created_at)`{or_check}"),
     )?;
     let Some(current) = job.compiled.layout.valid_to_current.map(time::text) else {
         return past_current.refuse(
@@ -134,6 +137,12 @@ pub fn check_keys(job: &Job, match_result: &MatchResult) -> Result<()> {
         } else {
             ""
         };
+        let has_fraction =
+            |part: &&Expression| part.is_column() && part.data_type.is_numeric() && !part.data_type.is_integer();
+        let as_text = job.compiled.key.iter().find(has_fraction).map(|part| {
+            format!("if `3.1` and `3.10` are two keys, give `{}` the `data_type` `string` and run `lakesnap backfill --rebuild`; else ", part.name)
+        });
+        let series = format!("{series}{}", as_text.unwrap_or_default());
         let verb = |count| if count == 1 { "appears" } else { "appear" };
         let order = job.rules.updated_at.as_deref().unwrap_or("updated_at");
         duplicates.refuse(

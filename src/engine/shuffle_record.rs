@@ -2,6 +2,7 @@
 
 use super::key;
 use crate::model::Micros;
+use crate::scd::Observation;
 
 /// A row of an extract or of the table, as the match sees it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -18,7 +19,7 @@ pub struct Record<'a> {
     /// Only an extract's rows have one, and they have neither start nor end.
     pub rounded_fingerprint: Option<u64>,
     pub scope: Option<u64>,
-    /// Sorts as `deduplicate_by` does.
+    /// Sorts as `deduplicate_by` does. In a change log, it is the row's [sequence](super::sequence).
     pub order: &'a [u8],
 }
 
@@ -70,6 +71,19 @@ fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 impl<'a> Record<'a> {
+    /// What an extract's row says about its key.
+    #[inline(always)]
+    pub fn observation(&self) -> Observation {
+        match self.is_deleted {
+            true => Observation::Delete { updated_at: self.updated_at },
+            false => Observation::Row {
+                updated_at: self.updated_at,
+                fingerprint: self.fingerprint.unwrap_or(0),
+                rounded_fingerprint: self.rounded_fingerprint,
+            },
+        }
+    }
+
     #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
         // Room for every number is made at once, and what is not needed is given back.

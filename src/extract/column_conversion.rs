@@ -9,12 +9,14 @@ use itertools::Itertools;
 use super::part::{Part, Values};
 use super::text::quoted;
 use super::type_inference::{TypeInference, in_both_orders};
+use crate::columnar::Batches;
 use crate::model::{Error, Result};
 use crate::values::numbers::Number;
 use crate::values::text_format::{self, TextFormat};
 use crate::values::times::{DateOrder, Moment};
-use crate::values::types::type_name;
+use crate::values::types::{MAX_DIGITS, type_name};
 
+#[derive(Clone)]
 pub struct ColumnConversion {
     pub name: String,
     pub key: String,
@@ -26,8 +28,35 @@ pub struct ColumnConversion {
 impl ColumnConversion {
     /// Reads every value that `part` has for this column.
     pub fn check(&self, part: &Part) -> Result<()> {
+        self.read(part)?.try_for_each(|batch| batch.map(drop))
+    }
+
+    fn read<'a>(&'a self, part: &'a Part) -> Result<Batches<'a>> {
         let schema = Arc::new(Schema::new([Arc::new(Field::new(&self.name, self.data_type.clone(), true))]));
-        part.read(schema, vec![self], None)?.try_for_each(|batch| batch.map(drop))
+        part.read(schema, vec![self], None)
+    }
+
+    /// Whether a column that is read as text has digits that no integer prints as, such as `02134` or `+4930`.
+    pub fn has_digit_code(&self, part: &Part) -> Result<bool> {
+        let is_code = |text: &str| {
+            let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
+            let is_digits = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+            is_digits
+                && Number::parse(text.as_bytes(), &TextFormat::default())
+                    .and_then(|n| n.decimal(MAX_DIGITS, 0))
+                    .is_none()
+        };
+        for batch in self.read(part)? {
+            if batch?.column(0).as_string_view().iter().flatten().any(|text| is_code(text.trim())) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn outside_years(&self, place: &str) -> Error {
+        Error::refused(format!("{place}: column `{}` has a time outside the years 1 to 9999", self.name))
+            .hint("nothing was written; check the unit in which it was exported, or correct it at its source")
     }
 
     /// Refuses the first cell that would be refused even on its own. The first that fails [`Self::check`] may
@@ -98,6 +127,16 @@ impl ColumnConversion {
             let fix = r#"set `date_format` to `"%d/%m/%Y"` or `"%m/%d/%Y"` under the source's `external`"#;
             let fix = if value.contains('/') { fix.to_owned() } else { fix.replace('/', "-") };
             (format!("in column `{name}` could have its day or its month first"), fix)
+        } else if self.data_type.is_temporal() && self.is_in_other_order(value, text_format) {
+            let (usual, layout) = match text_format.date_order {
+                Some(DateOrder::DayFirst) => ("day", "%m/%d/%Y"),
+                _ => ("month", "%d/%m/%Y"),
+            };
+            let layout = if value.contains('/') { layout.to_owned() } else { layout.replace('/', "-") };
+            let fix = format!(
+                "correct it or, if the whole export has changed its order, set `date_format` to `\"{layout}\"` under the source's `external`"
+            );
+            (format!("does not fit column `{name}`, whose dates have the {usual} first"), fix)
         } else {
             let cause = format!("does not fit column `{name}`, which is `{}`", type_name(&self.data_type));
             (cause, self.fix_for(value.trim(), text_format))
@@ -105,8 +144,27 @@ impl ColumnConversion {
         Error::refused(format!("{place}: {shown} {cause}")).hint(format!("nothing was written; {fix}"))
     }
 
+    fn is_in_other_order(&self, value: &str, text_format: &TextFormat) -> bool {
+        let [day_first, month_first] = in_both_orders(value.trim().as_bytes());
+        match text_format.date_order {
+            Some(DateOrder::DayFirst) => day_first.is_none() && month_first.is_some(),
+            Some(DateOrder::MonthFirst) => month_first.is_none() && day_first.is_some(),
+            None => false,
+        }
+    }
+
     fn fix_for(&self, value: &str, text_format: &TextFormat) -> String {
-        const USUAL_NULLS: [&str; 8] = ["null", "na", "n/a", "#n/a", "none", "nan", "-", "0000-00-00"];
+        const USUAL_NULLS: [&str; 7] = ["null", "na", "n/a", "#n/a", "none", "nan", "-"];
+        let name = &self.name;
+        let is_lenient = TextFormat { declared: true, ..text_format.clone() };
+        if !self.declared
+            && text_format::parse([Some(value.as_bytes())].into_iter(), &self.data_type, &is_lenient).is_ok()
+        {
+            let kind = type_name(&self.data_type);
+            return format!(
+                "give `{name}` the `data_type` `{kind}` under the source's `columns`, which reads it as one"
+            );
+        }
         let number = |text_format: &TextFormat| {
             Number::parse(value.as_bytes(), text_format).filter(|_| self.data_type.is_numeric())
         };
@@ -117,10 +175,15 @@ impl ColumnConversion {
             Some(number) if number.decimal(38, 18).is_some() => "decimal(38,18)",
             _ => "string",
         };
-        let retype =
-            format!("give `{}` another `data_type`, such as `{wider}`, under the source's `columns`", self.name);
-        let option = if USUAL_NULLS.contains(&value.to_lowercase().as_str()) {
-            "if it means no value, add it to `null_values`"
+        let mut retype = format!("give `{name}` another `data_type`, such as `{wider}`, under the source's `columns`");
+        // Stored values would be printed in one way, and the extracts may spell them in another.
+        if wider == "string" && !self.data_type.is_integer() {
+            retype
+                .push_str(", and run `lakesnap backfill --rebuild` to read the earlier extracts as they were written");
+        }
+        let null_option = format!("if it means no value, add {} to `null_values`", quoted(value));
+        let option = if USUAL_NULLS.contains(&value.to_lowercase().as_str()) || value.starts_with("0000-00-00") {
+            &null_option
         } else if number(text_format).is_none() && with(b',').or(with(b'.')).is_some() {
             r#"set `decimal_separator` to `","` or `"."`"#
         } else if self.data_type.is_temporal() {

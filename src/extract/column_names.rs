@@ -6,7 +6,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Schema};
 
 use crate::model::{Error, Result, Source, normal_name};
-use crate::values::types::{is_untyped, parse_type};
+use crate::values::column_notes::{ColumnNotes, is_untyped};
+use crate::values::types::{names_json, parse_type};
 
 /// A column as the table has it, or will.
 #[derive(Clone, Debug, Default)]
@@ -16,7 +17,10 @@ pub struct Expected {
     pub key: String,
     /// The table's type, unless the column is new or has never held a value.
     pub known: Option<DataType>,
+    /// The table's type, even if the column has never held a value.
+    pub stored: Option<DataType>,
     pub declared: Option<DataType>,
+    pub notes: ColumnNotes,
 }
 
 impl Expected {
@@ -24,9 +28,25 @@ impl Expected {
         Self { name: name.trim().to_owned(), key: normal_name(name), ..Self::default() }
     }
 
+    /// The same, with the type that a file states for a new column.
+    pub fn or_typed(&self, data_type: DataType) -> Arc<Self> {
+        Arc::new(Self { known: self.known.clone().or(Some(data_type)), ..self.clone() })
+    }
+
     /// Delta has no UUID, and the same value from a text format is text, so a new column of them is text.
     pub fn as_uuid(&self) -> Arc<Self> {
-        Arc::new(Self { known: self.known.clone().or(Some(DataType::Utf8View)), ..self.clone() })
+        self.or_typed(DataType::Utf8View)
+    }
+
+    pub fn noting(&self, note: impl FnOnce(&mut ColumnNotes)) -> Arc<Self> {
+        let mut noted = self.clone();
+        note(&mut noted.notes);
+        noted.into()
+    }
+
+    /// Whether text may spell its values in all the ways that a named type allows.
+    pub fn is_lenient(&self) -> bool {
+        self.declared.is_some() || self.notes.was_text
     }
 
     pub fn data_type(&self) -> Option<&DataType> {
@@ -41,10 +61,14 @@ impl Names {
     pub fn new(source: &Source, known: &Schema) -> Result<Self> {
         let stored = known.fields().iter().map(|field| {
             let known = Some(field.data_type().clone()).filter(|_| !is_untyped(field));
-            (
-                normal_name(field.name()),
-                Arc::new(Expected { name: field.name().clone(), known, ..Expected::named(field.name()) }),
-            )
+            let expected = Expected {
+                name: field.name().clone(),
+                known,
+                stored: Some(field.data_type().clone()),
+                notes: ColumnNotes::of(field),
+                ..Expected::named(field.name())
+            };
+            (normal_name(field.name()), Arc::new(expected))
         });
         let stored: HashMap<_, _> = stored.collect();
         let mut declared: HashMap<String, Arc<Expected>> = HashMap::new();
@@ -52,11 +76,11 @@ impl Names {
             let within = |error: Error| error.within(format_args!("column `{}`", column.name));
             let names = || std::iter::once(&column.name).chain(&column.aliases).map(|name| normal_name(name));
             let stored = names().find_map(|name| stored.get(&name));
-            let expected = Arc::new(Expected {
-                known: stored.and_then(|stored| stored.known.clone()),
-                declared: column.data_type.as_deref().map(parse_type).transpose().map_err(within)?,
-                ..Expected::named(stored.map_or(&column.name, |stored| &stored.name))
-            });
+            let mut expected = stored.map_or_else(|| Expected::named(&column.name), |stored| Expected::clone(stored));
+            expected.name = expected.name.trim().to_owned();
+            expected.declared = column.data_type.as_deref().map(parse_type).transpose().map_err(within)?;
+            expected.notes.is_json |= column.data_type.as_deref().is_some_and(names_json);
+            let expected = Arc::new(expected);
             for name in names() {
                 if declared.insert(name.clone(), expected.clone()).is_some_and(|old| !Arc::ptr_eq(&old, &expected)) {
                     let error = Error::config(format!("`{name}` names two entries of `columns`"));

@@ -7,6 +7,7 @@
 
 mod column_conversion;
 mod column_names;
+mod column_type;
 mod find;
 mod formats;
 mod part;
@@ -14,6 +15,7 @@ mod read_context;
 mod resolve_types;
 mod serialized_extract;
 mod staged_array;
+mod stored_values;
 mod text;
 mod type_inference;
 
@@ -22,16 +24,20 @@ mod tests;
 
 use std::ops::RangeInclusive;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
 pub use find::{Completeness, Listed, discover, discover_with_near_misses};
 pub use formats::open_footers;
 pub use part::Part;
 pub use serialized_extract::ExtractSpec;
+pub use stored_values::{Arrays, StoredValues};
 
 use crate::columnar::{Batches, ParquetFile};
-use crate::model::{Observer, Result, Source};
+use crate::model::{Observer, Result, Source, same_name};
 use crate::storage::{Need, Scratch};
+use crate::values::calendar;
+use crate::values::leaves::any_leaf;
 use column_conversion::ColumnConversion;
 use read_context::ReadContext;
 
@@ -44,6 +50,21 @@ pub struct Reading<'a> {
     pub known: &'a Schema,
     pub scratch: &'a Scratch,
     pub observer: &'a Observer,
+    /// The entries of `unique_key`. A column that they name is never guessed to be a fraction.
+    pub keys: &'a [String],
+    pub stored: Option<StoredValues<'a>>,
+}
+
+impl<'a> Reading<'a> {
+    /// For rows that go into no table.
+    pub fn new(known: &'a Schema, scratch: &'a Scratch, observer: &'a Observer) -> Self {
+        Self { known, scratch, observer, keys: &[], stored: None }
+    }
+
+    fn is_key(&self, column: &str) -> bool {
+        let words = self.keys.iter().flat_map(|key| key.split(|c: char| !c.is_alphanumeric() && c != '_'));
+        words.chain(self.keys.iter().map(String::as_str)).any(|word| same_name(word, column))
+    }
 }
 
 /// An open extract, every value of which is known to fit [`Self::schema`].
@@ -64,9 +85,9 @@ pub struct Unterminated {
 pub fn open(source: &Source, listed: &Listed, reading: &Reading) -> Result<Extract> {
     listed.require_complete()?;
     let context = ReadContext::new(source, reading)?;
-    let parts = match listed.delta_version() {
-        Some(version) => formats::delta::read(listed.folder(), version, &context)?,
-        None => formats::read(listed, &context)?,
+    let parts = match listed.is_delta() {
+        true => formats::delta::read(listed, &context)?,
+        false => formats::read(listed, &context)?,
     };
     resolve_types::extract(parts, &context).map_err(|error| {
         let unterminated = context.unterminated.lock();
@@ -134,6 +155,16 @@ impl Extract {
         self.parts[part].read(self.schema.project(columns)?.into(), targets, rows)
     }
 
+    /// Gives a column of a part other values, which have the extract's type.
+    pub fn replace(&mut self, part: usize, column: usize, values: &ArrayRef, scratch: &Scratch) -> Result<()> {
+        let values = staged_array::Staged::new(&read_context::compact([values].into_iter())?, scratch)?;
+        let key = &self.targets[column].key;
+        if let Some(column) = self.parts[part].columns.iter_mut().find(|column| column.expected.key == *key) {
+            column.values = part::Values::Staged(values);
+        }
+        Ok(())
+    }
+
     pub fn file_of(&self, part: usize) -> &str {
         &self.parts[part].origin.name
     }
@@ -163,7 +194,9 @@ impl Extract {
             }
             (found, wanted) => found == wanted,
         };
-        let int96 = file.chunks(span.row_group, *index).any(|c| c.column_type() == parquet::basic::Type::INT96);
-        (same && part.is_row_group() && !int96).then_some((file, span.row_group, *index))
+        let int96 = file.has_int96(*index);
+        let keeps_times = !any_leaf(found, calendar::is_time)
+            || part.origin.legacy_calendar.is_none() && file.has_usual_times(span.row_group, *index);
+        (same && part.is_row_group() && !int96 && keeps_times).then_some((file, span.row_group, *index))
     }
 }

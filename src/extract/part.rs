@@ -16,6 +16,9 @@ use super::staged_array::Staged;
 use super::type_inference::TypeInference;
 use crate::columnar::{Batches, ParquetFile, Span, batch_rows};
 use crate::model::{Error, Result};
+use crate::values::calendar::{self, LegacyCalendar};
+use crate::values::leaves::any_leaf;
+use crate::values::seen::Seen;
 use crate::values::text_format::TextFormat;
 use crate::values::{cast, types};
 
@@ -34,6 +37,15 @@ pub struct Part {
 pub(super) struct Origin {
     pub name: String,
     pub text_format: TextFormat,
+    /// Whether a delimited file's numbers show its decimal separator, where either was possible.
+    pub shows_separator: bool,
+    pub legacy_calendar: Option<LegacyCalendar>,
+}
+
+impl Origin {
+    pub fn new(name: &str, text_format: TextFormat) -> Self {
+        Self { name: name.to_owned(), text_format, shows_separator: false, legacy_calendar: None }
+    }
 }
 
 pub(super) enum Numbering {
@@ -192,8 +204,25 @@ impl Part {
             text_format.declared = target.declared;
             text_format.date_order = target.date_order;
         }
-        cast::spelled(array, &target.data_type, &text_format)
-            .map_err(|cast_error| target.refusal(&cast_error.value, &self.locate(row_of(cast_error.row)), &text_format))
+        let refusal = |value: &str, row| target.refusal(value, &self.locate(row_of(row)), &text_format);
+        let rebased = self.origin.legacy_calendar.map(|calendar| calendar.rebase(array));
+        let array = rebased.as_ref().unwrap_or(array);
+        let converted = cast::spelled(array, &target.data_type, &text_format);
+        let converted = converted.map_err(|misfit| refusal(&misfit.value, misfit.row))?;
+        if !any_leaf(&target.data_type, calendar::is_time) {
+            return Ok(converted);
+        }
+        calendar::all_within_years(&converted).map_err(|row| target.outside_years(&self.locate(row_of(row))))
+    }
+
+    /// Which parts of one of its columns hold values.
+    pub(super) fn seen(&self, column: &Column) -> Result<Seen> {
+        Ok(match (&column.inference, &column.values, &self.parquet) {
+            (Some(inference), ..) => inference.seen(),
+            (_, Values::Staged(staged), _) => Seen::of_array(&staged.load()?),
+            (_, Values::Parquet(index, _), Some((file, span))) => file.seen(span.row_group, *index),
+            _ => Seen::all_of(column.data_type()),
+        })
     }
 }
 

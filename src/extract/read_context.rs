@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::compute::{cast, concat};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Fields, SchemaRef};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -15,7 +15,10 @@ use super::text::Cells;
 use super::type_inference::TypeInference;
 use super::{MAX_COLUMNS, Reading, Unterminated};
 use crate::columnar::BATCH_ROWS;
-use crate::model::{Error, ReadOptions, Result, Source};
+use crate::model::{Error, Event, FileFormat, ReadOptions, Result, Source};
+use crate::values::column_notes::ColumnNotes;
+use crate::values::json_text::is_variant;
+use crate::values::seen::Seen;
 use crate::values::text_format::{self, TextFormat};
 use crate::values::types::{is_text, leaves};
 
@@ -61,7 +64,19 @@ impl<'a> ReadContext<'a> {
     }
 
     pub fn origin(&self, name: &str) -> Arc<Origin> {
-        Arc::new(Origin { name: name.to_owned(), text_format: self.text_format.clone() })
+        Arc::new(Origin::new(name, self.text_format.clone()))
+    }
+
+    pub fn is_debezium(&self) -> bool {
+        self.options.file_format == Some(FileFormat::Debezium)
+    }
+
+    pub fn warn(&self, warning: String) {
+        (self.reading.observer)(Event::Warning(warning));
+    }
+
+    pub fn text_format(&self) -> &TextFormat {
+        &self.text_format
     }
 
     /// How much input a task takes at a time. Its cells and arrays take a few times as much.
@@ -91,20 +106,49 @@ impl<'a> ReadContext<'a> {
         Ok(columns)
     }
 
+    /// The columns of a file that has types, with what its fields say of their meaning.
+    pub fn typed_header(&self, origin: &Origin, fields: &Fields) -> Result<Vec<Arc<Expected>>> {
+        let mut header = self.header(origin, fields.iter().map(|field| field.name().as_str()))?;
+        for (expected, field) in header.iter_mut().zip(fields) {
+            let is_marked = |names: &[&str]| field.metadata().values().any(|name| names.contains(&name.as_str()));
+            if is_marked(&["uuid", "arrow.uuid"]) {
+                *expected = expected.as_uuid();
+            }
+            let mut meaning = ColumnNotes::of(field);
+            meaning.is_json |= is_marked(&["arrow.json"]) || is_variant(field.data_type());
+            // This is how pandas names an index that has no name, and so only numbers the rows.
+            meaning.is_unchecked |= field.name().starts_with("__index_level_") && field.data_type().is_integer();
+            if meaning.is_json || meaning.is_unchecked {
+                *expected = expected.noting(|notes| notes.add_meaning(&meaning));
+            }
+        }
+        Ok(header)
+    }
+
     /// Stages cells in the expected type if they all fit it, and otherwise as text, with what they could be.
     pub fn cells(&self, expected: &Arc<Expected>, cells: Cells, origin: &Origin) -> Result<Column> {
         let staged = |array: &dyn Array| Staged::new(array, self.reading.scratch).map(Values::Staged);
-        let text_format = TextFormat { declared: expected.declared.is_some(), ..origin.text_format.clone() };
+        let noted = (cells.json && !expected.notes.is_json).then(|| expected.noting(|notes| notes.is_json = true));
+        let expected = noted.as_ref().unwrap_or(expected);
+        let text_format = TextFormat { declared: expected.is_lenient(), ..origin.text_format.clone() };
+        // A part that has held no value is text for now, and so would take any.
+        let seen = expected.notes.seen.as_ref().filter(|_| expected.declared.is_none() && expected.known.is_some());
+        let is_settled = |typed: &ArrayRef| seen.is_none_or(|seen| seen.clone().or(&Seen::of_array(typed)) == *seen);
+        let has_codes = cells.has_quoted_fraction && expected.declared.is_none();
         let inference = match expected.data_type() {
-            Some(to) if is_text(to) => None,
+            Some(to) if is_text(to) && seen.is_none() => None,
             Some(to)
                 if leaves(to) <= EAGER_LEAVES
-                    && let Ok(typed) = text_format::parse(cells.iter(), to, &text_format) =>
+                    && !has_codes
+                    && let Ok(typed) = text_format::parse(cells.iter(), to, &text_format)
+                    && is_settled(&typed) =>
             {
                 return Ok(Column::new(expected.clone(), staged(&typed)?));
             }
             to => {
-                Some(TypeInference::of(cells.iter(), cells.json || to.is_some_and(DataType::is_nested), &text_format))
+                let json = cells.json || to.is_some_and(DataType::is_nested);
+                let inference = TypeInference::of(cells.iter(), json, &text_format);
+                Some(if has_codes { inference.as_spelt() } else { inference })
             }
         };
         Ok(Column { inference, ..Column::new(expected.clone(), staged(&cells.to_array()?)?) })
@@ -128,12 +172,7 @@ impl<'a> ReadContext<'a> {
         schema: SchemaRef,
         batches: impl Iterator<Item = Result<RecordBatch>>,
     ) -> Result<Vec<Part>> {
-        let mut header = self.header(origin, schema.fields().iter().map(|field| field.name().as_str()))?;
-        for (expected, field) in header.iter_mut().zip(schema.fields()) {
-            if field.metadata().values().any(|logical_type| ["uuid", "arrow.uuid"].contains(&logical_type.as_str())) {
-                *expected = expected.as_uuid();
-            }
-        }
+        let header = self.typed_header(origin, schema.fields())?;
         let mut parts = Vec::new();
         let mut first_row = 1;
         let mut flush = |pieces: Vec<RecordBatch>| -> Result<()> {

@@ -115,7 +115,7 @@ impl Extract {
         Ok(File {
             url: place.to_string(),
             version: ObjectVersion::of_size(written.size),
-            origin: Origin { name: place.to_string(), text_format: TextFormat::default() },
+            origin: Origin::new(&place.to_string(), TextFormat::default()),
             columns: columns.sorted_by(|a, b| a.0.cmp(&b.0)).collect(),
             spans,
         })

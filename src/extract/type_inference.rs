@@ -5,6 +5,8 @@ use indexmap::IndexMap;
 
 use crate::model::normal_name;
 use crate::values::numbers::{Number, non_finite};
+use crate::values::postgres;
+use crate::values::seen::Seen;
 use crate::values::text_format::{TextFormat, json_cell, json_items, json_members};
 use crate::values::times::{DateOrder, Moment};
 use crate::values::types::{MAX_DIGITS, MAX_NESTING, decimal, instant, list_of, struct_of, widen};
@@ -42,11 +44,15 @@ pub struct Numbers {
     floating: bool,
     beyond_bigint: bool,
     beyond_double: bool,
+    /// Some value is a code with a point in it, such as the version `3.10`, so none is a number.
+    has_code: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Times {
     has_time: bool,
+    /// Some value is not infinite.
+    has_finite: bool,
     not_day_first: bool,
     not_month_first: bool,
     /// Some value is a different date in each order.
@@ -54,8 +60,9 @@ pub struct Times {
 }
 
 impl Numbers {
+    /// A value that `is_spelt` means just the characters that it has.
     #[inline]
-    fn and(mut self, text: &[u8], text_format: &TextFormat) -> Option<Self> {
+    fn and(mut self, text: &[u8], text_format: &TextFormat, is_spelt: bool) -> Option<Self> {
         let Some(number) = Number::parse(text, text_format) else {
             return non_finite(text).map(|_| Self { non_finite: true, floating: true, ..self });
         };
@@ -67,8 +74,10 @@ impl Numbers {
         self.whole = self.whole.max(whole);
         self.scale = self.scale.max(scale);
         self.finite = true;
+        self.has_code |= is_spelt && (scale > 0 || number.scientific);
         if whole + scale >= 15 || number.scientific {
             self.floating |= number.scientific || (scale > 6 && number.significant_digits() >= 15);
+            self.floating = self.floating || (scale > 0 && number.is_long_print_of_double());
             self.beyond_bigint |= whole > 18 && number.integer::<i64>().is_none();
             self.beyond_double = self.beyond_double || number.double().is_none();
         }
@@ -84,10 +93,14 @@ impl Numbers {
             floating: self.floating || other.floating,
             beyond_bigint: self.beyond_bigint || other.beyond_bigint,
             beyond_double: self.beyond_double || other.beyond_double,
+            has_code: self.has_code || other.has_code,
         }
     }
 
     fn data_type(self) -> Option<DataType> {
+        if self.has_code {
+            return None;
+        }
         let double = (self.finite && !self.beyond_double).then_some(DataType::Float64);
         if self.non_finite || (self.floating && double.is_some()) {
             return double;
@@ -101,6 +114,9 @@ impl Numbers {
     }
 
     fn widened(self, known: &DataType) -> Option<DataType> {
+        if self.has_code && known.is_integer() {
+            return Some(DataType::Utf8View);
+        }
         let exact = widen(known, &decimal(self.whole, self.scale)?)?;
         let stays_integer = known.is_integer() && self.scale == 0 && !self.beyond_bigint;
         Some(if stays_integer && exact != *known { DataType::Int64 } else { exact })
@@ -116,7 +132,10 @@ impl Times {
             return None;
         }
         if let Some(moment) = Moment::parse(text, text_format) {
-            return Some(Self { has_time: self.has_time || moment.has_time, ..self });
+            return Some(Self { has_time: self.has_time || moment.has_time, has_finite: true, ..self });
+        }
+        if postgres::infinity(text).is_some() {
+            return Some(self);
         }
         // A layout that the user gave is never overruled by another order.
         if !top_level || text_format.date_format.is_some() {
@@ -125,6 +144,7 @@ impl Times {
         let [day_first, month_first] = in_both_orders(text);
         Some(self.merge(Self {
             has_time: day_first.or(month_first)?.has_time,
+            has_finite: true,
             not_day_first: day_first.is_none(),
             not_month_first: month_first.is_none(),
             two_readings: day_first != month_first,
@@ -134,6 +154,7 @@ impl Times {
     fn merge(self, other: Self) -> Self {
         Self {
             has_time: self.has_time || other.has_time,
+            has_finite: self.has_finite || other.has_finite,
             not_day_first: self.not_day_first || other.not_day_first,
             not_month_first: self.not_month_first || other.not_month_first,
             two_readings: self.two_readings || other.two_readings,
@@ -189,7 +210,7 @@ impl TypeInference {
                     b"f" => Some([has_true, true]),
                     _ => (is(b"true") || is(b"false")).then_some([true; 2]),
                 });
-                *number = number.and_then(|numbers| numbers.and(text, text_format));
+                *number = number.and_then(|numbers| numbers.and(text, text_format, depth > 0 && !json));
                 *time = time.and_then(|times| times.and(text, text_format, depth == 0));
                 boolean.is_some() || number.is_some() || time.is_some()
             }
@@ -246,6 +267,30 @@ impl TypeInference {
         }
     }
 
+    /// For keys, and for JSON strings: `3.1` and `3.10` differ, so a fraction makes them all text.
+    pub fn as_spelt(mut self) -> Self {
+        if let Self::Scalar { number: Some(numbers), .. } = &mut self {
+            numbers.has_code |= numbers.scale > 0;
+        }
+        self
+    }
+
+    /// Whether these are numbers that a double holds, and that look as if they were printed from one.
+    pub fn is_floating(&self) -> bool {
+        matches!(self, Self::Scalar { number: Some(Numbers { floating: true, beyond_double: false, .. }), .. })
+    }
+
+    pub fn seen(&self) -> Seen {
+        match self {
+            Self::Blank => Seen::Nothing,
+            Self::List(item) => Seen::Items(item.seen().into()),
+            Self::Struct(fields) => {
+                Seen::Fields(fields.iter().map(|(key, (_, inference))| (key.clone(), inference.seen())).collect())
+            }
+            _ => Seen::Values,
+        }
+    }
+
     pub fn is_blank(&self) -> bool {
         matches!(self, Self::Blank)
     }
@@ -255,7 +300,7 @@ impl TypeInference {
         match self {
             Self::Scalar { boolean: Some([true, true]), .. } => DataType::Boolean,
             Self::Scalar { time: Some(times), .. } if !(times.not_day_first && times.not_month_first) => {
-                if times.has_time { instant() } else { DataType::Date32 }
+                if times.has_time || !times.has_finite { instant() } else { DataType::Date32 }
             }
             Self::Scalar { number: Some(numbers), .. } => numbers.data_type().unwrap_or(DataType::Utf8View),
             Self::List(item) => list_of(item.data_type()),
@@ -271,19 +316,31 @@ impl TypeInference {
         match (self, known) {
             (Self::Scalar { time: Some(Times { has_time: true, .. }), .. }, DataType::Date32) => instant(),
             (Self::Scalar { number: Some(numbers), .. }, _) if let Some(wider) = numbers.widened(known) => wider,
-            (Self::List(item), DataType::List(field)) => list_of(item.widened(field.data_type())),
+            (Self::List(item), DataType::List(field)) => list_of(item.widened_member(field.data_type())),
             (Self::Struct(found), DataType::Struct(fields)) => {
                 let mut added: IndexMap<_, _> = found.iter().collect();
                 let mut all = Vec::new();
                 for field in fields {
                     let found = added.shift_remove(&normal_name(field.name()));
                     let known = field.data_type();
-                    all.push((field.name().as_str(), found.map_or(known.clone(), |(_, found)| found.widened(known))));
+                    all.push((
+                        field.name().as_str(),
+                        found.map_or(known.clone(), |(_, found)| found.widened_member(known)),
+                    ));
                 }
                 let added = added.into_values().filter(|(_, inference)| !inference.is_blank());
                 struct_of(all.into_iter().chain(added.map(|(name, inference)| (name.as_str(), inference.data_type()))))
             }
             _ => known.clone(),
+        }
+    }
+
+    /// A member of a nested value cannot be given a `data_type` of its own, so it gives way more readily than a column.
+    fn widened_member(&self, known: &DataType) -> DataType {
+        let is_number = matches!(self, Self::Blank | Self::Scalar { number: Some(_), .. });
+        match known {
+            _ if known.is_integer() && !is_number => DataType::Utf8View,
+            _ => self.widened(known),
         }
     }
 

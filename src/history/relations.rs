@@ -7,7 +7,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use super::version_scan::{Filter, Versions};
 use crate::columnar::Batches;
 use crate::context::Context;
-use crate::extract::{self, Completeness, Extract, Listed, Reading};
+use crate::extract::{self, Completeness, Extract, Listed, Reading, StoredValues};
 use crate::model::{Error, Micros, Query, Relation, Result, Source, time};
 use crate::sql::{self, Scan, Select};
 use crate::table::{SourceTypes, Table};
@@ -50,11 +50,22 @@ pub struct Opener<'a> {
     pub extracts: Vec<(Source, Arc<Extract>)>,
     /// The types that text sources have had so far. Guessing anew could give the same text another value.
     pub types: SourceTypes,
+    /// For a snapshot's SQL: its key and its table, whose columns are taken to be the sources' of the same names.
+    pub keys: &'a [String],
+    pub stored: Option<StoredValues<'a>>,
 }
 
 impl<'a> Opener<'a> {
     pub fn new(ctx: &'a Context, pick: &'a Pick) -> Self {
-        Self { ctx, pick, opened: Vec::new(), extracts: Vec::new(), types: SourceTypes::default() }
+        Self {
+            ctx,
+            pick,
+            opened: Vec::new(),
+            extracts: Vec::new(),
+            types: SourceTypes::default(),
+            keys: &[],
+            stored: None,
+        }
     }
 
     pub fn run(&mut self, query: &Query) -> Result<(SchemaRef, Batches<'static>)> {
@@ -76,8 +87,11 @@ impl<'a> Opener<'a> {
             Relation::Source(source) => {
                 let listed = self.pick.listed(source, self.ctx)?;
                 let known = self.types.of(name)?;
-                let extract = read(source, &listed, &known, self.ctx)?;
-                if !extract.is_parquet() {
+                let scratch = self.ctx.scratch();
+                let reading = Reading::new(&known, &scratch, &self.ctx.observer);
+                let extract =
+                    extract::open(source, &listed, &Reading { keys: self.keys, stored: self.stored, ..reading })?;
+                if !extract.is_parquet() || !known.fields().is_empty() {
                     self.types.learn(name, extract.schema())?;
                 }
                 let extract = Arc::new(extract);
@@ -96,11 +110,7 @@ impl<'a> Opener<'a> {
 
 /// An extract, with the types that its own values suggest.
 pub fn open(source: &Source, listed: &Listed, ctx: &Context) -> Result<Arc<dyn Scan>> {
-    Ok(Arc::new(read(source, listed, &Schema::empty(), ctx)?))
-}
-
-fn read(source: &Source, listed: &Listed, known: &Schema, ctx: &Context) -> Result<Extract> {
-    extract::open(source, listed, &Reading { known, scratch: &ctx.scratch(), observer: &ctx.observer })
+    Ok(Arc::new(extract::open(source, listed, &Reading::new(&Schema::empty(), &ctx.scratch(), &ctx.observer))?))
 }
 
 impl Scan for Extract {

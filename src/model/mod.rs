@@ -16,5 +16,5 @@ pub use snapshot::{
     ExtractKind, HardDeletes, Input, KeyLimit, MetaColumns, OnLateData, OnSchemaChange, Query, Relation, Rules,
     Snapshot, Strategy,
 };
-pub use source::{ColumnSpec, FileFormat, Location, RaggedRows, ReadOptions, Source};
+pub use source::{ColumnSpec, FileFormat, Location, RaggedRows, ReadOptions, Source, debezium};
 pub use time::Micros;

@@ -66,6 +66,9 @@ pub struct Rules {
     pub extract: ExtractKind,
     pub delete_scope: Vec<String>,
     pub deleted_when: Option<String>,
+    /// Columns or SQL expressions.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sequence_by: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

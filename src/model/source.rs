@@ -97,6 +97,14 @@ pub enum FileFormat {
     Xlsx,
     Delta,
     Dms,
+    Debezium,
+}
+
+/// The columns that `file_format: debezium` puts beside a row's own.
+pub mod debezium {
+    pub const OPERATION: &str = "__op";
+    pub const TIME: &str = "__source_time";
+    pub const POSITION: &str = "__source_position";
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]

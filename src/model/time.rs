@@ -10,6 +10,12 @@ pub type Micros = i64;
 pub const SECOND: Micros = 1_000_000;
 pub const DAY: Micros = 86_400 * SECOND;
 
+/// The later of the two instants at which the clocks of a zone show the same, if `time` is one of two.
+pub fn second_pass(time: Micros, zone: chrono_tz::Tz) -> Option<Micros> {
+    let wall = DateTime::from_timestamp_micros(time)?.with_timezone(&zone).naive_local();
+    Some(wall.and_local_timezone(zone).latest()?.timestamp_micros())
+}
+
 /// Appends the text that ids are made from: UTC, with no offset and no trailing zeros.
 pub fn write(out: &mut Vec<u8>, time: Micros) {
     write_date(out, time.div_euclid(DAY));

@@ -232,6 +232,7 @@ pub const SNAPSHOT_CONFIG: Keys = Keys {
         ("max_changes", Text, "The share (`30%`) or count of live keys that one extract may change. Default: any."),
         ("extract", Choice(names_of::<ExtractKind>), "How much of the table an extract holds. Default: `full`."),
         ("delete_scope", Texts, "Columns within whose values a partial extract is complete."),
+        ("sequence_by", Texts, "Columns or SQL expressions that order a change log's events."),
         ("deleted_when", Text, "A SQL condition that marks a row as a delete."),
         ("deletion_vectors", Flag, "Close versions with Delta deletion vectors. Default: `false`."),
         ("table_properties", Pairs, "Properties of the Delta table."),

@@ -3,15 +3,18 @@
 use itertools::Itertools;
 
 use super::yaml::{Data, Yaml};
-use crate::model::{ExtractKind, HardDeletes, KeyLimit, MetaColumns, Micros, Result, Rules, Strategy, normal_name};
+use crate::model::{
+    ExtractKind, HardDeletes, KeyLimit, MetaColumns, Micros, Result, Rules, Strategy, debezium, normal_name,
+};
 
-pub(super) fn rules(config: &Yaml) -> Result<Rules> {
+/// With `is_debezium`, the events themselves say what the config leaves out.
+pub(super) fn rules(config: &Yaml, is_debezium: bool) -> Result<Rules> {
     let refuse = |key: &str, message: &str, fix: &str| Err(config.at_key(key).error(message).hint(fix));
     let Some(strategy) = config.choice("strategy") else {
         let fix = "set `strategy: timestamp` with `updated_at`, or `strategy: check` with `check_cols`";
         return refuse("strategy", "`strategy` is not set", fix);
     };
-    let rules = Rules {
+    let mut rules = Rules {
         unique_key: expressions(config, "unique_key")?,
         strategy,
         updated_at: expressions(config, "updated_at")?.pop(),
@@ -24,7 +27,11 @@ pub(super) fn rules(config: &Yaml) -> Result<Rules> {
         extract: config.choice("extract").unwrap_or_default(),
         delete_scope: expressions(config, "delete_scope")?,
         deleted_when: expressions(config, "deleted_when")?.pop(),
+        sequence_by: expressions(config, "sequence_by")?,
     };
+    if is_debezium {
+        complete_for_debezium(&mut rules, config);
+    }
     let has_time = rules.updated_at.is_some();
     let is_log = rules.extract == ExtractKind::Changes;
     if rules.unique_key.is_empty() {
@@ -34,12 +41,26 @@ pub(super) fn rules(config: &Yaml) -> Result<Rules> {
         refuse("strategy", "`strategy: timestamp` needs `updated_at`", fix)
     } else if is_log && !has_time {
         refuse("extract", "`extract: changes` needs `updated_at`", "set it to the column that orders the changes")
+    } else if !is_log && !rules.sequence_by.is_empty() {
+        let fix = "set that or, to keep one row of each key, use `deduplicate_by`";
+        refuse("sequence_by", "`sequence_by` is only for `extract: changes`", fix)
     } else if !rules.check_exclude_cols.is_empty() && (strategy != Strategy::Check || rules.check_cols.is_some()) {
         refuse("check_exclude_cols", "`check_exclude_cols` is only for `check_cols: all`", "remove one of the two")
     } else if !rules.delete_scope.is_empty() && rules.extract != ExtractKind::Partial {
         refuse("delete_scope", "`delete_scope` is only for `extract: partial`", "set that, or remove `delete_scope`")
     } else {
         Ok(rules)
+    }
+}
+
+fn complete_for_debezium(rules: &mut Rules, config: &Yaml) {
+    rules.updated_at.get_or_insert_with(|| debezium::TIME.to_owned());
+    rules.deleted_when.get_or_insert_with(|| format!("{} = 'd'", debezium::OPERATION));
+    if rules.sequence_by.is_empty() {
+        rules.sequence_by.push(debezium::POSITION.to_owned());
+    }
+    if config.get("hard_deletes").or(config.get("invalidate_hard_deletes")).is_none() {
+        rules.hard_deletes = HardDeletes::Invalidate;
     }
 }
 

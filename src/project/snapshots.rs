@@ -9,16 +9,28 @@ use super::node::Body;
 use super::nodes::name_of;
 use super::yaml::Yaml;
 use super::{Kind, Node, Project, files, rules, sources};
-use crate::model::{Input, KeyLimit, Location, Relation, Result, Rules, Snapshot, Source, same_name};
+use crate::model::{
+    ExtractKind, FileFormat, Input, KeyLimit, Location, Relation, Result, Rules, Snapshot, Source, same_name,
+};
 
 impl Project {
     /// Compiles one snapshot, and whatever it reads.
     pub fn snapshot(&self, name: &str) -> Result<Snapshot> {
         let node = self.require(&[Kind::Snapshot], name, "snapshot")?;
         let config = &self.sound(node)?.config;
-        let rules = rules::rules(config)?;
+        let read = self.upstream(node).into_iter().chain([node.index]).map(|index| &self.nodes[index]);
+        let mut sources = read.filter(|node| matches!(node.body, Body::Table(_) | Body::Files(_)));
+        let is_debezium = |source: Source| source.options.file_format == Some(FileFormat::Debezium);
+        let reads_events = sources.any(|node| self.source(node).is_ok_and(is_debezium));
+        // What is upstream may be another snapshot's source.
+        let is_log = config.choice("extract") == Some(ExtractKind::Changes);
+        let rules = rules::rules(config, reads_events && is_log)?;
         let table = self.table(node)?;
         let input = self.input(node, &rules)?;
+        if matches!(&input, Input::Source(source) if is_debezium(Source::clone(source))) && !is_log {
+            let error = config.at_key("extract").error("`file_format: debezium` reads a change log");
+            return Err(error.hint("set `extract: changes` in the snapshot's `config`"));
+        }
         self.check_table_is_its_own(node, &table)?;
         let table_properties = config.pairs("table_properties");
         if let Some(own) = table_properties.keys().find(|name| name.starts_with("lakesnap.")) {

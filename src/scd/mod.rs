@@ -10,7 +10,7 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::time::DAY;
+use crate::model::time::{self, DAY};
 use crate::model::{HardDeletes, Micros};
 
 /// How far past its extract a time may lie and still be believed.
@@ -26,7 +26,7 @@ pub enum Head {
 }
 
 /// What an extract says about a key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Observation {
     /// Where stored times may be in milliseconds, `fingerprint` cuts the row's times to them and the other rounds them.
     Row {
@@ -69,6 +69,8 @@ pub struct Policy {
     pub is_log: bool,
     /// Another engine may have cut a stored `updated_at` to milliseconds.
     pub has_cut_times: bool,
+    /// Where times without a zone were read.
+    pub zone: chrono_tz::Tz,
 }
 
 impl Head {
@@ -110,6 +112,13 @@ impl Observation {
         }
     }
 
+    fn at(mut self, time: Micros) -> Self {
+        if let Self::Row { updated_at, .. } | Self::Delete { updated_at } = &mut self {
+            *updated_at = Some(time);
+        }
+        self
+    }
+
     /// When it took effect, in an extract that describes the moment `now`.
     fn time(self, now: Micros) -> Micros {
         self.believable_time(now).unwrap_or(now)
@@ -122,10 +131,19 @@ pub fn could_be_cut_to(time: Micros, stored: Micros) -> bool {
 }
 
 impl Policy {
+    /// A time in an hour that the clocks repeat is read as its first pass. It is the second if only that is in order.
+    #[inline]
+    fn no_earlier_than(&self, time: Micros, earliest: Micros) -> Micros {
+        if time >= earliest || self.zone == chrono_tz::UTC {
+            return time;
+        }
+        time::second_pass(time, self.zone).filter(|second| *second >= earliest).unwrap_or(time)
+    }
+
     /// Applies one observation from an extract that describes the moment `now`.
     #[inline(always)]
     pub fn step(&self, head: Head, seen: Observation, now: Micros) -> (Head, Edit) {
-        let when = || match seen.time(now) {
+        let when = || match self.no_earlier_than(seen.time(now), head.floor()) {
             time if time >= head.floor() => time,
             _ if self.is_log => head.floor(),
             _ => now.max(head.floor()),
@@ -148,7 +166,7 @@ impl Policy {
                 }
             } else if is_same_time {
                 return (head, Edit::Nothing);
-            } else if updated_at < known && !head.is_from_the_future() {
+            } else if self.no_earlier_than(updated_at, known) < known && !head.is_from_the_future() {
                 return (head, Edit::Stale);
             }
         }

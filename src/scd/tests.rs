@@ -1,8 +1,13 @@
 use super::*;
 
 const NOW: Micros = 100 * DAY;
-const TIMESTAMP: Policy =
-    Policy { compares_values: false, hard_deletes: HardDeletes::Invalidate, is_log: false, has_cut_times: false };
+const TIMESTAMP: Policy = Policy {
+    compares_values: false,
+    hard_deletes: HardDeletes::Invalidate,
+    is_log: false,
+    has_cut_times: false,
+    zone: chrono_tz::UTC,
+};
 
 fn row(updated_at: Micros, fingerprint: u64) -> Observation {
     Observation::Row { updated_at: Some(updated_at), fingerprint, rounded_fingerprint: None }
@@ -26,14 +31,38 @@ fn two_days_ahead_is_believed_and_more_is_not() {
     assert_eq!(TIMESTAMP.step(head, row(7, 0), NOW + DAY).1, Edit::Open { updated_at: 7, start: NOW + DAY });
 }
 
+struct Event(Observation);
+
+impl change_log::LogEvent for Event {
+    fn observation(&self) -> Observation {
+        self.0
+    }
+
+    fn sequence(&self) -> &[u8] {
+        &[]
+    }
+
+    fn file_date(&self) -> Option<Micros> {
+        None
+    }
+
+    fn kind(&self) -> change_log::EventKind {
+        change_log::EventKind::Change
+    }
+}
+
 #[test]
 fn a_delete_that_did_nothing_still_outranks_an_older_row() {
-    let log = Policy { is_log: true, ..TIMESTAMP };
-    let mut latest = Head::None.shown_event();
-    let delete = Observation::Delete { updated_at: Some(9) };
-    assert_eq!(log.step_log(Head::None, &mut latest, delete, NOW), (Head::None, Edit::Nothing));
-    assert_eq!(log.step_log(Head::None, &mut latest, row(8, 1), NOW), (Head::None, Edit::Stale));
-    assert_eq!(log.step_log(Head::None, &mut latest, row(9, 1), NOW).1, Edit::Open { updated_at: 9, start: 9 });
+    let order = change_log::LogOrder { by_sequence: false, loaded_until: Micros::MIN };
+    let mut fold = change_log::LogFold::new(Policy { is_log: true, ..TIMESTAMP }, order, NOW, Micros::MIN);
+    let mut hidden = None;
+    let mut edits = Vec::new();
+    for seen in [Observation::Delete { updated_at: Some(9) }, row(8, 1), row(9, 1)] {
+        let key =
+            change_log::KeyState { head: Head::None, sequence: &[], hidden, hidden_sequence: None, erased_until: None };
+        hidden = fold.apply(key, &[Event(seen)], |applied| edits.push(applied.edit)).event.or(hidden);
+    }
+    assert_eq!(edits, [Edit::Nothing, Edit::Stale, Edit::Open { updated_at: 9, start: 9 }]);
 }
 
 #[test]

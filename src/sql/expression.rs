@@ -20,6 +20,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::microseconds::expression_in_micros;
 use crate::model::{Error, Micros, Result, nearest, same_name, time};
+use crate::values::column_notes::is_untyped;
 use crate::values::{cast, types};
 
 #[derive(Clone, Debug)]
@@ -77,6 +78,7 @@ impl Expression {
             LazyLock::new(|| SessionStateBuilder::new().with_default_features().build());
         let mut columns = Vec::new();
         let unknown = visit_expressions_mut(&mut ast, |node| {
+            let is_path = matches!(node, ast::Expr::CompoundIdentifier(_));
             let name = match node {
                 ast::Expr::Identifier(name) => name,
                 ast::Expr::CompoundIdentifier(path) => &mut path[0],
@@ -85,6 +87,11 @@ impl Expression {
             let Some(column) = find(schema, &name.value) else {
                 return ControlFlow::Break(no_column(&name.value, schema));
             };
+            // A column that has only been NULL has every field that may yet come.
+            if is_path && is_untyped(schema.field(column)) {
+                *node = ast::Expr::value(ast::Value::Null);
+                return ControlFlow::Continue(());
+            }
             *name = Ident::with_quote('"', schema.field(column).name());
             columns.push(column);
             ControlFlow::Continue(())
@@ -137,6 +144,8 @@ impl Expression {
         let input = |field: &FieldRef| {
             batch
                 .column_by_name(field.name())
+                // Writers that quote every field write NULL as `""`, which only a type would show.
+                .filter(|_| self.is_column() || !is_untyped(field))
                 .cloned()
                 .unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
         };
@@ -163,6 +172,7 @@ fn find(schema: &Schema, name: &str) -> Option<usize> {
 pub fn no_column(name: &str, schema: &Schema) -> Error {
     let names = || schema.fields().iter().map(|field| field.name().as_str());
     let fix = match nearest(name, names()) {
+        _ if same_name(name, "all") => "to check every column, write `check_cols: all`, without brackets".to_owned(),
         Some(nearest) => {
             format!("did you mean `{nearest}`? If the column was renamed, list its other name under `aliases`")
         }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableType};
@@ -83,7 +83,10 @@ pub struct Provider {
 
 impl Provider {
     pub fn new(scan: Arc<dyn Scan>, budget: &Budget) -> Self {
-        let schema = scan.schema().clone();
+        // DataFusion fails on some plans whose fields have metadata.
+        let fields =
+            scan.schema().fields().iter().map(|field| field.as_ref().clone().with_metadata(Default::default()));
+        let schema = Arc::new(Schema::new(fields.collect_vec()));
         Self { scan, columns: (0..schema.fields().len()).collect(), schema, budget: budget.clone() }
     }
 }

@@ -87,6 +87,8 @@ async fn start(
 fn session(now: Micros, builder: SessionStateBuilder) -> SessionState {
     let mut config = SessionConfig::new().with_batch_size(BATCH_ROWS);
     config.options_mut().sql_parser.enable_ident_normalization = false;
+    // It gives a struct column two names when a field of it is taken through a view, and the scan gains nothing by it.
+    config.options_mut().optimizer.enable_leaf_expression_pushdown = false;
     config.options_mut().execution.time_zone = Some("UTC".into());
     let mut state = builder.with_config(config).with_default_features().with_analyzer_rules(analyzer_rules()).build();
     state.mark_start_execution();

@@ -14,6 +14,7 @@ use crate::columnar::{Batches, FileChecksums, FileWriter, ParquetFile, Span};
 use crate::model::{Error, Result};
 use crate::parallel::for_each_request;
 use crate::storage::{Need, Scratch};
+use crate::values::text_format::TextFormat;
 use crate::values::{cast, types};
 
 /// Other writers' row groups can be of any size.
@@ -105,14 +106,15 @@ impl DataFile {
         let stored: Vec<usize> = positions.iter().flatten().copied().collect();
         self.check_columns(span, &stored)?;
         let entry = self.entry.clone();
-        let zone = self.zone;
+        // Stored text is converted only where its column was given a type.
+        let text_format = TextFormat { declared: true, ..TextFormat::in_zone(self.zone) };
         let batches = self.parquet.read(span, &stored, rows).map_err(|error| unreadable(&entry, error))?;
         Ok(Box::new(batches.map(move |batch| {
             let batch = batch.map_err(|error| unreadable(&entry, error))?;
             let mut stored = batch.columns().iter();
             let columns = schema.fields().iter().zip(&positions).map(|(field, position)| {
                 match position.and_then(|_| stored.next()) {
-                    Some(values) => cast::lossless(values, field.data_type(), zone).map_err(|cast_error| {
+                    Some(values) => cast::spelled(values, field.data_type(), &text_format).map_err(|cast_error| {
                         let name = field.name();
                         let kind = types::type_name(field.data_type());
                         Error::refused(format!(

@@ -1,9 +1,11 @@
 //! What the ledger records of an extract so that it can be undone, and recognised when it is met again.
 
+use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
 use super::{Contents, SourceDelivery, SourceTypes, schema};
 use crate::model::{Micros, Result, Rules};
+use crate::values::column_notes::{ColumnNotes, is_untyped};
 use crate::values::types;
 
 /// Format 1 recorded none of this.
@@ -67,8 +69,15 @@ impl Shape {
         if then.fields().iter().any(|field| !now.contains_key(field.name().as_str())) {
             return Ok(());
         }
+        // These would be printed otherwise than the extracts spell them if they became text again.
+        let fields = then.fields().iter().map(|field| {
+            let now = &contents.schema.fields()[now[field.name().as_str()]];
+            let had_empty_parts = ColumnNotes::of(field).seen.is_some() && !is_untyped(field);
+            if ColumnNotes::of(now).was_text || had_empty_parts { now } else { field }.clone()
+        });
+        let schema = Schema::new(fields.collect::<Vec<_>>());
         drop(now);
-        contents.schema = then;
+        contents.schema = schema.into();
         let state = &mut contents.state;
         // Open versions keep the mark that they have now.
         state.rules = Rules { valid_to_current: state.rules.valid_to_current, ..self.rules };

@@ -54,6 +54,10 @@ pub struct State {
     pub events_from: Option<Micros>,
     /// The earliest of the late events that `on_late_data: replay` has yet to put in their place.
     pub late_events_from: Option<Micros>,
+    /// The time of the last row of a change log's latest full load.
+    pub loaded_until: Option<Micros>,
+    /// A reload has overwritten the files of a full load that ended no later than this.
+    pub reloaded_after: Option<Micros>,
     /// Each run deletes expired files, even if no table property asks for it. The owner of a format 1 table may rely on them.
     pub cleans_up: bool,
     /// A vacuum or a clean-up has given up the commits before this one.
@@ -78,6 +82,8 @@ pub struct State {
     pub applied_file_times: Journal,
     /// Events of a change log whose time no version shows.
     pub hidden_events: Journal,
+    /// And those whose sequence no version shows.
+    pub hidden_sequences: Journal,
     pub erased_keys: Journal,
     /// The edits whose times do not show their extract, in the order of the ledger.
     pub edit_notes: Journal,
@@ -129,12 +135,13 @@ impl State {
         entries.iter().try_for_each(|applied| self.record(applied))
     }
 
-    pub fn journals(&mut self) -> [&mut Journal; 6] {
+    pub fn journals(&mut self) -> [&mut Journal; 7] {
         [
             &mut self.ledger,
             &mut self.applied_files,
             &mut self.applied_file_times,
             &mut self.hidden_events,
+            &mut self.hidden_sequences,
             &mut self.erased_keys,
             &mut self.edit_notes,
         ]

@@ -12,6 +12,8 @@ use arrow::json::writer::{EncoderOptions, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions, array_value_to_string};
 use chrono_tz::Tz;
 
+use super::calendar::is_infinite;
+use super::json_text::{is_variant, variant_to_json};
 use super::text_format::{self, TextFormat};
 use super::times::{day_of, instant_of, wall_of};
 use super::types::{find_field, is_text, pair_of, storable, widen};
@@ -132,8 +134,8 @@ fn time(array: &ArrayRef, to: &DataType, zone: Tz) -> Cast {
     let ticks = by_arrow(array, &DataType::Int64)?;
     let ticks = ticks.as_primitive::<Int64Type>();
     let micros = |tick: i64| {
-        let micros = tick.checked_mul(times)?.div_euclid(per);
-        shift.map_or(Some(micros), |shift| shift(micros, zone))
+        let micros = tick.saturating_mul(times).div_euclid(per);
+        shift.filter(|_| !is_infinite(micros)).map_or(Some(micros), |shift| shift(micros, zone))
     };
     let cast: ArrayRef = match to {
         DataType::Date32 => Arc::new(ticks.unary_opt::<_, Date32Type>(|tick| day_of(micros(tick)?))),
@@ -191,6 +193,7 @@ fn text(array: &ArrayRef) -> Cast {
         }
         DataType::FixedSizeBinary(_) => by_arrow(&by_arrow(array, &DataType::Binary)?, &DataType::Utf8),
         DataType::Binary | DataType::LargeBinary | DataType::BinaryView => by_arrow(array, &DataType::Utf8View),
+        variant if is_variant(variant) => variant_to_json(array),
         nested if nested.is_nested() => {
             let field = Arc::new(Field::new("", nested.clone(), true));
             let options = EncoderOptions::default();

@@ -14,6 +14,9 @@ const POWERS_OF_TEN: [u128; 39] = {
     powers
 };
 
+/// The signs that Postgres prints with `money`, in its usual locales.
+pub const CURRENCIES: [char; 4] = ['$', '€', '£', '¥'];
+
 /// A finite number of up to 38 digits: `digits` times ten to the power of `exponent`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Number {
@@ -32,17 +35,20 @@ impl Number {
     }
 
     /// A true minus sign and no-break spaces between thousands; under a declared type, also an accountant's
-    /// `(12.50)` and `12.50-`, and thousands set off by spaces or apostrophes.
+    /// `(12.50)` and `12.50-`, a currency's sign, and thousands set off by spaces or apostrophes.
     #[cold]
     fn typeset(text: &[u8], text_format: &TextFormat) -> Option<Self> {
         let text = str::from_utf8(text).ok().filter(|text| !text.is_ascii() || text_format.declared)?.trim();
+        let amount = text.replacen(CURRENCIES, "", usize::from(text_format.declared));
+        let is_money = amount.len() < text.len();
+        let text = amount.trim();
         let owed = text.strip_prefix('(').and_then(|inner| inner.strip_suffix(')')).or(text.strip_suffix('-'));
         let negated = text.strip_prefix('\u{2212}').or(owed.filter(|_| text_format.declared));
         let is_gap =
             |c| matches!(c, '\u{a0}' | '\u{202f}') || (text_format.declared && matches!(c, ' ' | '\'' | '\u{2019}'));
         let thousands = if text_format.decimal_separator == b',' { "." } else { "," };
         let digits = negated.unwrap_or(text);
-        let grouped = text_format.grouped || (digits.contains(is_gap) && !digits.contains(thousands));
+        let grouped = text_format.grouped || is_money || (digits.contains(is_gap) && !digits.contains(thousands));
         let plain = format!("{}{}", if negated.is_some() { "-" } else { "" }, digits.replace(is_gap, thousands));
         Self::signed(plain.as_bytes(), &TextFormat { grouped, ..text_format.clone() })
     }
@@ -157,6 +163,12 @@ impl Number {
             return Some(if self.negative { -value } else { value });
         }
         self.float()
+    }
+
+    /// Whether it has the 17 digits that a program prints of a double which needs far fewer.
+    pub fn is_long_print_of_double(self) -> bool {
+        let shortest = || Self::parse(format!("{:e}", self.double()?).as_bytes(), &TextFormat::default());
+        self.significant_digits() == 17 && shortest().is_some_and(|shortest| shortest.significant_digits() <= 15)
     }
 
     pub fn float<T: fast_float2::FastFloat + LowerExp>(self) -> Option<T> {

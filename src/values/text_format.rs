@@ -17,9 +17,12 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::calendar::within_years;
 use super::numbers::{Number, non_finite};
+use super::postgres;
 use super::times::{DateOrder, Moment, day_of};
 use super::types::{find_field, pair_of};
+use crate::model::time::DAY;
 
 /// How a source writes its numbers and times.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,7 +62,7 @@ impl Default for TextFormat {
 /// An array, or the first row that does not fit.
 type Parsed = Result<ArrayRef, usize>;
 
-/// Reads UTF-8 `cells` as the storable type `to`. Nested types are read from JSON.
+/// Reads UTF-8 `cells` as the storable type `to`. Nested types are read from JSON, and lists also from Postgres's arrays.
 pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a [u8]>>, to: &DataType, text_format: &TextFormat) -> Parsed {
     let number = |text: &[u8]| Number::parse(text, text_format);
     let moment = |text: &[u8]| Moment::parse(text, text_format);
@@ -78,13 +81,16 @@ pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a [u8]>>, to: &DataType, t
         DataType::Float64 => {
             primitive::<Float64Type>(cells, to, |text| number(text).map_or_else(|| non_finite(text), Number::double))
         }
-        DataType::Date32 => primitive::<Date32Type>(cells, to, |text| day_of(moment(text)?.wall_in(zone)?)),
-        DataType::Timestamp(_, Some(_)) => {
-            primitive::<TimestampMicrosecondType>(cells, to, |text| moment(text)?.instant(zone))
-        }
-        DataType::Timestamp(_, None) => {
-            primitive::<TimestampMicrosecondType>(cells, to, |text| moment(text)?.wall_in(zone))
-        }
+        DataType::Date32 => primitive::<Date32Type>(cells, to, |text| match moment(text) {
+            Some(moment) => day_of(moment.wall_in(zone)?),
+            None => Some((postgres::infinity(text)? / DAY) as i32),
+        }),
+        DataType::Timestamp(_, Some(_)) => primitive::<TimestampMicrosecondType>(cells, to, |text| {
+            moment(text).map_or_else(|| postgres::infinity(text), |moment| within_years(moment.instant(zone)?))
+        }),
+        DataType::Timestamp(_, None) => primitive::<TimestampMicrosecondType>(cells, to, |text| {
+            moment(text).map_or_else(|| postgres::infinity(text), |moment| within_years(moment.wall_in(zone)?))
+        }),
         DataType::Boolean => {
             let (values, mut valid) = each(cells, boolean)?;
             Ok(Arc::new(BooleanArray::new(values.into(), valid.finish())))
@@ -93,8 +99,8 @@ pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a [u8]>>, to: &DataType, t
         DataType::Utf8View => {
             Ok(Arc::new(cells.map(|cell| cell.map(String::from_utf8_lossy)).collect::<StringViewArray>()))
         }
-        DataType::Binary => Ok(Arc::new(cells.collect::<BinaryArray>())),
-        DataType::BinaryView => Ok(Arc::new(cells.collect::<BinaryViewArray>())),
+        DataType::Binary => Ok(Arc::new(cells.map(|cell| cell.map(postgres::bytea)).collect::<BinaryArray>())),
+        DataType::BinaryView => Ok(Arc::new(cells.map(|cell| cell.map(postgres::bytea)).collect::<BinaryViewArray>())),
         _ => nested(&cells.collect::<Vec<_>>(), to, text_format),
     }
 }
@@ -163,9 +169,10 @@ fn nested(cells: &[Option<&[u8]>], to: &DataType, text_format: &TextFormat) -> P
     let cells = cells.iter().copied();
     match to {
         DataType::List(item) => {
-            let (rows, mut valid) = each(cells, json_items)?;
+            let of_json = |text| Some(json_items(text)?.into_iter().map(json_cell).collect());
+            let (rows, mut valid) = each(cells, |text| of_json(text).or_else(|| postgres::array_items(text)))?;
             let offsets = OffsetBuffer::from_lengths(rows.iter().map(Vec::len));
-            let values = child(rows.into_iter().flatten().map(json_cell).collect(), item.data_type());
+            let values = child(rows.into_iter().flatten().collect(), item.data_type());
             let values = values.map_err(|item| owner(&offsets, item))?;
             Ok(Arc::new(ListArray::new(item.clone(), offsets, values, valid.finish())))
         }

@@ -5,18 +5,13 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use itertools::Itertools;
 
+use super::json_text::is_variant;
 use crate::model::{Error, Result, nearest, same_name};
 
 /// How deep lists, structs and maps may nest.
 pub const MAX_NESTING: usize = 32;
 /// The most digits that a Delta decimal has.
 pub const MAX_DIGITS: u8 = 38;
-/// The field metadata key of a text column that has never held a value, and so may still take any type.
-pub const UNTYPED: &str = "lakesnap.untyped";
-
-pub fn is_untyped(field: &Field) -> bool {
-    field.metadata().get(UNTYPED).is_some_and(|value| value == "true")
-}
 
 pub fn instant() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
@@ -66,19 +61,25 @@ pub(super) fn pair_of(entries: &FieldRef) -> Option<(&FieldRef, &FieldRef)> {
 
 /// The in-memory form of the Delta type that holds `found` losslessly. What Delta has no type for becomes text.
 pub fn storable(found: &DataType) -> Result<DataType> {
-    storable_within(found, MAX_NESTING, &instant())
+    storable_within(found, MAX_NESTING, Origin::Extract)
 }
 
 /// Like [`storable`], for a type that is not an extract's: a time without a zone stays without one.
 pub fn as_stored(found: &DataType) -> Result<DataType> {
-    storable_within(found, MAX_NESTING, &DataType::Timestamp(TimeUnit::Microsecond, None))
+    storable_within(found, MAX_NESTING, Origin::Table)
 }
 
-fn storable_within(found: &DataType, levels: usize, zoneless: &DataType) -> Result<DataType> {
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Extract,
+    Table,
+}
+
+fn storable_within(found: &DataType, levels: usize, origin: Origin) -> Result<DataType> {
     use DataType::*;
     let inner = |field: &FieldRef| match levels {
         0 => Err(Error::refused(format!("its type nests more than {MAX_NESTING} levels deep"))),
-        _ => storable_within(field.data_type(), levels - 1, zoneless),
+        _ => storable_within(field.data_type(), levels - 1, origin),
     };
     let unsupported = || Error::refused(format!("Delta has no type for `{found}`"));
     Ok(match found {
@@ -89,19 +90,20 @@ fn storable_within(found: &DataType, levels: usize, zoneless: &DataType) -> Resu
         UInt64 => Decimal128(20, 0),
         Float16 => Float32,
         Date64 => Date32,
-        Timestamp(_, None) => zoneless.clone(),
+        Timestamp(_, None) if origin == Origin::Table => Timestamp(TimeUnit::Microsecond, None),
         Timestamp(..) => instant(),
         Decimal32(..) | Decimal64(..) | Decimal128(..) | Decimal256(..) => {
             digits(found).and_then(|(whole, scale)| decimal(whole, scale)).unwrap_or(Utf8View)
         }
         Null | Utf8 | LargeUtf8 | Utf8View | Time32(_) | Time64(_) | Duration(_) | Interval(_) => Utf8View,
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => BinaryView,
-        Dictionary(_, values) => storable_within(values, levels, zoneless)?,
-        RunEndEncoded(_, values) => storable_within(values.data_type(), levels, zoneless)?,
+        Dictionary(_, values) => storable_within(values, levels, origin)?,
+        RunEndEncoded(_, values) => storable_within(values.data_type(), levels, origin)?,
         List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => {
             list_of(inner(item)?)
         }
         Struct(fields) if fields.is_empty() => Utf8View,
+        Struct(_) if origin == Origin::Extract && is_variant(found) => Utf8View,
         Struct(fields) => {
             if let Some([a, b]) = fields.iter().array_combinations().find(|[a, b]| same_name(a.name(), b.name())) {
                 let a = a.name();
@@ -208,6 +210,11 @@ pub fn parse_type(text: &str) -> Result<DataType> {
             )),
         }
     })
+}
+
+/// Whether a SQL type name says that the text is JSON.
+pub fn names_json(text: &str) -> bool {
+    ["json", "jsonb", "variant"].iter().any(|name| same_name(name, text))
 }
 
 fn named_type(text: &str) -> Option<DataType> {

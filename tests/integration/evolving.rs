@@ -78,7 +78,12 @@ fn checked_expressions_survive_widening_and_keep_their_case() {
 #[test]
 fn a_key_can_be_renamed_but_not_respelt() {
     let sandbox = Sandbox::new();
-    configure(&sandbox, DAILY, "", "unique_key: cid, strategy: check, check_cols: all");
+    configure(
+        &sandbox,
+        DAILY,
+        "{name: cid, data_type: 'decimal(9,2)'}",
+        "unique_key: cid, strategy: check, check_cols: all",
+    );
     day(&sandbox, 1, "cid,v\n1.1,a\n1.25,a\n").exits(0);
     configure(&sandbox, DAILY, "{name: id, aliases: [cid]}", CHECK);
     day(&sandbox, 2, "id,v\n1.1,a\n1.25,b\n").exits(0).prints("0 new, 1 changed");
@@ -111,7 +116,7 @@ fn an_erased_key_stays_erased() {
     day(&sandbox, 2, "id,v\n1,a\n2,a\n2.5,a\n").exits(0);
     sandbox.ok("erase t 1");
     sandbox.ok("backfill --rebuild");
-    assert_eq!(sandbox.table("t").lines("id"), ["2.0", "2.5"]);
+    assert_eq!(sandbox.table("t").lines("id"), ["2", "2.5"]);
     configure(&sandbox, "location: '$LAKE/d/2026-01-02.csv'", "", &CHECK.replace("invalidate", "new_record"));
     sandbox.ok("snapshot --as-of 2026-06-01").prints("0 new");
     configure(&sandbox, DAILY, "", &CHECK.replace("unique_key: id", "unique_key: [id, v]"));

@@ -153,6 +153,23 @@ fn redshift() {
 }
 
 #[test]
+fn snowflake_and_redshift_by_default_quote_nothing() {
+    let columns = "{name: id}, {name: name}";
+    let snowflake = series(r#"header: false, quote: "", escape: '\', null_values: ['\N', '\\N']"#, columns);
+    snowflake.put("raw/2026-01-01/data_0_0_0.csv.gz", gzip("1,\"Ng\"\\, Ada\n2,\\\\N\n3,C:\\\\dir\n"));
+    assert_eq!(applied(&snowflake, "id,name"), ["long string", "1,\"Ng\", Ada", "2,", "3,C:\\dir"]);
+    let numbered = batch([("_COL_0", typed(["4"], DataType::Int64)), ("_COL_1", typed(["x"], DataType::Utf8))]);
+    snowflake.put("raw/2026-01-02/data_0_0_0.snappy.parquet", parquet(&numbered, Compression::SNAPPY));
+    assert_eq!(applied(&snowflake, "id,name")[4], "4,x");
+
+    for (escape, rows) in [("", "1|\"Ng\", a,b\n2|C:\\dir\n"), (r"escape: '\'", "1|\"Ng\", a,b\n2|C:\\\\dir\n")] {
+        let redshift = series(&format!(r#"header: false, delimiter: "|", quote: "", {escape}"#), columns);
+        redshift.put("raw/2026-01-01/0000_part_00", rows);
+        assert_eq!(applied(&redshift, "id,name"), ["long string", "1,\"Ng\", a,b", "2,C:\\dir"]);
+    }
+}
+
+#[test]
 fn bigquery() {
     let sandbox = series("", "");
     sandbox

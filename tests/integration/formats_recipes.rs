@@ -61,6 +61,36 @@ fn airbyte() {
 }
 
 #[test]
+fn airbyte_as_csv_with_and_without_flattening() {
+    let events = [(1, "new", 1, ""), (2, "new", 1, ""), (1, "paid", 2, ""), (2, "", 3, "2026-01-03T00:00:00Z")];
+    for is_flat in [true, false] {
+        let sandbox = recipe("Airbyte");
+        let header = if is_flat { "id,status,_ab_cdc_updated_at,_ab_cdc_deleted_at" } else { "_airbyte_data" };
+        if !is_flat {
+            sandbox.write("snapshots.yml", sandbox.read("snapshots.yml") + "external: {records_path: _airbyte_data}\n");
+        }
+        for (number, (id, status, day, deleted)) in events.into_iter().enumerate() {
+            let time = format!("2026-01-0{day}T00:00:00Z");
+            let mut data = serde_json::json!({"id": id, "status": status, "_ab_cdc_updated_at": time});
+            if !deleted.is_empty() {
+                data["_ab_cdc_deleted_at"] = deleted.into();
+            }
+            let fields = if is_flat {
+                format!(r#"{id}","{status}","{time}","{deleted}"#)
+            } else {
+                data.to_string().replace('"', "\"\"")
+            };
+            sandbox.put(
+                &format!("raw/airbyte/orders/1_{number}.csv"),
+                format!("_airbyte_raw_id,{header}\n\"r{number}\",\"{fields}\"\n"),
+            );
+            sandbox.ok("snapshot");
+        }
+        assert_history(&sandbox, "id,status");
+    }
+}
+
+#[test]
 fn debezium() {
     let record = |id: u8, status: &str, op: &str, day: i64| {
         let millis = 1_767_225_600_000 + (day - 1) * 86_400_000;

@@ -234,3 +234,36 @@ fn pages_too_large_for_the_memory_limit_give_the_same_rows() {
     sandbox.put("2026-01-01.parquet", &bytes).ok("snapshot --memory-limit 256MB").prints("140000 new");
     sandbox.put("2026-01-02.parquet", &bytes).ok("snapshot --memory-limit 8GB").prints("0 new, 0 changed");
 }
+
+#[test]
+fn a_footer_without_a_count_of_rows_or_with_a_dictionary_at_offset_0_is_read() {
+    use parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
+    let properties = parquet::file::properties::WriterProperties::builder().set_dictionary_enabled(false).build();
+    let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), orders().schema(), Some(properties)).unwrap();
+    let mut file = writer.write(&orders()).and_then(|()| writer.into_inner()).unwrap();
+    let mut footer =
+        ParquetMetaDataReader::new().parse_and_finish(&bytes::Bytes::from(file.clone())).unwrap().into_builder();
+    let mut groups = footer.take_row_groups();
+    for chunk in groups[0].columns_mut() {
+        *chunk = chunk.clone().into_builder().set_dictionary_page_offset(Some(0)).build().unwrap();
+    }
+    let body = file.len();
+    ParquetMetaDataWriter::new(&mut file, &footer.set_row_groups(groups).build()).finish().unwrap();
+    // In Thrift, the count is a field of type i64 that holds 2, just before a list of one row group.
+    let count = file[body..].windows(4).position(|bytes| bytes == [0x16, 4, 0x19, 0x1c]).unwrap();
+    file[body + count + 1] = 0;
+    let sandbox = series("", "");
+    sandbox.put("raw/2026-01-01/a.parquet", file);
+    assert_eq!(applied(&sandbox, "id,total"), ["long decimal(9,2)", "1,1.50", "2,20.00"]);
+}
+
+#[test]
+fn bigquerys_bignumeric_in_avro_is_text() {
+    let rows = batch([("id", typed(["1"], DataType::Int64)), ("n", typed(["1.5"], DataType::Decimal256(76, 38)))]);
+    let mut file = avro(&rows);
+    let precision = file.windows(14).position(|bytes| bytes == br#""precision":76"#).unwrap();
+    file[precision + 13] = b'7';
+    let sandbox = series("", "");
+    sandbox.put("raw/2026-01-01/000000000000.avro", file);
+    assert_eq!(applied(&sandbox, "n"), ["string".to_owned(), format!("1.5{}", "0".repeat(37))]);
+}

@@ -1,6 +1,7 @@
 //! Tests that run the real binary, as one program so that it is linked once.
 
 mod cases;
+mod change_logs;
 mod cli;
 mod config;
 mod damage;
@@ -14,6 +15,7 @@ mod format_1;
 mod formats;
 mod formats_recipes;
 mod formats_typed;
+mod guesses;
 mod half_uploads;
 mod init;
 mod limits;

@@ -15,6 +15,7 @@ use serde::Serialize;
 use crate::context::Context;
 use crate::history::relations::{self, Pick};
 use crate::model::{Error, Location, Result, Source, Strategy, normal_name};
+use crate::values::column_notes::ColumnNotes;
 use crate::values::types;
 
 /// Columns that loaders stamp on every row of every export.
@@ -82,7 +83,11 @@ fn look(location: String, unique_key: &[String], ctx: &Context) -> Result<Draft>
     // `password_changed_at` is about one value, and `updated_at` about the row.
     let updated_at = clocks.map(|column| fields[column].name().clone()).find(|name| is_about_the_row(name));
 
-    let may_be_key = |column: &usize| !is_stamp(&fields[*column]) && !tells_updates(&fields[*column]);
+    let may_be_key = |column: &usize| {
+        !ColumnNotes::of(&fields[*column]).is_unchecked
+            && !is_stamp(&fields[*column])
+            && !tells_updates(&fields[*column])
+    };
     let candidates = (0..fields.len()).filter(is_full).filter(may_be_key).collect_vec();
     let unique_key = match unique_key {
         [] => key::find(&extract, &candidates, &snapshot, ctx),

@@ -69,6 +69,8 @@ pub struct Unapplied {
     pub times: Vec<FileTimes>,
     /// How many files were taken as applied because their records are lost.
     pub assumed_applied: usize,
+    /// Some have overwritten the applied files of a full load.
+    pub is_reload: bool,
 }
 
 /// Both journals are made of lists of numbers.
@@ -193,7 +195,13 @@ pub fn to_read_again(log: &Listed, from: Micros, state: &State, table: &StorePat
     let mut files = log.retain_files(|_| false);
     files.files = applied.iter().map(|(_, _, file, ..)| (*file).clone()).collect();
     let records = applied.iter().flat_map(|(.., record, _)| record.to_bytes()).collect();
-    Ok(Unapplied { files, records, times: applied.into_iter().map(|(.., times)| times).collect(), assumed_applied: 0 })
+    Ok(Unapplied {
+        files,
+        records,
+        times: applied.into_iter().map(|(.., times)| times).collect(),
+        assumed_applied: 0,
+        is_reload: false,
+    })
 }
 
 #[derive(Default)]
@@ -241,6 +249,7 @@ impl AppliedFiles {
         let mut fresh = HashSet::new();
         let mut times = Vec::new();
         let mut assumed_applied = 0;
+        let mut is_reload = false;
         let mut changed = Vec::new();
         let mut journal = Vec::new();
         for (file, present) in log.files.iter().zip(found) {
@@ -249,6 +258,11 @@ impl AppliedFiles {
                 present.former_contents.iter().chain([&present.record.content]).find(|content| moved.contains(content));
             match (self.records.get(&record.path), was) {
                 (Some(known), _) if known.version == record.version => continue,
+                (Some(known), _) if !present.has_content(known.content) && log.is_load(file) => {
+                    is_reload = true;
+                    fresh.insert(record.path);
+                    times.push(FileTimes { name: log.name_of(file).to_owned(), ..FileTimes::new(&record) });
+                }
                 (Some(known), _) if !present.has_content(known.content) && reads_again => continue,
                 (Some(known), _) if !present.has_content(known.content) => changed.push(file.place.to_string()),
                 // Its writer has yet to fill it.
@@ -273,8 +287,13 @@ impl AppliedFiles {
                      new files",
             ));
         }
-        let files = log.retain_files(|file| fresh.contains(&path_hash(file)));
-        Ok(Unapplied { files, records: journal, times, assumed_applied })
+        let mut files = log.retain_files(|file| fresh.contains(&path_hash(file)));
+        if let Some(reloaded) = files.load_files().map(|file| file.version.modified).min().filter(|_| is_reload) {
+            // The changes that were written before a reload come before it.
+            let pairs = std::mem::take(&mut files.files).into_iter().zip(times);
+            (files.files, times) = pairs.sorted_by_key(|(file, _)| file.version.modified >= reloaded).unzip();
+        }
+        Ok(Unapplied { files, records: journal, times, assumed_applied, is_reload })
     }
 
     /// Describes the applied files that have changed, and counts those with events from `from` on that `logs` do not hold,

@@ -66,7 +66,8 @@ pub fn rules_for(snapshot: &Snapshot, table: &Schema) -> Rules {
     let mut rules = snapshot.rules.clone();
     let Input::Source(source) = &snapshot.input else { return rules };
     let stored = |name: &String| table.fields().iter().map(|field| field.name()).find(|stored| same_name(stored, name));
-    let lists = [&mut rules.unique_key, &mut rules.check_exclude_cols, &mut rules.delete_scope].into_iter();
+    let lists = [&mut rules.unique_key, &mut rules.check_exclude_cols, &mut rules.delete_scope, &mut rules.sequence_by]
+        .into_iter();
     for entry in lists.chain(&mut rules.check_cols).flatten().chain(&mut rules.updated_at) {
         let mut spellings = source.columns.iter().map(|column| std::iter::once(&column.name).chain(&column.aliases));
         let names = spellings.find(|names| stored(entry).is_none() && names.clone().any(|name| same_name(name, entry)));

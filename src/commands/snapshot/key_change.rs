@@ -7,7 +7,8 @@ use crate::engine::{self, CompiledRules};
 use crate::model::{Error, Result, Rules, normal_name};
 use crate::storage::Scratch;
 use crate::table::{Contents, Layout, State, open_each};
-use crate::values::types::{is_untyped, type_name};
+use crate::values::column_notes::is_untyped;
+use crate::values::types::type_name;
 
 pub fn differs(old: &Rules, new: &Rules) -> bool {
     !old.unique_key.iter().map(|part| normal_name(part)).eq(new.unique_key.iter().map(|part| normal_name(part)))

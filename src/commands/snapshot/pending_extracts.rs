@@ -1,6 +1,6 @@
 //! Which extracts a snapshot has yet to apply. Only listings and the table's state are read.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
@@ -39,8 +39,19 @@ pub struct Pending {
     pub file_times: Vec<FileTimes>,
     /// The files have been applied before, and only their events from this time on were undone.
     pub events_from: Option<Micros>,
+    pub loads: Loads,
     /// Why it will be refused when its turn comes.
     pub problem: Option<Error>,
+}
+
+/// The files of a full load among those of a change log.
+#[derive(Default)]
+pub struct Loads {
+    pub names: HashSet<String>,
+    /// They are all that the log has.
+    pub are_all: bool,
+    /// They have overwritten the files of an earlier load.
+    pub replace_others: bool,
 }
 
 impl Pending {
@@ -202,6 +213,7 @@ impl Finder<'_> {
             file_records: Vec::new(),
             file_times: Vec::new(),
             events_from: None,
+            loads: Loads::default(),
             problem,
         }
     }
@@ -369,14 +381,17 @@ impl Finder<'_> {
 
     /// Some `files` of a log that is `listed` in these parts, as one extract.
     fn log_files(&self, source: &Source, as_of: Micros, listed: &[Listed], files: Unapplied) -> Pending {
-        let Unapplied { files: log, records, mut times, .. } = files;
+        let Unapplied { files: log, records, mut times, is_reload, .. } = files;
         // An event without a time happens at its file's date or else, in a replay too, when the file was first applied.
         let is_replay = times.iter().any(|file| file.applied_at.is_some());
         let first_applied = times.iter_mut().map(|file| (file.name.clone(), *file.applied_at.get_or_insert(as_of)));
         let mut dates: HashMap<_, _> = first_applied.filter(|_| is_replay).collect();
         let dated = listed.iter().flat_map(|listed| listed.files.iter().zip(listed.as_of.into_iter().cycle()));
         dates.extend(dated.map(|(file, date)| (log.name_of(file).to_owned(), date)));
+        let names: HashSet<_> = log.load_files().map(|file| log.name_of(file).to_owned()).collect();
+        let are_all = listed.iter().flat_map(Listed::load_files).count() == names.len();
+        let loads = Loads { names, are_all, replace_others: is_reload };
         let pending = self.pending(as_of, vec![(source, log)]);
-        Pending { file_records: records, file_times: times, dates, inputs: Vec::new(), ..pending }
+        Pending { loads, file_records: records, file_times: times, dates, inputs: Vec::new(), ..pending }
     }
 }

@@ -80,6 +80,9 @@ impl Inputs {
         if state.repaired_to >= Some(from) {
             differences.push("`repair` gave up the record of some inputs".to_owned());
         }
+        if state.reloaded_after >= Some(from) {
+            differences.push("a reload has overwritten the files of an earlier full load".to_owned());
+        }
         for applied in &ledger {
             if applied.is_import() {
                 differences.push(format!("the history imported from {} cannot be replayed", applied.extract));
@@ -108,7 +111,7 @@ impl Inputs {
         }
         let mut lost_files = 0;
         if is_log {
-            let logs = listed.into_iter().chain(unskipped).collect_vec();
+            let logs = listed.into_iter().chain(unskipped).map(Listed::into_log).collect_vec();
             let changed;
             (changed, lost_files) = AppliedFiles::read(Some(state), table)?.differences(&logs, from, state, table)?;
             differences.extend(changed);

@@ -20,6 +20,7 @@ use crate::history::keys::KeyParts;
 use crate::history::version_scan::{Filter, LATEST, Versions};
 use crate::model::{ColumnSpec, Error, ExtractKind, Input, Result, Rules, Snapshot, Strategy, same_name};
 use crate::table::{Contents, DataFile, Layout, Transaction, open_each};
+use crate::values::column_notes;
 use crate::values::{cast, types};
 
 /// A column holds another's values if it differs from it this many times less often than it would by chance.
@@ -215,7 +216,7 @@ pub fn join(transaction: &mut Transaction, groups: &[Vec<usize>], rules: &Rules,
         |column: usize| groups.iter().find(|group| group[0] == column).cloned().unwrap_or_else(|| vec![column]);
     let sources = (0..stored.fields().len()).filter(|column| !gone.contains(&column)).map(group_of).collect_vec();
     let fields = sources.iter().map(|group| {
-        let typed = group.iter().map(|column| stored.field(*column)).filter(|field| !types::is_untyped(field));
+        let typed = group.iter().map(|column| stored.field(*column)).filter(|field| !column_notes::is_untyped(field));
         let widest = typed.cloned().reduce(|field, other| {
             let wider = types::widen(field.data_type(), other.data_type());
             field.with_data_type(wider.unwrap_or(DataType::Utf8View))

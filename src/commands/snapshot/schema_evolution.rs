@@ -3,7 +3,8 @@
 use arrow::datatypes::{FieldRef, Schema};
 use itertools::Itertools;
 
-use crate::values::types::{is_untyped, positions, type_name};
+use crate::values::column_notes::is_untyped;
+use crate::values::types::{positions, type_name};
 
 /// A table's data columns after an extract. None is ever dropped: one that the extract lacks reads as NULL.
 pub struct Evolution {

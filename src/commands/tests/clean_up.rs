@@ -100,10 +100,8 @@ fn a_failed_clean_up_fails_no_run_and_vacuum_finishes_it() {
     assert_eq!(refusing.versions(), willing.versions());
     assert!(names_in(&refusing, "").len() > names_in(&willing, "").len());
 
-    for fixture in [&refusing, &willing] {
-        let mut ctx = fixture.context();
-        ctx.now = night(DAYS);
-        vacuum::run(&fixture.place(&ctx), Some(0), false, &ctx).unwrap();
-    }
-    assert_eq!(names_in(&refusing, "").len(), names_in(&willing, "").len());
+    let mut ctx = refusing.context();
+    ctx.now = night(DAYS);
+    vacuum::run(&refusing.place(&ctx), Some(0), false, &ctx).unwrap();
+    assert_eq!(names_in(&refusing, "").len(), refusing.table().unwrap().contents.files.len());
 }

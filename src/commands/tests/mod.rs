@@ -14,5 +14,6 @@ mod model;
 mod plans;
 mod repairs;
 mod requests;
+mod sequences;
 
 use crate::fuzz::seeds;

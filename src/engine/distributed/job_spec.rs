@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::messages::parse;
 use crate::engine::job_size::{JobSize, partition_count};
-use crate::engine::{CompiledRules, ErasedKeys, HiddenEvents, Job, Step, Tuning};
+use crate::engine::{CompiledRules, ErasedKeys, HiddenEvents, Job, LogMarkers, Step, Tuning};
 use crate::extract::ExtractSpec;
 use crate::model::{Error, Location, Micros, Observer, Result, Rules};
 use crate::scd::Policy;
@@ -44,7 +44,7 @@ pub struct JobSpec {
     drops_deletion_vectors: bool,
     uses_deletion_vectors: bool,
     erased_keys: ErasedKeys,
-    hidden_events_journal: Journal,
+    hidden_events_journals: [Journal; 2],
     /// Only match tasks read them.
     #[serde(skip)]
     hidden_events: HiddenEvents,
@@ -73,6 +73,7 @@ struct StepSpec {
     dates: Vec<Micros>,
     previous: Option<Micros>,
     events_from: Micros,
+    markers: LogMarkers,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -119,6 +120,7 @@ impl<'a> Preparation<'a> {
                 dates: step.dates.to_vec(),
                 previous,
                 events_from,
+                markers: step.markers.clone(),
             })
         });
         Ok(Self { job, stats, table, steps: steps.collect::<Result<Vec<_>>>()?.into() })
@@ -167,7 +169,7 @@ impl<'a> Preparation<'a> {
             drops_deletion_vectors: job.drops_deletion_vectors,
             uses_deletion_vectors: job.uses_deletion_vectors,
             erased_keys: job.erased_keys.clone(),
-            hidden_events_journal: job.hidden_events.journal.clone(),
+            hidden_events_journals: job.hidden_events.journals(),
             hidden_events: HiddenEvents::default(),
             steps: self.steps.clone(),
             files: job.files.iter().map(|file| file.add.clone()).collect(),
@@ -218,7 +220,7 @@ impl JobSpec {
 
     pub fn read_hidden_events(&mut self, stores: &Stores, scratch: &Scratch) -> Result<()> {
         let table = stores.place(&Location::new(&self.table))?;
-        self.hidden_events = HiddenEvents::read(&self.hidden_events_journal, &table, scratch)?;
+        self.hidden_events = HiddenEvents::read(self.hidden_events_journals.each_ref(), &table, scratch)?;
         Ok(())
     }
 
@@ -246,7 +248,16 @@ impl JobSpec {
         }
         let steps = self.steps.iter().zip(&extracts).map(|(step, extract)| {
             let StepSpec { as_of, written, previous, events_from, .. } = *step;
-            Step { extract, label: &step.label, as_of, written, dates: &step.dates, previous, events_from }
+            Step {
+                extract,
+                label: &step.label,
+                as_of,
+                written,
+                dates: &step.dates,
+                previous,
+                events_from,
+                markers: &step.markers,
+            }
         });
         let observer: Observer = Arc::new(drop);
         let mut compiled = CompiledRules::new(&layout, &self.rules, self.zone, self.now)?;

@@ -10,6 +10,7 @@ use super::{NULL_SCOPE, RECORD_BYTES, RowValues, scopes};
 use crate::engine::compiled_rules::{CompiledRules, inputs};
 use crate::engine::key::{self, EncodedKeys};
 use crate::engine::refusal::Examples;
+use crate::engine::sequence::Sequences;
 use crate::engine::shuffle::{Buckets, ShuffleBlock};
 use crate::engine::shuffle_record::Record;
 use crate::engine::{EXPANSION, Job, Step};
@@ -118,7 +119,7 @@ pub fn extract_part<F: RowFilter>(
     let _permit = job.scratch.budget().admit(read_bytes * EXPANSION);
     let sort_fields =
         compiled.order.iter().map(|(term, options)| SortField::new_with_options(term.data_type.clone(), *options));
-    let sorter = RowConverter::new(sort_fields.collect())?;
+    let sorter = (!job.policy.is_log).then(|| RowConverter::new(sort_fields.collect())).transpose()?;
     let mut records = Buckets::new(partitions, if F::PASSES_MOST { rows * RECORD_BYTES } else { rows });
     let mut scan_stats = ExtractScanStats::default();
     let mut keys = EncodedKeys::default();
@@ -134,7 +135,8 @@ pub fn extract_part<F: RowFilter>(
             }
         };
         let Some(Selection { batch, offsets: passed }) = filter.select(batch, &values, first)? else { break };
-        let orders = orders(compiled, &sorter, &batch)?;
+        let orders = sorter.as_ref().map(|sorter| orders(compiled, sorter, &batch)).transpose()?.flatten();
+        let sequences = if job.policy.is_log { Sequences::of(compiled, &batch)? } else { Sequences::default() };
         let scopes = scopes(compiled, &batch, &mut keys)?;
         compiled.keys(&batch, &mut keys)?;
         for index in 0..batch.num_rows() {
@@ -148,10 +150,11 @@ pub fn extract_part<F: RowFilter>(
                 fingerprint: values.fingerprints.get(offset).copied(),
                 rounded_fingerprint: values.rounded_fingerprints.get(offset).copied(),
                 scope: scopes.get(index).copied(),
-                order: order.as_ref().map_or(&[], |order| order.data()),
+                order: order.as_ref().map_or(sequences.get(index), |order| order.data()),
                 ..Record::default()
             };
             match record.updated_at {
+                _ if step.markers.is_truncate((part as u32, record.row)) => {}
                 _ if key::is_null(record.key) => scan_stats.null_keys.add(|| record.row),
                 None if values.needs_time && !record.is_deleted => {
                     scan_stats.null_times.add(|| (record.key.to_vec(), record.row));

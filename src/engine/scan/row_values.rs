@@ -7,7 +7,7 @@ use super::time_at;
 use crate::engine::Job;
 use crate::model::{Micros, Result, Strategy};
 use crate::sql::Expression;
-use crate::values::{cast, types};
+use crate::values::{calendar, cast, types};
 
 /// What the rules ask about each row of a batch.
 pub struct RowValues {
@@ -48,7 +48,7 @@ impl RowValues {
                 fingerprints,
                 rounded_fingerprints,
                 needs_time: job.rules.strategy == Strategy::Timestamp || job.policy.is_log,
-                current: compiled.layout.valid_to_current.unwrap_or(Micros::MAX),
+                current: compiled.layout.valid_to_current.unwrap_or(calendar::LAST_INSTANT),
             })
         }))
     }

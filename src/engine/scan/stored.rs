@@ -1,6 +1,7 @@
 //! Scanning one span of a data file for its versions.
 
-use arrow::array::{Array, AsArray, RecordBatch, StringViewArray, TimestampMicrosecondArray};
+use arrow::array::{Array, AsArray, RecordBatch, StringViewArray, TimestampMicrosecondArray, UInt32Array};
+use arrow::compute::take_record_batch;
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +10,7 @@ use crate::columnar::Span;
 use crate::engine::Job;
 use crate::engine::compiled_rules::{CompiledRules, inputs};
 use crate::engine::key::{self, EncodedKeys};
+use crate::engine::sequence::Sequences;
 use crate::engine::shuffle::Buckets;
 use crate::engine::shuffle_record::Record;
 use crate::model::{Micros, Result};
@@ -35,6 +37,8 @@ pub struct StoredScan<'a> {
     /// Takes `updated_at` from a version's own values, where they give one.
     pub recomputed_updated_at: bool,
     pub closed_starts: bool,
+    /// The open versions' places in their change log.
+    pub sequences: bool,
     /// The hashes of the only keys that can change.
     pub keys: Option<&'a HashSet<u64>>,
     /// The offsets of the only rows that matter.
@@ -51,6 +55,7 @@ impl StoredScan<'_> {
             updated_at: !job.policy.compares_values || job.policy.is_log,
             recomputed_updated_at: job.has_mixed_times && !job.policy.compares_values,
             closed_starts: false,
+            sequences: job.policy.is_log,
             keys: None,
             rows: None,
             ended_after: Micros::MIN,
@@ -59,7 +64,7 @@ impl StoredScan<'_> {
 
     /// What it needs of its history files, for keys that would start as early as `earliest`.
     pub fn of_history(job: &Job, earliest: Micros) -> Self {
-        Self { fingerprints: false, ended_after: earliest, ..Self::by(job) }
+        Self { fingerprints: false, sequences: false, ended_after: earliest, ..Self::by(job) }
     }
 }
 
@@ -126,7 +131,8 @@ fn meta_columns(
 
 fn data_columns(compiled: &CompiledRules, layout: &Layout, wanted: StoredScan, lacks_fingerprints: bool) -> Vec<usize> {
     let checked = compiled.checked.iter().filter(|_| lacks_fingerprints);
-    let expressions = compiled.key.iter().chain(&compiled.scope).chain(checked);
+    let order = compiled.order.iter().filter(|_| wanted.sequences).map(|(term, _)| term);
+    let expressions = compiled.key.iter().chain(&compiled.scope).chain(checked).chain(order);
     inputs(expressions.chain(recomputed_updated_at(compiled, wanted)), &layout.schema)
 }
 
@@ -206,6 +212,7 @@ pub fn stored_part(
     scan_stats.lacked_fingerprints = read_versions(compiled, layout, file, span, wanted, true, |versions| {
         let scopes = scopes(compiled, versions.batch, &mut keys)?;
         compiled.keys(versions.batch, &mut keys)?;
+        let mut matched = Vec::new();
         for index in 0..versions.batch.num_rows() {
             let row = wanted.rows.map_or((versions.first + index) as u32, |rows| rows[versions.first + index]);
             if has_removed_rows && file.removed_rows.contains(span.first_row + u64::from(row)) {
@@ -229,9 +236,20 @@ pub fn stored_part(
             }
             let hash = key::hash(key);
             if wanted.keys.is_none_or(|keys| keys.contains(&hash)) {
-                record.write(buckets.of_hash(hash));
+                match wanted.sequences && !compiled.order.is_empty() && record.end.is_none() {
+                    true => matched.push((index as u32, hash, record)),
+                    false => record.write(buckets.of_hash(hash)),
+                }
             } else {
                 scan_stats.skipped_live += u64::from(record.end.is_none() && !record.is_deleted);
+            }
+        }
+        // A log mostly touches few keys, and only those need their sequences.
+        if !matched.is_empty() {
+            let rows = UInt32Array::from_iter_values(matched.iter().map(|(index, ..)| *index));
+            let sequences = Sequences::of(compiled, &take_record_batch(versions.batch, &rows)?)?;
+            for (index, (_, hash, record)) in matched.into_iter().enumerate() {
+                Record { order: sequences.get(index), ..record }.write(buckets.of_hash(hash));
             }
         }
         Ok(())

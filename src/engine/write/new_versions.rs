@@ -21,6 +21,7 @@ use crate::engine::{CompiledRules, Job};
 use crate::extract::Extract;
 use crate::model::{Error, Micros, Result};
 use crate::table::{NewFile, deleted_flag};
+use crate::values::placeholder::{PLACEHOLDER, placeholders};
 use crate::values::types;
 
 /// While a part of this size is downloaded and decoded, an upload should not lie idle. Smaller ones are written whole,
@@ -198,6 +199,9 @@ fn versions(
     let layout = &compiled.layout;
     // An imported version's id need not be the one that we would make.
     let stored_ids = rows.column_by_name(layout.schema.field(layout.scd_id).name()).map(|ids| ids.as_string_view());
+    if stored_ids.is_none() {
+        check_placeholders(rows)?;
+    }
     let ended = changes.iter().enumerate().filter_map(|(index, change)| match change {
         Change::Tombstone { follows, .. } => Some((keys.get(index), *follows)),
         _ => None,
@@ -239,6 +243,19 @@ fn versions(
         columns[column] = Arc::new(StringViewArray::from_iter_values(flags));
     }
     Ok(RecordBatch::try_new_with_options(layout.schema.clone(), columns, &RecordBatchOptions::new())?)
+}
+
+/// Those of a change log have been filled in by now.
+fn check_placeholders(rows: &RecordBatch) -> Result<()> {
+    let Some(column) = rows.columns().iter().position(|values| !placeholders(values).is_empty()) else { return Ok(()) };
+    let name = rows.schema_ref().field(column).name();
+    Err(Error::refused(format!(
+        "column `{name}` holds `{PLACEHOLDER}`, which stands for a value that Debezium left out"
+    ))
+    .hint(
+        "nothing was written; read Debezium's events with `extract: changes`, which keeps the stored value, or set \
+         `REPLICA IDENTITY FULL` on the source table and export it again",
+    ))
 }
 
 pub fn instants<T>(times: Vec<T>) -> ArrayRef

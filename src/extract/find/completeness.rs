@@ -6,8 +6,9 @@ use std::sync::LazyLock;
 use itertools::Itertools;
 use serde_json::Value;
 
+use super::listing::DeltaLog;
 use super::{Completeness, Listed, Skip, pattern};
-use crate::extract::formats::dms;
+use crate::extract::formats::{delta, dms};
 use crate::model::{Error, FileFormat, Micros, Result, Source, counted};
 use crate::storage::{Object, StorePath};
 
@@ -74,11 +75,13 @@ impl Candidate {
             folder: self.folder.clone(),
             not_columns: self.not_columns.clone(),
             delta: None,
+            is_dms: options.file_format == Some(FileFormat::Dms),
             awaits_only_files: false,
         };
-        if let Some((version, commit)) = self.latest_commit() {
-            listed.delta = Some(version);
-            listed.files.push(commit.clone());
+        let commits = self.commits();
+        if let Some(latest) = commits.last() {
+            listed.files.push(latest.clone());
+            listed.delta = Some(DeltaLog { commits: commits.into(), is_log: false });
             return Ok(Some(listed));
         }
 
@@ -176,9 +179,13 @@ impl Candidate {
         }
     }
 
-    fn latest_commit(&self) -> Option<(u64, &Object)> {
-        let version = |file| self.name_of(file).strip_prefix("_delta_log/")?.strip_suffix(".json")?.parse().ok();
-        self.below.iter().filter_map(|file| Some((version(file)?, file))).max_by_key(|(version, _)| *version)
+    /// Those of a Delta table, oldest first.
+    fn commits(&self) -> Vec<Object> {
+        let is_commit = |file: &&Object| {
+            self.name_of(file).strip_prefix("_delta_log/") == Some(file.place.name())
+                && delta::version_of(file).is_some()
+        };
+        self.below.iter().filter(is_commit).sorted_by_key(|file| delta::version_of(file)).cloned().collect()
     }
 
     /// Keeps the files that the manifest lists, and describes those that are missing or of another size.

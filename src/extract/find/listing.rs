@@ -1,10 +1,11 @@
 //! An extract that has been found but not read.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::extract::formats::Footers;
+use crate::extract::formats::{Footers, dms};
 use crate::model::time::SECOND;
 use crate::model::{Error, Micros, Result};
 use crate::storage::{Object, StorePath};
@@ -30,11 +31,21 @@ pub struct Listed {
     pub(super) folder: StorePath,
     /// The keys of `key=value` folders that date the extract.
     pub(super) not_columns: BTreeSet<String>,
-    /// The version of a Delta table.
-    pub(super) delta: Option<u64>,
+    pub(in crate::extract) delta: Option<DeltaLog>,
+    /// Its files are those of AWS DMS.
+    pub(super) is_dms: bool,
     /// It is waiting for no other reason than that some files, which are left out, are still being written.
     pub(super) awaits_only_files: bool,
     pub(in crate::extract) footers: Footers,
+}
+
+/// The commits that a Delta table's log has.
+#[derive(Clone, Debug)]
+pub(in crate::extract) struct DeltaLog {
+    /// Oldest first.
+    pub commits: Arc<[Object]>,
+    /// The table is read as a change log, whose files are its commits.
+    pub is_log: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,19 +104,39 @@ impl Listed {
             root: self.root.clone(),
             folder: self.folder.clone(),
             not_columns: self.not_columns.clone(),
-            delta: self.delta.filter(|_| !files.is_empty()),
+            delta: self.delta.clone(),
             files,
             ..*self
         }
     }
 
-    /// A log is never whole, so it need not wait for the files that are on their way.
-    pub fn into_log(self) -> Self {
+    /// The same files as a change log, in the order in which they were written.
+    pub fn into_log(mut self) -> Self {
+        // A log is never whole, so it need not wait for the files that are on their way.
         if self.awaits_only_files && !self.files.is_empty() {
-            Self { completeness: Completeness::Complete, ..self }
-        } else {
-            self
+            self.completeness = Completeness::Complete;
         }
+        if let Some(delta) = &mut self.delta {
+            delta.is_log = true;
+            self.files = delta.commits.to_vec();
+            return self;
+        }
+        let mut files = std::mem::take(&mut self.files);
+        // Writers number their parts without leading zeros.
+        files.sort_by(|a, b| {
+            let by_name = || alphanumeric_sort::compare_str(self.name_of(a), self.name_of(b));
+            self.is_load(b).cmp(&self.is_load(a)).then_with(by_name)
+        });
+        Self { files, ..self }
+    }
+
+    /// Whether a file is one of a full load that a change log starts from.
+    pub fn is_load(&self, file: &Object) -> bool {
+        self.is_dms && dms::is_load(file)
+    }
+
+    pub fn load_files(&self) -> impl Iterator<Item = &Object> {
+        self.files.iter().filter(|file| self.is_load(file))
     }
 
     /// The extracts of a series as one log, which ends at the time of the last.
@@ -153,8 +184,8 @@ impl Listed {
         &self.folder
     }
 
-    pub fn delta_version(&self) -> Option<u64> {
-        self.delta
+    pub fn is_delta(&self) -> bool {
+        self.delta.is_some()
     }
 
     /// The names and values of the Hive folders between the extract's own and a file.

@@ -1,5 +1,8 @@
 //! AWS DMS: load files and change files, read as one log whose column `op` holds `I`, `U` or `D`.
 
+use std::sync::Arc;
+
+use crate::extract::column_names::Expected;
 use crate::extract::part::Part;
 use crate::extract::read_context::ReadContext;
 use crate::model::same_name;
@@ -11,15 +14,26 @@ pub fn is_load(file: &Object) -> bool {
     is_load_name(file.place.name())
 }
 
-fn is_load_name(path: &str) -> bool {
-    path.rsplit('/').next().is_some_and(|name| name.starts_with("LOAD"))
+/// A parallel load writes names such as `SEGMENT1_LOAD00000001.csv`.
+pub fn is_load_name(path: &str) -> bool {
+    path.rsplit('/').next().is_some_and(|name| name.starts_with("LOAD") || name.contains("_LOAD"))
 }
 
-/// Adds the leading column to the declared `names` of a file without a header, if its `width` shows that it has it.
-pub fn name_the_operation(names: &mut Vec<String>, path: &str, width: Option<usize>) {
+/// Adds the leading column to the declared `names` of a file without a header, if its first `rows` show that it has it.
+pub fn name_the_operation<'a>(names: &mut Vec<String>, path: &str, mut rows: impl Iterator<Item = &'a [String]>) {
     names.retain(|name| !same_name(name, OPERATION));
-    if !is_load_name(path) || width == Some(names.len() + 1) {
+    if !is_load_name(path) || rows.all(|fields| fields.first().is_some_and(|first| first == "I")) {
         names.insert(0, OPERATION.to_owned());
+    }
+}
+
+/// How many fields a row must have. A file from before a column was added lacks it, at the end.
+///
+/// A change file that lacks one in which the table has values has more likely lost another, and its fields have moved.
+pub fn least_width(header: &[Arc<Expected>], path: &str) -> usize {
+    match is_load_name(path) {
+        true => 1,
+        false => header.iter().rposition(|column| column.known.is_some()).map_or(1, |last| last + 1),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod avro;
 mod csv;
+mod debezium;
 pub mod delta;
 pub mod dms;
 mod footers;
@@ -105,7 +106,7 @@ fn is_taken_for_parquet(name: &str, chosen: Option<FileFormat>) -> bool {
 }
 
 fn chosen(context: &ReadContext) -> Option<FileFormat> {
-    context.options.file_format.filter(|format| *format != FileFormat::Dms)
+    context.options.file_format.filter(|format| ![FileFormat::Dms, FileFormat::Debezium].contains(format))
 }
 
 /// The parts of one file, with the columns that its Hive folders add.
@@ -115,7 +116,8 @@ fn read_file(file: &Object, fetched: Fetched, listed: &Listed, context: &ReadCon
         Fetched::Start(input) => read_input(&input, file.size(), context)?,
     };
     parts.retain(|part| !part.columns.is_empty());
-    for (column, value) in listed.partition_of(file) {
+    // A sink's folders say where it put an event, and nothing of the row.
+    for (column, value) in listed.partition_of(file).into_iter().filter(|_| !context.is_debezium()) {
         context.fill(&mut parts, &column, value.as_deref(), usize::MAX);
     }
     if context.options.file_format == Some(FileFormat::Dms) {
@@ -145,11 +147,12 @@ fn read_input(input: &Input, size: u64, context: &ReadContext) -> Result<Vec<Par
         Some(Arrow) => guarded(name, || ipc::read(input, context)),
         Some(Xlsx) => guarded(name, || xlsx::read(input, context)),
         Some(Json) => json::read(name, text()?, context),
-        Some(Tsv) => csv::read(name, text, "\t", context),
+        _ if context.is_debezium() => json::read(name, text()?, context),
+        Some(Tsv) => json::within_column(csv::read(name, text, "\t", context)?, context),
         None if context.options.delimiter.is_none() && json::starts(input.start()) => {
             json::read(name, text()?, context)
         }
-        Some(Csv | Delta | Dms) | None => csv::read(name, text, ",", context),
+        Some(Csv | Delta | Dms | Debezium) | None => json::within_column(csv::read(name, text, ",", context)?, context),
     }
 }
 

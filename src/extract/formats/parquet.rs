@@ -5,12 +5,13 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::{FieldRef, Fields};
 use itertools::Itertools;
 use parquet::basic::LogicalType;
 
 use crate::columnar::{ParquetFile, Span};
 use crate::extract::column_names::Expected;
-use crate::extract::part::{Column, Numbering, Part, Values};
+use crate::extract::part::{Column, Numbering, Origin, Part, Values};
 use crate::extract::read_context::{PART_ROWS, ReadContext, compact};
 use crate::extract::staged_array::Staged;
 use crate::model::Result;
@@ -21,13 +22,21 @@ const MAX_PART_ROWS: usize = 1_100_000;
 const SMALL_GROUP_BYTES: usize = 48 << 20;
 
 pub fn read(name: &str, file: ParquetFile, context: &ReadContext) -> Result<Vec<Part>> {
+    if context.is_debezium() {
+        let columns = (0..file.schema().fields().len()).collect_vec();
+        let spans = file.spans(PART_ROWS, usize::MAX);
+        let batches = spans.iter().map(|span| file.read(span, &columns, None)).flatten_ok().map(Result::flatten);
+        return super::debezium::read_batches(name, file.footer_value("parquet.avro.schema"), batches, context);
+    }
     let budget = context.reading.scratch.budget();
-    let origin = context.origin(name);
+    let origin = Arc::new(Origin { legacy_calendar: file.legacy_calendar(), ..Origin::clone(&context.origin(name)) });
     let fields = file.schema().fields();
-    let mut header = context.header(&origin, fields.iter().map(|field| field.name().as_str()))?;
+    let mut header = context.typed_header(&origin, &with_listed_names(fields, context))?;
     for (expected, stored) in header.iter_mut().zip(file.footer().file_metadata().schema().get_fields()) {
-        if stored.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid) {
-            *expected = expected.as_uuid();
+        match stored.get_basic_info().logical_type_ref() {
+            Some(LogicalType::Uuid) => *expected = expected.as_uuid(),
+            Some(LogicalType::Json) => *expected = expected.noting(|notes| notes.is_json = true),
+            _ => {}
         }
     }
     let part = |span: &Span, columns, parquet| {
@@ -57,6 +66,18 @@ pub fn read(name: &str, file: ParquetFile, context: &ReadContext) -> Result<Vec<
         part(&span, columns.collect(), Some((file.clone(), span.clone())))
     };
     Ok(spans.into_iter().map(in_place).collect())
+}
+
+/// Without `HEADER = TRUE`, Snowflake numbers the columns. They then take their names from `columns`, in order.
+fn with_listed_names(fields: &Fields, context: &ReadContext) -> Fields {
+    let listed = &context.source.columns;
+    let is_numbered = |(position, field): (usize, &FieldRef)| {
+        *field.name() == format!("_COL_{position}") && context.names.get(field.name()).is_none()
+    };
+    if listed.len() != fields.len() || !fields.iter().enumerate().all(is_numbered) {
+        return fields.clone();
+    }
+    fields.iter().zip(listed).map(|(field, listed)| field.as_ref().clone().with_name(&listed.name)).collect()
 }
 
 /// The columns of each of the `spans` that make up one row group.

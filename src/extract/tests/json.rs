@@ -37,7 +37,7 @@ fn nested_values_are_typed() {
     let wider = json(r#"{"a":{"new":true,"X":1}}"#).known("a struct<x: int, old: date>").table();
     assert_eq!(wider, ["a struct<x: int, old: date, new: boolean>", "{x: 1, old: ~, new: true}"]);
     assert_eq!(json(r#"{"a":{"k":1}}"#).column("a", Some("map<string, int>"), &[]).table()[1], "{k: 1}");
-    json(r#"{"a":{"x":"one"}}"#).known("a struct<x: int>").refuses(&["line 1", "does not fit column `a`"]);
+    json(r#"{"a":{"x":"one"}}"#).known("a struct<x: date>").refuses(&["line 1", "does not fit column `a`"]);
 }
 
 #[test]

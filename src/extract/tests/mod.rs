@@ -16,7 +16,8 @@ use tempfile::TempDir;
 use super::{Extract, Listed, Reading, discover, open};
 use crate::model::{ColumnSpec, Location, Observer, Result, Source};
 use crate::storage::{Budget, Scratch, Stores};
-use crate::values::types::{is_untyped, parse_type, type_name};
+use crate::values::column_notes::is_untyped;
+use crate::values::types::{parse_type, type_name};
 
 struct Folder {
     root: TempDir,
@@ -74,7 +75,7 @@ impl Folder {
     fn open(&self) -> Result<Extract> {
         let scratch = Scratch::new(&Budget::new(1 << 20));
         let observer: Observer = Arc::new(drop);
-        open(&self.source, &self.listed()?[0], &Reading { known: &self.known, scratch: &scratch, observer: &observer })
+        open(&self.source, &self.listed()?[0], &Reading::new(&self.known, &scratch, &observer))
     }
 
     /// Names and types, then each row, with `~` for NULL.

@@ -46,7 +46,9 @@ fn the_table_governs_and_widens() {
         ("int", "3000000000", "bigint|3000000000"),
         ("bigint", "1|1.25", "decimal(21,2)|1.00|1.25"),
         ("decimal(18,1)", "1234567.5|1.50", "decimal(18,1)|1234567.5|1.5"),
-        ("decimal(18,1)", "1.25|1e-07", "decimal(24,7)|1.2500000|0.0000001"),
+        ("decimal(18,1)", "1.25|0.0000001", "decimal(24,7)|1.2500000|0.0000001"),
+        ("decimal(18,1)", "1.25|1e-07", "double|1.25|1e-7"),
+        ("bigint", "1|007", "string|1|007"),
         ("double", "1|0.1", "double|1.0|0.1"),
         ("boolean", "Y|0", "boolean|true|false"),
         ("date", "2026-01-31 00:00:00|20260201", "date|2026-01-31|2026-02-01"),
@@ -55,8 +57,9 @@ fn the_table_governs_and_widens() {
     ] {
         assert_eq!(column(values(text).known(&format!("v {known}"))), expected);
     }
-    values("1|007").known("v bigint").refuses(&["a.csv line 3: `007` does not fit column `v`, which is `bigint`"]);
-    values("1.5|x").known("v bigint").refuses(&["line 3: `x` does not fit", "data_type"]);
+    values("1.5|x")
+        .known("v bigint")
+        .refuses(&["a.csv line 3: `x` does not fit column `v`, which is `bigint`", "data_type"]);
     values("9007199254740993").known("v double").refuses(&["does not fit"]);
     values("1,234").known("v bigint").refuses(&["decimal_separator"]);
     values("N/A").known("v date").refuses(&["null_values"]);

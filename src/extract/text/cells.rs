@@ -41,6 +41,8 @@ pub struct Cells<'a> {
     pub cells: &'a [Cell],
     /// Whether some are JSON objects or arrays.
     pub json: bool,
+    /// Whether some are JSON strings such as `"3.10"`.
+    pub has_quoted_fraction: bool,
 }
 
 impl<'a> Cells<'a> {

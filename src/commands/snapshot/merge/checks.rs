@@ -11,9 +11,10 @@ use crate::commands::snapshot::pending_extracts::Pending;
 use crate::commands::snapshot::rebuild_guard::Guard;
 use crate::commands::snapshot::truncated_field::TruncatedFieldCheck;
 use crate::commands::snapshot::{change_limits, half_uploads, renames};
-use crate::engine::Effect;
+use crate::engine::{self, CompiledRules, Effect};
 use crate::history::keys::KeyParts;
 use crate::model::{Error, ErrorKind, ExtractKind, HardDeletes, Input, Result, Rules, counted, time};
+use crate::sql::Expression;
 use crate::table::{Contents, Counts, Delivery};
 use crate::values::{millisecond_times, types};
 
@@ -69,6 +70,7 @@ impl Merge<'_> {
         }
         let doubt = || self.doubt_counts(opened, &self.delivery, &effect.counts);
         let checked = change_limits::check_deletes(self.snapshot, effect, doubt);
+        let checked = checked.or_else(|refusal| Err(self.with_respelt_key(refusal, opened, effect)?));
         let is_stored_time = self.base().is_some_and(|base| Some(opened.pending.as_of) <= base.state.as_of);
         if is_stored_time && self.guard.is_some_and(Guard::needs_comparison) {
             let mut deferred = self.deferred_refusal.lock();
@@ -76,6 +78,27 @@ impl Merge<'_> {
             return Ok(());
         }
         checked
+    }
+
+    /// Accepting the deletes would cut every history in two if the keys are only spelt otherwise.
+    fn with_respelt_key(&self, refusal: Error, opened: &Opened, effect: &Effect) -> Result<Error> {
+        let compiled = CompiledRules::new(&opened.layout, &self.rules, self.zone, opened.pending.as_of)?;
+        let is_text = |part: &&Expression| types::is_text(&part.data_type);
+        if !compiled.key.iter().any(|part| is_text(&part)) {
+            return Ok(refusal);
+        }
+        let Some((old, new)) = engine::find_respelt(&effect.lost.first, &compiled, &opened.extract)? else {
+            return Ok(refusal);
+        };
+        let plain = |part: &Expression| {
+            let is_word = part.name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+            let sql = if part.is_column() && !is_word { format!("\"{}\"", part.name) } else { part.name.clone() };
+            serde_json::json!(if is_text(&part) { format!("lower(trim({sql}))") } else { sql })
+        };
+        Ok(refusal.details([format!("the extract has {new} where the table has {old}")]).hint(format_args!(
+            "nothing was written; the keys differ only in letter case or spaces, so set `unique_key: [{}]` to keep their histories",
+            compiled.key.iter().map(plain).format(", ")
+        )))
     }
 
     /// Refuses what a rebuild has put off refusing until its result was compared.

@@ -16,7 +16,22 @@ impl Merge<'_> {
         if self.rules.extract != ExtractKind::Changes {
             return Ok(HiddenEvents::default());
         }
-        HiddenEvents::read(&self.contents().state.hidden_events, self.transaction.place(), &self.ctx.scratch())
+        let state = &self.contents().state;
+        HiddenEvents::read(
+            [&state.hidden_events, &state.hidden_sequences],
+            self.transaction.place(),
+            &self.ctx.scratch(),
+        )
+    }
+
+    pub(super) fn policy(&self) -> Policy {
+        Policy {
+            compares_values: self.rules.strategy == Strategy::Check || self.changes_comparison(),
+            hard_deletes: self.rules.hard_deletes,
+            is_log: self.rules.extract == ExtractKind::Changes,
+            has_cut_times: self.contents().state.has_cut_times,
+            zone: self.zone,
+        }
     }
 
     /// Runs the engine's job for a group of extracts.
@@ -60,27 +75,23 @@ impl Merge<'_> {
         let dates = group.iter().map(dates).collect_vec();
         let before_each =
             group.iter().scan(contents.state.as_of, |before, opened| Some(before.replace(opened.pending.as_of)));
-        let steps = izip!(group, &dates, before_each).map(|(Opened { extract, pending, .. }, dates, before)| {
-            // A log's folder may be named after the start of a month, which says nothing about what lies in the future.
-            let as_of = if is_log && pending.is_dated() { pending.as_of.max(self.ctx.now) } else { pending.as_of };
-            Step {
-                extract,
-                label: &pending.label,
-                as_of,
-                written: pending.written,
-                dates,
-                previous: (!is_log).then(|| before.max(contents.state.noted_after).unwrap_or(Micros::MIN)),
-                events_from: pending.events_from.unwrap_or(Micros::MIN),
-            }
-        });
+        let steps =
+            izip!(group, &dates, before_each).map(|(Opened { extract, pending, markers, .. }, dates, before)| {
+                let as_of = if is_log { self.log_time(pending) } else { pending.as_of };
+                Step {
+                    extract,
+                    label: &pending.label,
+                    as_of,
+                    written: pending.written,
+                    dates,
+                    markers,
+                    previous: (!is_log).then(|| before.max(contents.state.noted_after).unwrap_or(Micros::MIN)),
+                    events_from: pending.events_from.unwrap_or(Micros::MIN),
+                }
+            });
         let job = Job {
             rules,
-            policy: Policy {
-                compares_values: rules.strategy == Strategy::Check || self.changes_comparison(),
-                hard_deletes: rules.hard_deletes,
-                is_log,
-                has_cut_times: contents.state.has_cut_times,
-            },
+            policy: self.policy(),
             compiled: &compiled,
             has_mixed_times: contents.state.has_mixed_times,
             steps: &steps.collect_vec(),

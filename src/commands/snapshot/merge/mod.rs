@@ -2,6 +2,7 @@
 
 mod checks;
 mod job;
+mod log;
 mod open;
 mod record;
 
@@ -186,8 +187,9 @@ impl<'a> Merge<'a> {
         self.check_late_events(first.pending, outcome.counts[0].stale, &outcome.events)?;
 
         if let Some(output) = output.filter(|_| self.rules.extract == ExtractKind::Changes) {
-            let journal = hidden_events.extended(&outcome.hidden_events, output, &self.ctx.scratch())?;
-            self.transaction.contents.state.hidden_events = journal;
+            let journals = hidden_events.extended(&outcome.hidden_events, output, &self.ctx.scratch())?;
+            let state = &mut self.transaction.contents.state;
+            [state.hidden_events, state.hidden_sequences] = journals;
         }
         let before = self.shape()?;
         let changes_comparison = self.changes_comparison();

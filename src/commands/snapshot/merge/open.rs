@@ -1,19 +1,23 @@
 //! Opening a pending extract, and working out the columns that the table has once it is applied.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Schema, SchemaRef};
 use itertools::Itertools;
 
 use super::Merge;
 use crate::commands::snapshot::pending_extracts::Pending;
 use crate::commands::snapshot::schema_evolution::Evolution;
 use crate::commands::snapshot::{half_uploads, renames};
-use crate::engine::CompiledRules;
-use crate::extract::{self, Extract, Reading};
+use crate::engine::{CompiledRules, LogMarkers};
+use crate::extract::{self, Arrays, Extract, Reading};
+use crate::history::Rows;
 use crate::history::relations::Opener;
-use crate::model::{Error, ExtractKind, Input, OnSchemaChange, Result};
+use crate::history::version_scan::{Filter, Versions};
+use crate::model::{Error, ExtractKind, Input, OnSchemaChange, Result, normal_name};
 use crate::table::{Layout, SourceDelivery, SourceTypes};
+use crate::values::types;
 
 /// An extract that is ready for the engine.
 pub struct Opened<'p> {
@@ -22,6 +26,7 @@ pub struct Opened<'p> {
     /// The table's columns once it is applied.
     pub layout: Layout,
     pub(super) evolution: Evolution,
+    pub(super) markers: LogMarkers,
     pub(super) source_types: SourceTypes,
     /// How each source's extract arrived.
     pub(super) sources: Vec<SourceDelivery>,
@@ -47,18 +52,22 @@ impl Merge<'_> {
         let state = &self.contents().state;
         let before = previous.map_or_else(|| self.layout(), |previous| Ok(Some(previous.layout.clone())))?;
         let known = before.as_ref().map_or_else(Schema::empty, Layout::data_schema);
-        let reading = Reading { known: &known, scratch: &self.ctx.scratch(), observer: &self.ctx.observer };
+        let stored = |name: &str| match previous {
+            Some(_) => Err(Error::refused("the extracts before it must be applied first")),
+            None => self.stored_values(name),
+        };
+        let scratch = self.ctx.scratch();
+        let reading = Reading::new(&known, &scratch, &self.ctx.observer);
+        let reading = Reading { keys: &rules.unique_key, stored: Some(&stored), ..reading };
         let mut opener = Opener::new(self.ctx, &pending.pick);
         opener.types = previous.map_or(&state.source_types, |previous| &previous.source_types).clone();
-        let extract = match &self.snapshot.input {
-            Input::Source(source) => {
-                let extract = Arc::new(extract::open(source, &pending.pick.listed(source, self.ctx)?, &reading)?);
-                opener.extracts.push((source.as_ref().clone(), extract.clone()));
-                extract
-            }
+        opener.keys = reading.keys;
+        opener.stored = reading.stored;
+        let mut extract = match &self.snapshot.input {
+            Input::Source(source) => extract::open(source, &pending.pick.listed(source, self.ctx)?, &reading)?,
             Input::Query(query) => {
                 let (schema, batches) = opener.run(query)?;
-                Arc::new(extract::stage(&pending.label, schema, batches, &reading)?)
+                extract::stage(&pending.label, with_notes_of_sources(&schema, &opener), batches, &reading)?
             }
         };
 
@@ -74,7 +83,16 @@ impl Merge<'_> {
                 .hint("nothing was written; list it under `skip`, or give the columns' `data_type` under the source's `columns`"),
             false => error.within(&pending.label),
         })?;
-        if has_columns {
+        let markers = match rules.extract {
+            ExtractKind::Changes => self.prepare_log(pending, &mut extract, &compiled)?,
+            _ => LogMarkers::default(),
+        };
+        let extract = Arc::new(extract);
+        if let Input::Source(source) = &self.snapshot.input {
+            opener.extracts.push((source.as_ref().clone(), extract.clone()));
+        }
+        // A truncate has no key.
+        if has_columns && (markers.truncates.is_empty() || markers.truncates.len() < extract.rows()) {
             compiled.check_extract(extract.schema()).map_err(|error| error.within(&pending.label))?;
         }
         if self.snapshot.on_schema_change == OnSchemaChange::Fail && !evolution.in_words().is_empty() {
@@ -106,6 +124,7 @@ impl Merge<'_> {
             extract,
             layout,
             evolution,
+            markers,
             source_types,
             sources,
             unterminated,
@@ -114,7 +133,27 @@ impl Merge<'_> {
         })
     }
 
+    fn stored_values(&self, name: &str) -> Result<Arrays> {
+        let contents = Arc::new(self.contents().clone());
+        let Some(column) = types::find_field(contents.schema.fields(), name) else {
+            return Ok(Box::new(std::iter::empty()));
+        };
+        let versions = Versions::scan(&contents, Filter::All, &[column], &self.ctx.scratch())?;
+        Ok(Box::new(Rows::all_of(versions, self.ctx).batches.map_ok(|batch| batch.column(0).clone())))
+    }
+
     pub(super) fn sources_before<'s>(&'s self, previous: Option<&'s Opened>) -> &'s [SourceDelivery] {
         previous.map_or(&self.delivery.sources, |previous| &previous.sources)
     }
+}
+
+/// A column of a SELECT means what a source's column of its name does.
+fn with_notes_of_sources(schema: &Schema, opener: &Opener) -> SchemaRef {
+    let of_sources = opener.extracts.iter().flat_map(|(_, extract)| extract.schema().fields());
+    let noted: HashMap<_, _> = of_sources.map(|field| (normal_name(field.name()), field.metadata())).collect();
+    let fields = schema.fields().iter().map(|field| match noted.get(&normal_name(field.name())) {
+        Some(notes) => field.as_ref().clone().with_metadata((*notes).clone()),
+        None => field.as_ref().clone(),
+    });
+    Schema::new(fields.collect_vec()).into()
 }

@@ -97,6 +97,10 @@ impl Merge<'_> {
             outcome.events,
         ));
         state.applied_files_lost_to = None;
+        if pending.loads.replace_others {
+            state.reloaded_after = state.loaded_until.or(state.as_of);
+        }
+        state.loaded_until = opened.markers.loaded_until;
         state.events_from.take_if(|_| pending.events_from.is_some());
         state.late_events_from = state.late_events_from.into_iter().chain(late_from).min();
         state.rules.clone_from(&self.rules);

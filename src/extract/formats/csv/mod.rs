@@ -4,7 +4,7 @@ mod rows;
 mod sniff;
 mod tokenizer;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use tokenizer::Dialect;
 
@@ -31,11 +31,21 @@ pub fn read<'a>(
     context: &ReadContext,
 ) -> Result<Vec<Part>> {
     let options = context.options;
-    let attempt =
-        |escape: Option<&str>| read_as(name, TextKind::File, open()?, dialects(options, usual, escape)?, context);
-    match attempt(options.escape.as_deref()) {
+    let stray_quotes = OnceLock::new();
+    let attempt = |dialects| read_noting(name, TextKind::File, open()?, dialects, &stray_quotes, context);
+    match attempt(dialects(options, usual, options.escape.as_deref())?) {
+        Err(_) if let Some(place) = stray_quotes.get() => {
+            context.warn(format!(
+                "{place}: a quote would make one value of several whole rows, so quotes are read as ordinary characters; \
+                 set `quote` to `\"\"` to say so, or to `'\"'` if they do enclose values"
+            ));
+            let unquoted = |dialect| Dialect { quote: None, ..dialect };
+            attempt(dialects(options, usual, options.escape.as_deref())?.into_iter().map(unquoted).collect())
+        }
         // Spark writes a quote inside a field as `\"`, which never reads as well-formed CSV by the usual rule.
-        Err(error) if error.is_about_quotes && options.escape.is_none() => attempt(Some("\\")).map_err(|_| error),
+        Err(error) if error.is_about_quotes && options.escape.is_none() => {
+            attempt(dialects(options, usual, Some("\\"))?).map_err(|_| error)
+        }
         parts => parts,
     }
 }
@@ -74,8 +84,20 @@ fn dialects(options: &ReadOptions, usual: &str, escape: Option<&str>) -> Result<
 pub fn read_as(
     name: &str,
     kind: TextKind,
+    blocks: Blocks,
+    dialects: Vec<Dialect>,
+    context: &ReadContext,
+) -> Result<Vec<Part>> {
+    read_noting(name, kind, blocks, dialects, &OnceLock::new(), context)
+}
+
+/// `stray_quotes` is given the place of a quote that has swallowed rows, if that is why this fails.
+fn read_noting(
+    name: &str,
+    kind: TextKind,
     mut blocks: Blocks,
     mut dialects: Vec<Dialect>,
+    stray_quotes: &OnceLock<String>,
     context: &ReadContext,
 ) -> Result<Vec<Part>> {
     let options = context.options;
@@ -108,36 +130,62 @@ pub fn read_as(
             data = &sample[position + 1..];
         }
     } else if is_dms {
-        dms::name_the_operation(&mut names, name, sample.first().map(|record| record.fields.len()));
+        dms::name_the_operation(&mut names, name, sample.iter().map(|record| record.fields.as_slice()));
     }
 
     let mut origin = Origin::clone(&context.origin(name));
-    let header = context.header(&origin, names.iter().map(String::as_str))?;
+    let mut header = context.header(&origin, names.iter().map(String::as_str))?;
+    if has_header && sniff::starts_with_row_numbers(&names, data) {
+        header[0] = header[0].noting(|notes| notes.is_unchecked = true);
+    }
     if options.decimal_separator.is_none() {
+        let has_semicolons = dialect.delimiter.starts_with(b";");
         // In other files `1,2` is as likely a list as a number.
         let may_have_commas = |column: usize| match header.get(column)?.data_type() {
-            Some(data_type) => {
-                data_type.is_numeric().then_some(dialect.delimiter.starts_with(b";") || has_comma(data, column))
-            }
-            None => Some(dialect.delimiter.starts_with(b";")),
+            Some(data_type) => data_type.is_numeric().then_some(has_semicolons || has_comma(data, column)),
+            None => Some(has_semicolons),
         };
         let believable: Vec<_> = (0..header.len()).map(may_have_commas).collect();
-        match sniff::separators(data, |column| *believable.get(column)?) {
-            Separators::Settled { decimal, grouped } => {
-                origin.text_format.decimal_separator = decimal;
-                origin.text_format.grouped = grouped;
+        let learnt = header.iter().find_map(|column| column.notes.decimal_separator);
+        let (decimal, grouped) = match (sniff::separators(data, |column| *believable.get(column)?), learnt) {
+            (Separators::Settled { decimal, grouped }, _) => {
+                origin.shows_separator = decimal == b',' || grouped || has_semicolons || learnt.is_some();
+                (decimal, grouped)
             }
-            Separators::InDoubt(line, field) => {
+            (_, Some(learnt)) => (learnt as u8, true),
+            (Separators::Unseen, None) => (b'.', false),
+            (Separators::InDoubt(line, field), None) => {
                 return Err(Error::refused(format!("{}: `{field}` could be a fraction or thousands", at(line))).hint(
                     "nothing was written; set `decimal_separator` to `\",\"` or `\".\"` under the source's `external`",
                 ));
             }
-        }
+        };
+        origin.text_format.decimal_separator = decimal;
+        origin.text_format.grouped = grouped;
     }
     blocks.last_column = header.last().map(|column| column.name.clone());
     let pad = options.ragged_rows == RaggedRows::Pad || kind == TextKind::Sheet;
-    let rows =
-        Rows { origin: Arc::new(origin), noun, dialect: &dialect, header, names, has_header, pad, is_dms, context };
+    let least_width = match pad {
+        true => 0,
+        false if is_dms && !has_header => dms::least_width(&header, name),
+        false => header.len(),
+    };
+    let doubts_quotes = kind == TextKind::File && dialect.delimiter == b"\t" && options.quote.is_none();
+    let origin = Arc::new(origin);
+    let rows = Rows {
+        origin,
+        noun,
+        dialect: &dialect,
+        header,
+        names,
+        has_header,
+        pad,
+        least_width,
+        doubts_quotes,
+        stray_quotes,
+        is_dms,
+        context,
+    };
     blocks.parse(|block, last| Ok(if last { 0 } else { dialect.whole_records(&block.text) }), |block| rows.parse(block))
 }
 

@@ -1,6 +1,6 @@
 //! Turning a block of delimited records into a part, and refusing records that are not rows.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 
@@ -28,6 +28,11 @@ pub struct Rows<'a> {
     pub names: Vec<String>,
     pub has_header: bool,
     pub pad: bool,
+    /// Rows that have this many fields and lack the rest are filled with NULL.
+    pub least_width: usize,
+    /// Many writers of tab-separated text quote nothing.
+    pub doubts_quotes: bool,
+    pub stray_quotes: &'a OnceLock<String>,
     pub is_dms: bool,
     pub context: &'a ReadContext<'a>,
 }
@@ -55,6 +60,16 @@ impl Rows<'_> {
             let place = || format!("{} {} {}", self.origin.name, self.noun, first_line + u64::from(line));
             let count = splitter.record(&mut record, 2 * width + 8).map_err(|fault| malformed(&place(), fault))?;
             let text = &*splitter.text;
+            if self.doubts_quotes
+                && splitter.line + u32::from(splitter.is_done()) > line + 1
+                && self.has_swallowed_rows(&record, text)
+            {
+                self.stray_quotes.get_or_init(place);
+                return Err(about_quotes(
+                    Error::refused(format!("{}: a value holds whole rows", place())),
+                    "correct the file",
+                ));
+            }
             if count != width || record[0].size() == 0 || width == 1 {
                 let is_blank = |cell: &Cell| cell.of(text).is_none_or(|text| text.trim_ascii().is_empty());
                 // In a file of one column, `""` and `\N` are values.
@@ -67,7 +82,7 @@ impl Rows<'_> {
                 }
                 let is_key_only = self.is_dms && record[0].of(text) == Some(b"D");
                 let only_trailing = count == record.len() && record.iter().skip(width).all(is_blank);
-                if (count < width && !self.pad && !is_key_only) || (count > width && !(self.pad && only_trailing)) {
+                if (count < self.least_width && !is_key_only) || (count > width && !(self.pad && only_trailing)) {
                     return Err(self.ragged(&place(), count, &record, text));
                 }
                 record.resize(width, Cell::NULL);
@@ -85,14 +100,25 @@ impl Rows<'_> {
             lines.push(line);
         }
         let columns = columns.iter().zip(&self.header).zip(&self.names).map(|((cells, expected), name)| {
-            let column =
-                self.context.cells(expected, Cells { text: splitter.text, cells, json: false }, &self.origin)?;
+            let column = self.context.cells(
+                expected,
+                Cells { text: splitter.text, cells, json: false, has_quoted_fraction: false },
+                &self.origin,
+            )?;
             Ok::<_, Error>(Column { optional: name.trim().is_empty(), ..column })
         });
         let rows = lines.len();
         let columns = columns.try_collect()?;
         let numbering = numbering(self.noun, first_line, lines, self.context.reading.scratch)?;
         Ok(Part { rows, origin: self.origin.clone(), numbering, parquet: None, columns })
+    }
+
+    /// Whether a record spans lines that would each be a whole row if nothing were quoted.
+    fn has_swallowed_rows(&self, record: &[Cell], text: &[u8]) -> bool {
+        let joined = record.iter().map(|cell| cell.of(text).unwrap_or_default()).collect_vec().join(&b'\t');
+        let is_row = |line: &[u8]| line.split(|byte| *byte == b'\t').count() == self.header.len();
+        let line_end = self.dialect.line_end;
+        self.header.len() > 1 && joined.contains(&line_end) && joined.split(|byte| *byte == line_end).all(is_row)
     }
 
     #[inline]
@@ -109,6 +135,8 @@ impl Rows<'_> {
         let expected = if self.has_header { "the header has" } else { "`columns` gives" };
         let fix = if count < self.header.len() {
             "if the file is whole and the missing fields are empty, set `ragged_rows: pad`".to_owned()
+        } else if self.is_dms && !self.has_header {
+            "if the source table has gained a column, add it at the end of `columns`".to_owned()
         } else {
             format!(
                 "a value that holds {} must be in quotes; check `delimiter` too",

@@ -139,6 +139,14 @@ pub fn header_position(records: &[Record], names: &Names) -> usize {
     if records.get(position).is_some_and(is_header) { position } else { 0 }
 }
 
+/// Whether the first column has no name and counts upwards, as the index that pandas and R write does.
+pub fn starts_with_row_numbers(names: &[String], rows: &[Record]) -> bool {
+    let is_unnamed = names.len() > 1 && ["", "Unnamed: 0"].contains(&names[0].trim());
+    let numbers: Option<Vec<u64>> = rows.iter().map(|row| row.fields.first()?.trim().parse().ok()).collect();
+    let counts = |numbers: Vec<u64>| numbers.is_sorted_by(|a, b| a < b) && (numbers.len() > 1 || numbers == [0]);
+    is_unnamed && numbers.is_some_and(counts)
+}
+
 /// What a sample's numbers say about their separators.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Separators<'a> {
@@ -146,6 +154,8 @@ pub enum Separators<'a> {
         decimal: u8,
         grouped: bool,
     },
+    /// No field has either.
+    Unseen,
     /// This field could be a fraction or thousands, and no other settles it.
     InDoubt(u32, &'a str),
 }
@@ -188,6 +198,7 @@ pub fn separators(rows: &[Record], may_have_commas: impl Fn(usize) -> Option<boo
     match doubt {
         _ if commas > points => Separators::Settled { decimal: b',', grouped: true },
         Some(doubt) if points == 0 => doubt,
+        None if points == 0 => Separators::Unseen,
         _ => Separators::Settled { decimal: b'.', grouped },
     }
 }

@@ -4,14 +4,16 @@ mod find_records;
 mod records;
 mod scan;
 
+use arrow::array::AsArray;
 use itertools::Itertools;
 
-use crate::extract::part::{Numbering, Part};
+use crate::extract::part::{Numbering, Part, Values};
 use crate::extract::read_context::ReadContext;
 use crate::extract::text::{Block, Blocks};
 use crate::model::{Error, Event, Result};
 use find_records::Framer;
-use records::invalid;
+pub use records::{invalid, parse_as};
+pub use scan::fault_of;
 
 /// Whether text of no known format starts like JSON records, and not like a header such as `[id],[name]`.
 pub fn starts(text: &[u8]) -> bool {
@@ -23,9 +25,10 @@ pub fn starts(text: &[u8]) -> bool {
 pub fn read(name: &str, blocks: Blocks, context: &ReadContext) -> Result<Vec<Part>> {
     let origin = context.origin(name);
     let path = context.options.records_path.as_deref();
-    let parse = |block| records::parse(block, &origin, context);
+    let parse = if context.is_debezium() { super::debezium::parse } else { records::parse };
+    let parse = |block| parse(block, &origin, context);
     let (Block { text, .. }, is_all) = blocks.peek();
-    let is_lines = text.trim_ascii_start().starts_with(b"{") && (is_all || whole_objects(text) > 0);
+    let is_lines = starts_record(text) && (is_all || whole_objects(text) > 0);
     let mut parts = if path.is_none() && is_lines {
         blocks.parse(|block, _| Ok(whole_objects(&block.text)), parse)?
     } else {
@@ -50,8 +53,32 @@ pub fn read(name: &str, blocks: Blocks, context: &ReadContext) -> Result<Vec<Par
     if parts.iter().any(|part| part.columns.is_empty()) {
         return Err(Error::refused(format!("{name} holds records with no keys")).hint("check `records_path`"));
     }
-    // Writers leave out NULLs, so a declared column that no record has is still there.
-    context.source.columns.iter().for_each(|column| context.fill(&mut parts, &column.name, None, usize::MAX));
+    fill_omitted(&mut parts, context);
+    Ok(parts)
+}
+
+/// Writers leave out NULLs, so a listed column that no record has is still there. So is Airbyte's mark of a delete.
+fn fill_omitted(parts: &mut [Part], context: &ReadContext) {
+    context.source.columns.iter().for_each(|column| context.fill(parts, &column.name, None, usize::MAX));
+    if parts.iter().flat_map(|part| &part.columns).any(|column| column.expected.key == "_ab_cdc_updated_at") {
+        context.fill(parts, "_ab_cdc_deleted_at", None, usize::MAX);
+    }
+}
+
+/// In delimited text, `records_path` names a column that holds each row as a JSON object, as Airbyte's `_airbyte_data` does.
+pub fn within_column(rows: Vec<Part>, context: &ReadContext) -> Result<Vec<Part>> {
+    let Some(path) = &context.options.records_path else { return Ok(rows) };
+    let key = &context.names.expected(path, 0).key;
+    let mut parts = Vec::new();
+    for part in &rows {
+        let column = part.columns.iter().find(|column| column.expected.key == *key);
+        let Some(Values::Staged(cells)) = column.map(|column| &column.values) else { return Ok(rows) };
+        let cells = arrow::compute::cast(&cells.load()?, &arrow::datatypes::DataType::Utf8)?;
+        let text = cells.as_string::<i32>().iter().map(Option::unwrap_or_default).join("\n").into_bytes();
+        let (Numbering::Consecutive(_, line) | Numbering::Listed(_, line, _)) = part.numbering;
+        parts.extend(records::parse(Block { text, line }, &context.origin(&part.origin.name), context)?);
+    }
+    fill_omitted(&mut parts, context);
     Ok(parts)
 }
 
@@ -70,11 +97,15 @@ fn suggest_path(part: &Part, context: &ReadContext) {
     }
 }
 
+/// A tombstone is `null`.
+fn starts_record(text: &[u8]) -> bool {
+    [&b"{"[..], b"null"].iter().any(|start| text.trim_ascii_start().starts_with(start))
+}
+
 /// The length of the whole top-level objects at the start of `text`. No string holds a line end, and only at the
 /// top level can one object follow another without a comma.
 fn whole_objects(text: &[u8]) -> usize {
-    let between =
-        |at: &usize| text[..*at].trim_ascii_end().ends_with(b"}") && text[*at..].trim_ascii_start().starts_with(b"{");
+    let between = |at: &usize| text[..*at].trim_ascii_end().ends_with(b"}") && starts_record(&text[*at..]);
     // Asking once for each run of blank lines keeps this linear.
     let line_ends =
         memchr::memrchr_iter(b'\n', text).filter(|at| text.get(at + 1).is_some_and(|next| !b"\r\n".contains(next)));

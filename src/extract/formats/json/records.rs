@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use itertools::Itertools;
 
 use super::scan::{CUT_OFF, Fault, Kind, Scanner};
@@ -13,16 +14,30 @@ use crate::extract::part::{Origin, Part};
 use crate::extract::read_context::{ReadContext, too_many_columns};
 use crate::extract::text::{Block, Cell, Cells, numbering, quoted};
 use crate::model::{Error, Result};
+use crate::values::numbers::{Number, non_finite};
+use crate::values::text_format::TextFormat;
 
-pub fn parse(mut block: Block, origin: &Arc<Origin>, context: &ReadContext) -> Result<Vec<Part>> {
+type Expect<'a> = &'a dyn Fn(&str) -> Arc<Expected>;
+
+pub fn parse(block: Block, origin: &Arc<Origin>, context: &ReadContext) -> Result<Vec<Part>> {
+    parse_as(block, &|name| context.names.expected(name, 0), origin, context)
+}
+
+/// `expect` gives the column of a key.
+pub fn parse_as(mut block: Block, expect: Expect, origin: &Arc<Origin>, context: &ReadContext) -> Result<Vec<Part>> {
     let likely_rows = memchr::memchr_iter(b'\n', &block.text).count().min(block.text.len() / 128) + 1;
-    let mut found = Members { context, members: Vec::new(), by_key: HashMap::new(), first: usize::MAX, likely_rows };
+    let mut found =
+        Members { context, expect, members: Vec::new(), by_key: HashMap::new(), first: usize::MAX, likely_rows };
     let mut scanner = Scanner { text: &mut block.text, at: 0, line: 0 };
     let mut parts = Vec::new();
     let most_cells = context.part_cells();
     while scanner.peek().is_some() {
         let mut lines = Vec::new();
         while scanner.peek().is_some() && found.members.len() * lines.len() < most_cells {
+            // Kafka's sinks write a tombstone so.
+            if scanner.take_all(b"null") {
+                continue;
+            }
             lines.push(scanner.line);
             let record = found.record(&mut scanner, lines.len() - 1);
             if found.members.len() > MAX_COLUMNS {
@@ -33,10 +48,15 @@ pub fn parse(mut block: Block, origin: &Arc<Origin>, context: &ReadContext) -> R
             })?;
         }
         let rows = lines.len();
+        if rows == 0 {
+            break;
+        }
         let columns = found.members.iter_mut().filter(|member| !member.cells.is_empty()).map(|member| {
             let mut cells = std::mem::take(&mut member.cells);
             cells.resize(rows, Cell::NULL);
-            context.cells(&member.expected, Cells { text: scanner.text, cells: &cells, json: member.json }, origin)
+            let has_quoted_fraction = std::mem::take(&mut member.has_quoted_fraction);
+            let cells = Cells { text: scanner.text, cells: &cells, json: member.json, has_quoted_fraction };
+            context.cells(&member.expected, cells, origin)
         });
         let columns = columns.try_collect()?;
         let numbering = numbering("line", block.line, lines, context.reading.scratch)?;
@@ -61,15 +81,28 @@ struct Member {
     /// Shorter than the block if the last records lack the key.
     cells: Vec<Cell>,
     json: bool,
+    /// Its type is yet to be guessed, or is an integer, and no string has shown that it is neither.
+    may_be_number: bool,
+    has_quoted_fraction: bool,
     /// `"key":`, as it was last written.
     written: Vec<u8>,
     /// The member that came after it last time.
     follower: usize,
 }
 
+impl Member {
+    fn look_at_string(&mut self, text: &[u8]) {
+        match Number::parse(text.trim_ascii(), &TextFormat::default()) {
+            Some(number) => self.has_quoted_fraction |= number.size().1 > 0,
+            None => self.may_be_number = text.trim_ascii().is_empty() || non_finite(text).is_some(),
+        }
+    }
+}
+
 /// The columns of a block so far.
 struct Members<'a> {
     context: &'a ReadContext<'a>,
+    expect: Expect<'a>,
     members: Vec<Member>,
     by_key: HashMap<Vec<u8>, usize>,
     first: usize,
@@ -94,11 +127,20 @@ impl Members<'_> {
 
     fn add(&mut self, key: &[u8]) -> usize {
         let name = String::from_utf8_lossy(key);
-        let expected = self.context.names.expected(&name, 0);
+        let expected = (self.expect)(&name);
         let index = self.members.iter().position(|member| member.expected.key == expected.key).unwrap_or_else(|| {
             let written = format!("{}:", serde_json::Value::from(name)).into_bytes();
             let cells = Vec::with_capacity(if self.members.len() < 100 { self.likely_rows } else { 0 });
-            self.members.push(Member { expected, cells, json: false, written, follower: usize::MAX });
+            let may_be_number = expected.data_type().is_none_or(DataType::is_integer);
+            self.members.push(Member {
+                expected,
+                cells,
+                json: false,
+                may_be_number,
+                has_quoted_fraction: false,
+                written,
+                follower: usize::MAX,
+            });
             self.members.len() - 1
         });
         self.by_key.insert(key.to_vec(), index);
@@ -126,6 +168,9 @@ impl Members<'_> {
             member.cells.resize(row, Cell::NULL);
             member.cells.push(cell);
             member.json |= kind == Kind::Nested;
+            if member.may_be_number && kind == Kind::Text {
+                member.look_at_string(cell.of(scanner.text).unwrap_or_default());
+            }
             let guess = member.follower;
             if !scanner.take(b',') || self.members.len() > MAX_COLUMNS {
                 return scanner.expect(b'}', "expected `,` or `}`");

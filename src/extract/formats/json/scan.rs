@@ -26,6 +26,10 @@ fn cause_of(error: &serde_json::Error) -> Fault {
     error.to_string().split(" at line ").next().unwrap_or_default().to_owned().into()
 }
 
+pub fn fault_of(error: &serde_json::Error) -> Fault {
+    if error.is_eof() { CUT_OFF.into() } else { cause_of(error) }
+}
+
 pub const CUT_OFF: &str = "the file ends in the middle of a value";
 
 /// What kind of value a cell holds.
@@ -101,10 +105,7 @@ impl Scanner<'_> {
 
     fn escaped_string(&mut self) -> Result<Cell, Fault> {
         let mut strings = serde_json::Deserializer::from_slice(&self.text[self.at..]).into_iter::<String>();
-        let string = strings
-            .next()
-            .ok_or(CUT_OFF)?
-            .map_err(|error| if error.is_eof() { CUT_OFF.into() } else { cause_of(&error) })?;
+        let string = strings.next().ok_or(CUT_OFF)?.map_err(|error| fault_of(&error))?;
         let start = self.at;
         self.at += strings.byte_offset();
         self.text[start..start + string.len()].copy_from_slice(string.as_bytes());

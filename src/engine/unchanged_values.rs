@@ -12,6 +12,7 @@ use itertools::Itertools;
 
 use super::compiled_rules::{CompiledRules, inputs};
 use super::key::EncodedKeys;
+use super::log_markers::Truncate;
 use super::match_result::Position;
 use super::sequence::Sequences;
 use crate::extract::Extract;
@@ -64,12 +65,13 @@ pub struct UnchangedValues<'a> {
     pub files: &'a [FileEntry],
     /// The layout that the files were written under.
     pub stored_layout: &'a Layout,
+    pub truncates: &'a [Truncate],
     pub scratch: &'a Scratch,
 }
 
 impl UnchangedValues<'_> {
     /// Gives the name of each column in which some had no earlier value and became NULL, with their number.
-    pub fn fill(&self, extract: &mut Extract, mut fold: LogFold) -> Result<Vec<(String, usize)>> {
+    pub fn fill(&self, extract: &mut Extract, fold: LogFold) -> Result<Vec<(String, usize)>> {
         let missing = self.find_placeholders(extract)?;
         if missing.is_empty() {
             return Ok(Vec::new());
@@ -85,43 +87,13 @@ impl UnchangedValues<'_> {
         let mut events = self.stored_events(&files, &keys)?;
         events.extend(self.new_events(extract, |_, key, _| keys.contains(key))?);
 
-        // The row whose values each event's key had just before it.
-        let mut before = HashMap::new();
-        for events in events.into_iter().into_group_map_by(|event| event.key.clone()).values() {
-            let mut last = None;
-            let mut is_live = false;
-            for event in fold.sorted(events).into_iter().map(|position| &events[position]) {
-                let old_key = old_keys.get(&event.row).filter(|_| !is_live);
-                before.extend(old_key.map(|delete| delete.row).or(last).map(|row| (event.row, row)));
-                last = Some(event.row);
-                is_live = !event.is_deleted;
-            }
-        }
-        let deletes: HashSet<_> = self
-            .new_events(extract, |_, key, is_deleted| is_deleted && keys.contains(key))?
-            .into_iter()
-            .map(|event| event.row)
-            .collect();
+        let deletes: HashSet<_> = events.iter().filter(|event| event.is_deleted).map(|event| event.row).collect();
+        let before = self.predecessors(events, &old_keys, fold);
 
         let mut unknown = Vec::new();
         for (column, positions) in missing {
-            let mut sources: HashMap<Row, Option<Row>> = HashMap::new();
             let lacks: HashSet<_> = positions.iter().copied().map(Row::New).collect();
-            for start in positions.iter().copied().map(Row::New) {
-                let mut path = Vec::new();
-                let mut source = Some(start);
-                while let Some(row) = source.filter(|row| lacks.contains(row) || deletes.contains(row)) {
-                    if let Some(known) = sources.get(&row) {
-                        source = *known;
-                        break;
-                    }
-                    // Marking it now also ends a path that leads back to it.
-                    sources.insert(row, None);
-                    path.push(row);
-                    source = before.get(&row).copied();
-                }
-                sources.extend(path.into_iter().map(|row| (row, source)));
-            }
+            let sources = sources(&lacks, &deletes, &before);
             let is_unknown = |event: &&Event| lacks.contains(&event.row) && sources[&event.row].is_none();
             let count = lacking.iter().filter(is_unknown).count();
             unknown.extend((count > 0).then(|| (extract.schema().field(column).name().clone(), count)));
@@ -131,6 +103,31 @@ impl UnchangedValues<'_> {
             }
         }
         Ok(unknown)
+    }
+
+    /// For each event, the row whose values its key had just before.
+    fn predecessors(&self, events: Vec<Event>, old_keys: &HashMap<Row, Event>, mut fold: LogFold) -> HashMap<Row, Row> {
+        let truncates = self.truncates.iter().map(|truncate| Event {
+            row: Row::New(truncate.position),
+            key: Vec::new(),
+            is_deleted: true,
+            time: truncate.time,
+            sequence: truncate.sequence.clone(),
+        });
+        let mut before = HashMap::new();
+        for (key, mut events) in events.into_iter().into_group_map_by(|event| event.key.clone()) {
+            events.extend(truncates.clone());
+            events.sort_by_key(|event| event.row);
+            let mut last = None;
+            let mut is_live = false;
+            for event in fold.sorted(&events).into_iter().map(|position| &events[position]) {
+                let old_key = old_keys.get(&event.row).filter(|_| !is_live);
+                before.extend(old_key.map(|delete| delete.row).or(last).map(|row| (event.row, row)));
+                last = (event.key == key).then_some(event.row);
+                is_live = !event.is_deleted;
+            }
+        }
+        before
     }
 
     /// By column, in the order of the files.
@@ -160,11 +157,12 @@ impl UnchangedValues<'_> {
         let by_place = deletes.iter().into_group_map_by(|event| (event.time, event.sequence.as_slice()));
         let old_key = |event: &Event| {
             let deletes = by_place.get(&(event.time, event.sequence.as_slice()))?;
-            // Without a sequence, many deletes can share a time, and only the one in the row before is known to belong.
+            let others = deletes.iter().filter(|delete| delete.key != event.key).collect_vec();
+            // Where the deletes of several keys share a place, only the one in the row before is known to belong.
             let Row::New((part, row)) = event.row else { return None };
-            let row_before = Row::New((part, row.wrapping_sub(1)));
-            let mut others = deletes.iter().filter(|delete| delete.key != event.key);
-            let delete = others.find(|delete| !event.sequence.is_empty() || delete.row == row_before)?;
+            let row_before = others.iter().find(|delete| delete.row == Row::New((part, row.wrapping_sub(1))));
+            let delete =
+                row_before.or(others.first().filter(|_| others.iter().map(|delete| &delete.key).all_equal()))?;
             Some((event.row, Event::clone(delete)))
         };
         Ok(lacking.iter().filter_map(old_key).collect())
@@ -297,4 +295,25 @@ impl UnchangedValues<'_> {
         let values = interleave(&arrays.iter().map(AsRef::as_ref).collect_vec(), &picks)?;
         extract.replace(part, column, &values, self.scratch)
     }
+}
+
+/// For each of the rows that `lack` a value, the nearest before it that has one.
+fn sources(lack: &HashSet<Row>, deletes: &HashSet<Row>, before: &HashMap<Row, Row>) -> HashMap<Row, Option<Row>> {
+    let mut sources = HashMap::new();
+    for start in lack {
+        let mut path = Vec::new();
+        let mut source = Some(*start);
+        while let Some(row) = source.filter(|row| lack.contains(row) || deletes.contains(row)) {
+            if let Some(known) = sources.get(&row) {
+                source = *known;
+                break;
+            }
+            // Marking it now also ends a path that leads back to it.
+            sources.insert(row, None);
+            path.push(row);
+            source = before.get(&row).copied();
+        }
+        sources.extend(path.into_iter().map(|row| (row, source)));
+    }
+    sources
 }

@@ -171,6 +171,17 @@ fn an_unchanged_large_value_is_kept_even_through_an_update_of_the_key() {
         assert_eq!(sandbox.table("t").lines("id,v,body"), ["1,a,long", "1,b,long", "2,b,long", "2,c,long"]);
     });
 
+    let after_truncate = [
+        event("c", 1, 1, row(2, "a", "gone")),
+        event("t", 2, 2, Value::Null),
+        event("c", 3, 3, row(1, "a", "long")),
+        event("d", 4, 4, json!({"id": 1})),
+        event("c", 4, 4, row(2, "a", left_out)),
+    ];
+    let sandbox = debezium();
+    sandbox.put("log/0.json", after_truncate.join("\n") + "\n").ok("snapshot");
+    assert_eq!(live(&sandbox, "id,body"), ["2,long"]);
+
     let sandbox = debezium();
     sandbox.put("log/0.json", format!("{}\n", files[1].1)).ok("snapshot").reports("`body` is NULL");
     assert_eq!(live(&sandbox, "v,body"), ["b,"]);

@@ -37,6 +37,7 @@ impl Merge<'_> {
             compiled,
             files: &self.contents().files,
             stored_layout: &stored_layout,
+            truncates: &markers.truncates,
             scratch: &self.ctx.scratch(),
         };
         let order = LogOrder {

@@ -16,7 +16,7 @@ use crate::runtime::spawn_io;
 use crate::storage::{Kept, Need, Object, Scratch, Slot, Unused};
 
 /// The most that one request fetches.
-const REQUEST_BYTES: u64 = 4 << 20;
+const REQUEST_BYTES: u64 = 2 << 20;
 /// A remote file up to this size is fetched in one request; of a larger one, this much of the end is.
 const END_BYTES: u64 = 256 << 10;
 /// Up to this size, reading what lies between the pages of a local file costs less than a call for each page.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::model::{ErrorKind, Result};
 use crate::storage::StorePath;
-use crate::table::{Table, latest_version};
+use crate::table::{Table, latest_in_log};
 
 const ATTEMPTS: u32 = 40;
 
@@ -14,7 +14,7 @@ const ATTEMPTS: u32 = 40;
 /// any failure is tried again if the table has moved on. A commit whose reply was lost moves it on too, so an attempt must
 /// notice its own earlier work.
 pub fn on_conflict<T>(place: &StorePath, mut attempt: impl FnMut(&mut Option<u64>) -> Result<T>) -> Result<T> {
-    let mut version = latest_version(place)?;
+    let mut version = latest_in_log(place)?;
     for tries in 1.. {
         let error = match attempt(&mut version) {
             Err(error) if tries < ATTEMPTS && error.kind != ErrorKind::Config => error,
@@ -25,7 +25,7 @@ pub fn on_conflict<T>(place: &StorePath, mut attempt: impl FnMut(&mut Option<u64
             let jitter = uuid::Uuid::new_v4().as_bytes()[0];
             std::thread::sleep(Duration::from_micros(u64::from(jitter) * 40 * u64::from(tries)));
         }
-        match latest_version(place) {
+        match latest_in_log(place) {
             Ok(latest) if latest != version => version = latest,
             _ => return Err(error),
         }

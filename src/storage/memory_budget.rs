@@ -44,7 +44,7 @@ impl Budget {
             allotted: None,
             admitted: Arc::default(),
             // The more downloads share the link, the later the first of them is whole.
-            downloads: window(8 << 20, Duration::from_millis(50)),
+            downloads: window(4 << 20, Duration::from_millis(50)),
             // An upload makes room only once the store has answered.
             uploads: window(26 << 20, Duration::from_millis(300)),
         }

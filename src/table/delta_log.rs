@@ -122,12 +122,16 @@ pub(super) fn versions_among(table: &StorePath, log: &[Object]) -> Result<Vec<(u
 
 /// `None` only when a listing succeeded, and showed neither a commit nor the files of a table that has lost its log.
 pub fn latest_version(table: &StorePath) -> Result<Option<u64>> {
-    let latest = || Ok::<_, Error>(versions(table)?.last().map(|(version, _)| *version));
-    match latest()? {
+    match latest_in_log(table)? {
         // A first run may have committed, and removed its marker, since the log was listed.
-        None if folder::has_orphans(table)? => latest()?.map(Some).ok_or_else(|| lost_log(table)),
+        None if folder::has_orphans(table)? => latest_in_log(table)?.map(Some).ok_or_else(|| lost_log(table)),
         version => Ok(version),
     }
+}
+
+/// Like [`latest_version`], with one request less: it does not tell a table that has lost its log from none.
+pub fn latest_in_log(table: &StorePath) -> Result<Option<u64>> {
+    Ok(versions(table)?.last().map(|(version, _)| *version))
 }
 
 fn lost_log(table: &StorePath) -> Error {

@@ -37,6 +37,10 @@ pub(super) fn has_orphans(table: &StorePath) -> Result<bool> {
 pub(super) fn check_vacant(place: &StorePath) -> Result<()> {
     let is_ours = |name: &str| name.starts_with(['_', '.']) || FileEntry::is_own_name(name);
     let files = place.list()?;
+    if files.iter().any(|file| FileEntry::is_own_name(file.place.name())) {
+        // This fails if they have lost their log.
+        super::latest_version(place)?;
+    }
     let Some(name) = files.iter().map(|file| file.place.relative_to(place)).find(|name| !is_ours(name)) else {
         return Ok(());
     };

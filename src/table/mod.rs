@@ -34,7 +34,7 @@ pub use change_feed::{CHANGE_FOLDER, CHANGE_TYPE, COMMIT_VERSION, ChangeFile, Ch
 pub use clean_up::CleanUp;
 pub use data_file::{DataFile, open_each};
 pub use deletion_vector::write_deletion_vector;
-pub use delta_log::{LOG_FOLDER, latest_version, peek, references_since, versions};
+pub use delta_log::{LOG_FOLDER, latest_in_log, latest_version, peek, references_since, versions};
 pub use file_entry::FileEntry;
 pub use folder::JOB_ENDING;
 pub use folder::{STATE_FOLDER, is_journal, is_parquet, stored_files};
@@ -127,7 +127,9 @@ impl Table {
     }
 
     pub fn missing(place: &StorePath) -> Error {
-        Error::refused(format!("there is no table at {place}")).hint("`lakesnap snapshot` creates it")
+        let none = || Error::refused(format!("there is no table at {place}")).hint("`lakesnap snapshot` creates it");
+        // It may only have lost its log.
+        latest_version(place).err().unwrap_or_else(none)
     }
 
     pub fn open_at(place: &StorePath, version: u64) -> Result<Self> {

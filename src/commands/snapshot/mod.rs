@@ -201,7 +201,13 @@ impl Run<'_> {
             Some(state) => (Some(state), None),
             None => open().map(|table| (table.as_ref().map(|table| table.contents.state.clone()), table))?,
         };
-        let queue = pending_extracts::find(snapshot, listings?, options, ctx, place, state.as_ref())?;
+        let queue =
+            listings.and_then(|found| pending_extracts::find(snapshot, found, options, ctx, place, state.as_ref()));
+        if version.is_none() && !queue.as_ref().is_ok_and(|queue| !queue.extracts.is_empty()) {
+            // Otherwise, starting the table would show that it has lost its log.
+            table::latest_version(place)?;
+        }
+        let queue = queue?;
         self.summary.version = *version;
         self.summary.waiting.clone_from(&queue.waiting);
         let is_idle = queue.extracts.is_empty() && (queue.file_records.is_empty() || options.dry_run);
@@ -213,8 +219,11 @@ impl Run<'_> {
             }
         };
         let find_late = || state.as_ref().map(|state| LateExtracts::find(snapshot, state, place, &queue)).transpose();
-        let open_table = || if is_idle || table.is_some() { Ok(table) } else { open() };
-        let ((), (late, table)) = alongside(open_footers, || alongside(find_late, open_table));
+        let begin = || {
+            let table = || table.map_or_else(open, |table| Ok(Some(table)));
+            (!is_idle).then(|| Self::begin(table()?, options, ctx, place)).transpose()
+        };
+        let ((), (late, begun)) = alongside(open_footers, || alongside(find_late, begin));
         let late = late?.unwrap_or_default();
         if let Some(state) = &state {
             if may_replay && let Some(from) = late.replay_from(snapshot, state, place, ctx)? {
@@ -226,11 +235,9 @@ impl Run<'_> {
                 .for_each(|warning| ctx.warn(warning));
         }
         let replays_events = may_replay && snapshot.on_late_data == OnLateData::Replay && !options.dry_run;
-        if is_idle {
+        let Some((_folder, mut transaction)) = begun? else {
             return Ok(state.and_then(|state| state.late_events_from).filter(|_| replays_events));
-        }
-
-        let (_folder, mut transaction) = self.begin(table?)?;
+        };
         late.note_touched(&mut transaction.contents.state, place)?;
         if queue.extracts.is_empty() {
             // Without their new records, files that were only touched would be read again by every run.
@@ -250,16 +257,21 @@ impl Run<'_> {
     }
 
     /// A dry run writes to a temporary folder, which lasts as long as its guard.
-    fn begin(&self, table: Option<Table>) -> Result<(Option<tempfile::TempDir>, Transaction)> {
+    fn begin(
+        table: Option<Table>,
+        options: &Options,
+        ctx: &Context,
+        place: &StorePath,
+    ) -> Result<(Option<tempfile::TempDir>, Transaction)> {
         let transaction = match table {
-            Some(table) => Transaction::update(table, self.ctx.now)?,
-            None => Transaction::create(self.place, self.ctx.now)?,
+            Some(table) => Transaction::update(table, ctx.now)?,
+            None => Transaction::create(place, ctx.now)?,
         };
         // Executors cannot reach a temporary folder, so there a dry run's files go to the table's, and are deleted again.
-        if !self.options.dry_run || cluster::is_distributed(self.options.cluster.as_ref(), self.ctx) {
+        if !options.dry_run || cluster::is_distributed(options.cluster.as_ref(), ctx) {
             return Ok((None, transaction));
         }
-        let (guard, folder) = self.ctx.temporary_folder()?;
+        let (guard, folder) = ctx.temporary_folder()?;
         Ok((Some(guard), transaction.writing_to(&folder)))
     }
 

@@ -44,7 +44,7 @@ impl Run<'_> {
             None => has_import && self.options.from.is_none(),
             Some(_) => is_log || kept > 0,
         };
-        let (_folder, mut transaction) = self.begin(Some(table.clone()))?;
+        let (_folder, mut transaction) = Self::begin(Some(table.clone()), self.options, self.ctx, self.place)?;
         if is_log && keeps_some {
             return self.replay_events(transaction, from, version);
         }

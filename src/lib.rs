@@ -54,7 +54,7 @@ mod table;
 mod values;
 
 pub use cli::run_command_line;
-pub use commands::snapshot::{Options, Replayed, Report, Summary};
+pub use commands::snapshot::{Masked, Options, Replayed, Report, Summary};
 pub use context::Context;
 pub use model::{Endpoint, Error, ErrorKind, Event, Micros, Observer, Result};
 pub use table::{Applied, Counts, InputVersion, Provenance};

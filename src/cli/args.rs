@@ -85,10 +85,12 @@ pub enum Command {
     /// Undo later extracts, in a new commit
     #[command(after_help = "Example:\n  lakesnap rollback customers_snapshot --to 2026-01-02")]
     Rollback(super::maintenance::Rollback),
-    /// Remove every version of some keys for good, and delete the files that held them
-    #[command(after_help = "Example:\n  lakesnap erase customers_snapshot 3 --dry-run")]
-    Erase(super::maintenance::Erase),
-    /// Delete the files that no recent commit needs
+    /// Remove some keys, or some of their columns, from every version and every file for good
+    #[command(
+        after_help = "Examples:\n  lakesnap erase customers_snapshot 3 --dry-run\n  lakesnap erase customers_snapshot --where \"city = 'York'\" --columns name --dry-run"
+    )]
+    Erase(super::erase::Erase),
+    /// Delete the files that no recent commit needs, and the versions past keep_history
     #[command(after_help = "Example:\n  lakesnap vacuum --retain 30d")]
     Vacuum(super::maintenance::Vacuum),
     /// Take over a history that dbt made

@@ -13,9 +13,9 @@ use serde_json::json;
 
 use super::args::{Global, LogFormat};
 use super::text::{harmless, harmless_lines, seconds};
-use crate::model::{Error, Event, Result, time};
+use crate::model::{Error, Event, Result, secrets, time};
 
-/// Prints from any thread. Whatever it is given as text is made harmless first.
+/// Prints from any thread. Whatever it is given as text is made harmless first, and has its secrets taken out.
 #[derive(Clone)]
 pub struct Console(Arc<State>);
 
@@ -58,13 +58,17 @@ impl Console {
 
     /// A line of the result that was asked for, which `--quiet` keeps.
     pub fn line(&self, line: impl AsRef<str>) {
-        self.print(format!("{}\n", harmless_lines(line.as_ref(), "")).as_bytes());
+        self.print_line(&secrets::scrub(line.as_ref()));
+    }
+
+    fn print_line(&self, line: &str) {
+        self.print(format!("{}\n", harmless_lines(line, "")).as_bytes());
     }
 
     /// The command's one JSON document, printed only under `--json`.
     pub fn document(&self, document: &impl Serialize) {
         if self.0.json {
-            self.line(serde_json::to_string_pretty(document).expect("documents have only text as keys"));
+            self.print_line(&format!("{:#}", secrets::scrub_json(json!(document))));
         }
     }
 
@@ -147,7 +151,7 @@ impl Console {
                     record["details"] = json!(error.details);
                     record["hint"] = json!(error.hint);
                 }
-                harmless(&record.to_string()).into_owned()
+                harmless(&secrets::scrub_json(record).to_string()).into_owned()
             }
             LogFormat::Text => {
                 let label = colour.bold().for_stderr().apply_to(format!("{level}:"));
@@ -158,7 +162,7 @@ impl Console {
                 if let Some(hint) = error.and_then(|error| error.hint.as_ref()) {
                     text += &format!("\n{} {}", style("hint:").cyan().bold().for_stderr(), harmless_lines(hint, "  "));
                 }
-                text
+                secrets::scrub(&text).into_owned()
             }
         };
         // With stderr gone there is nowhere left to report to.
@@ -177,7 +181,7 @@ impl Console {
         self.clear_progress();
         let look = ProgressStyle::with_template("{bar:24.cyan} {percent:>3}% {elapsed:>3} {wide_msg}");
         let bar = ProgressBar::new(total).with_style(look.expect("the template is valid"));
-        *self.0.bar.lock() = Some(bar.with_message(harmless(task).into_owned()));
+        *self.0.bar.lock() = Some(bar.with_message(harmless(&secrets::scrub(task)).into_owned()));
     }
 
     fn clear_progress(&self) {

@@ -1,4 +1,4 @@
-//! The commands that look after a table: `verify`, `repair`, `rollback`, `erase`, `vacuum` and `import`.
+//! The commands that look after a table: `verify`, `repair`, `rollback`, `vacuum` and `import`.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 use super::Status;
-use super::args::{Target, instant};
+use super::args::instant;
 use super::nodes::Selecting;
 use super::session::Session;
 use super::snapshot::{described, in_words};
@@ -21,22 +21,22 @@ use crate::storage::StorePath;
 pub struct DryRunFlag {
     /// Say what would be done, and change nothing
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
 }
 
 impl DryRunFlag {
     /// `rolled back`, or in a dry run `would roll back`.
-    fn verb(&self, done: &str, to_do: &str) -> String {
+    pub fn verb(&self, done: &str, to_do: &str) -> String {
         if self.dry_run { format!("would {to_do}") } else { done.to_owned() }
     }
 }
 
-fn commit(version: Option<u64>) -> String {
+pub fn commit(version: Option<u64>) -> String {
     version.map(|version| format!(", in commit {version}")).unwrap_or_default()
 }
 
 /// A command's JSON: the table, and the fields of `parts`.
-fn document(table: impl ToString, parts: &[Json]) -> Json {
+pub fn document(table: impl ToString, parts: &[Json]) -> Json {
     let fields = parts.iter().filter_map(Json::as_object).flatten().map(|(key, value)| (key.clone(), value.clone()));
     std::iter::once(("table".to_owned(), json!(table.to_string()))).chain(fields).collect()
 }
@@ -50,11 +50,17 @@ fn on_each_table(
     on_tables(session, session.tables(names)?, names.is_empty(), work)
 }
 
-fn on_tables(
+pub fn selected_tables(session: &Session, selecting: &Selecting) -> Result<Vec<(String, Location)>> {
+    let selected = selecting.pick(session, session.project()?, &[Kind::Snapshot])?;
+    let names = selected.nodes.iter().map(|node| node.name.clone()).collect_vec();
+    if names.is_empty() { Ok(Vec::new()) } else { session.tables(&names) }
+}
+
+pub fn on_tables(
     session: &Session,
     tables: Vec<(String, Location)>,
     may_be_missing: bool,
-    work: impl Fn(&str, &StorePath) -> Result<(Json, Option<Error>)>,
+    mut work: impl FnMut(&str, &StorePath) -> Result<(Json, Option<Error>)>,
 ) -> Result<Status> {
     let mut results = Vec::new();
     let mut status = Status::Success;
@@ -165,9 +171,7 @@ pub struct Rollback {
 impl Rollback {
     pub fn run(self, session: &Session) -> Result<Status> {
         let Some(name) = &self.name else {
-            let selected = self.selecting.pick(session, session.project()?, &[Kind::Snapshot])?;
-            let names = selected.nodes.iter().map(|node| node.name.clone()).collect_vec();
-            let tables = if names.is_empty() { Vec::new() } else { session.tables(&names)? };
+            let tables = selected_tables(session, &self.selecting)?;
             return on_tables(session, tables, true, |name, place| Ok((self.roll_back(session, name, place)?, None)));
         };
         let place = session.context.stores.place(&session.table(name)?)?;
@@ -206,38 +210,6 @@ impl Rollback {
 }
 
 #[derive(Args)]
-pub struct Erase {
-    #[command(flatten)]
-    target: Target,
-    /// A value of the key; a composite one is written col=value,col=value
-    #[arg(value_name = "KEY", required = true, allow_negative_numbers = true)]
-    keys: Vec<String>,
-    #[command(flatten)]
-    flag: DryRunFlag,
-}
-
-impl Erase {
-    pub fn run(self, session: &Session) -> Result<Status> {
-        let Session { console, context, .. } = session;
-        let dry_run = self.flag.dry_run;
-        let name = &self.target.name;
-        let place = context.stores.place(&session.table(&self.target.name)?)?;
-        let done = commands::erase::run(&place, &self.keys, dry_run, context)?;
-        if done.versions == 0 {
-            console.warn("the table has no version of any of these keys");
-        }
-        let versions = counted(done.versions, "version");
-        let files = counted(done.files.len(), "file");
-        let verb = self.flag.verb("erased", "erase");
-        console.say(format!("{name}: {verb} {versions} and the {files} that held any{}", commit(done.version)));
-        console.say("copies may remain in:");
-        done.remaining.iter().for_each(|copy| console.say(format!("  {copy}")));
-        console.document(&document(place, &[json!(done), json!({ "dry_run": dry_run })]));
-        Ok(Status::Success)
-    }
-}
-
-#[derive(Args)]
 pub struct Vacuum {
     /// Snapshots' names, or tables' paths or URLs [default: every snapshot of the project]
     #[arg(value_name = "NAME")]
@@ -255,7 +227,13 @@ impl Vacuum {
         let retain = self.retain.map(micros);
         let dry_run = self.flag.dry_run;
         on_each_table(session, &self.names, |name, place| {
-            let done = commands::vacuum::run(place, retain, dry_run, &session.context)?;
+            let keep_history = session.project_naming(name)?.map(|project| project.keep_history(name)).transpose()?;
+            let done = commands::vacuum::run(place, retain, keep_history.flatten(), dry_run, &session.context)?;
+            if let Some(horizon) = done.horizon {
+                let verb = self.flag.verb("removed", "remove");
+                let versions = counted(done.expired, "version");
+                session.console.say(format!("{name}: {verb} {versions} that ended by {}", time::text(horizon)));
+            }
             done.files.iter().for_each(|file| session.console.note(&place.join(file).to_string()));
             let verb = self.flag.verb("deleted", "delete");
             let files = counted(done.files.len(), "file");
@@ -263,6 +241,7 @@ impl Vacuum {
             let oldest = done.oldest_version;
             session.console.say(format!("{name}: {verb} {files} ({size}), keeping commits from {oldest} on"));
             let mut account = json!(done);
+            account["horizon"] = json!(done.horizon.map(time::iso));
             account["dry_run"] = json!(dry_run);
             Ok((account, None))
         })

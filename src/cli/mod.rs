@@ -8,6 +8,7 @@ mod build;
 mod cluster;
 mod compile;
 mod console;
+mod erase;
 mod freshness;
 mod init;
 mod list;

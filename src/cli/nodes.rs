@@ -13,7 +13,7 @@ use super::session::Session;
 use crate::context::Context;
 use crate::dbt::artifacts;
 use crate::dbt::runner::{Finished, Outcome, Runner, Verdict};
-use crate::model::{Error, Event, Micros, Observer, Result};
+use crate::model::{Error, Event, Micros, Observer, Result, secrets};
 use crate::project::{Kind, Node, Project, RUN_RESULTS_FILE, Selection};
 use crate::runtime;
 
@@ -46,6 +46,10 @@ pub struct Selected<'a> {
 }
 
 impl Selecting {
+    pub fn is_given(&self) -> bool {
+        !self.select.is_empty()
+    }
+
     pub fn pick<'a>(&'a self, session: &'a Session, project: &'a Project, kinds: &[Kind]) -> Result<Selected<'a>> {
         let selection =
             Selection { select: self.select.clone(), exclude: self.exclude.clone(), state: self.state.clone() };
@@ -108,7 +112,7 @@ impl<'a> Selected<'a> {
 
     /// The work is done by now, so a folder that cannot be written draws only a warning.
     pub fn write(&self, path: &Path, artifact: &Json) {
-        if let Err(error) = artifacts::write(path, &format!("{artifact:#}\n")) {
+        if let Err(error) = artifacts::write(path, &format!("{:#}\n", secrets::scrub_json(artifact.clone()))) {
             self.session.console.warn(&error.message);
         }
     }

@@ -9,7 +9,7 @@ use super::Status;
 use super::output_file::Output;
 use super::session::Session;
 use crate::commands;
-use crate::model::Result;
+use crate::model::{Result, secrets};
 
 #[derive(Args)]
 pub struct Report {
@@ -33,7 +33,7 @@ impl Report {
         let mut output = Output::open(Some(&self.output), console)?;
         let report =
             commands::report::run(title, &tables, project.map(|project| project.target_folder()).as_deref(), context)?;
-        let written = output.put(report.html.as_bytes());
+        let written = output.put(secrets::scrub(&report.html).as_bytes());
         output.finish(written)?;
         report.failures.iter().for_each(|error| console.error(error));
         console.say(format!("wrote {}", self.output.display()));

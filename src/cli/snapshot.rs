@@ -12,7 +12,7 @@ use super::nodes::Selecting;
 use super::session::Session;
 use super::text::seconds;
 use crate::commands;
-use crate::commands::snapshot::{Options, Replayed, Report, Summary};
+use crate::commands::snapshot::{Masked, Options, Replayed, Report, Summary};
 use crate::context::Context;
 use crate::dbt::runner::{Outcome, Verdict};
 use crate::history::relations::Pick;
@@ -139,6 +139,8 @@ pub struct Account {
     waiting: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     replayed: Option<Replayed>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    masked: Option<Masked>,
 }
 
 /// Runs one snapshot, and prints a line as each extract is applied. Those before a failure stay in its account.
@@ -163,7 +165,12 @@ pub fn apply(
         reports.push(report.clone());
     });
 
-    let Summary { version, waiting, hint, replayed, .. } = result.clone().unwrap_or_default();
+    let Summary { version, waiting, hint, replayed, masked, .. } = result.clone().unwrap_or_default();
+    if let Some(Masked { columns, versions, has_new_ids }) = &masked {
+        let verb = if options.dry_run { "would mask" } else { "masked" };
+        let ids = if *has_new_ids { ", each with a new id" } else { "" };
+        console.say(format!("{name}  {verb} {} in {}{ids}", columns.join(", "), counted(*versions, "stored version")));
+    }
     let mut total = Counts::default();
     reports.iter().for_each(|report| total += report.applied.counts);
     let message = match reports.len() {
@@ -203,6 +210,7 @@ pub fn apply(
         extracts: reports.iter().map(described).collect(),
         waiting,
         replayed,
+        masked,
     };
     let rows_affected = Some(total.new + total.changed + total.deleted);
     let outcome = Outcome { rows_affected, ..Outcome::new(Verdict::Success, message, account) };

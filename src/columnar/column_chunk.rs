@@ -176,6 +176,10 @@ impl CopiedChunk {
         Ok((fits && !is_slow_key).then(|| Self { metadata: chunk.clone(), nulls: 0, bounds }))
     }
 
+    pub fn has_unused_entries(&self, file: &ParquetFile) -> Result<bool> {
+        file.has_unused_entries(&self.metadata)
+    }
+
     /// The chunk as it is stored, with statistics that must not be used.
     pub fn unobserved(&self, file: &ParquetFile) -> Result<Chunk> {
         file.copy_chunk(self.metadata.clone())

@@ -3,7 +3,9 @@
 mod byte_ranges;
 mod checksums;
 mod column_chunk;
+mod dictionary;
 pub mod fingerprint;
+mod padded_file;
 mod parquet_reader;
 mod parquet_writer;
 
@@ -14,6 +16,7 @@ use arrow::datatypes::DataType;
 
 pub use checksums::FileChecksums;
 pub use column_chunk::{Chunk, CopiedChunk, Encoder};
+pub use padded_file::padded_file;
 pub use parquet_reader::{ParquetFile, Span};
 pub use parquet_writer::{FileWriter, Fingerprints, RowGroup};
 

@@ -254,6 +254,13 @@ impl ParquetFile {
         }
     }
 
+    /// Decodes the whole file.
+    pub fn read_all(&self) -> impl Iterator<Item = Result<RecordBatch>> {
+        let columns: Vec<_> = (0..self.schema().fields().len()).collect();
+        let spans = self.spans(usize::MAX, usize::MAX).into_iter();
+        spans.map(move |span| self.read(&span, &columns, None)).flatten_ok().map(Result::flatten)
+    }
+
     /// Decodes `columns`, in that order, for the whole span or for `rows`: ascending offsets within it.
     pub fn read(&self, span: &Span, columns: &[usize], rows: Option<&[u32]>) -> Result<Batches<'static>> {
         let group = self.footer().row_group(span.row_group);

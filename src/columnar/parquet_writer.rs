@@ -242,7 +242,7 @@ impl FileWriter {
 }
 
 /// Describes a chunk as one of `column` that starts at `offset`. What pointed into its own file, such as an index, is dropped.
-fn relabel(chunk: &ColumnChunkMetaData, column: ColumnDescPtr, offset: u64) -> Result<ColumnChunkMetaData> {
+pub(super) fn relabel(chunk: &ColumnChunkMetaData, column: ColumnDescPtr, offset: u64) -> Result<ColumnChunkMetaData> {
     let shift = offset as i64 - chunk.byte_range().0 as i64;
     let mut metadata = ColumnChunkMetaData::builder(column)
         .set_compression_codec(chunk.compression_codec())

@@ -15,7 +15,7 @@ use crate::history::{Rows, change_rows};
 use crate::model::{Error, ErrorKind, Location, Result};
 use crate::parallel::in_order;
 use crate::storage::Scratch;
-use crate::table::{self, COMMIT_VERSION, Contents, ScrubbedCopies, Table};
+use crate::table::{self, COMMIT_VERSION, Contents, StandIns, Table};
 
 /// What remembering one row's commit costs.
 const ROW_BYTES: usize = 40;
@@ -35,11 +35,8 @@ pub fn run(table: &Location, since: u64, ctx: &Context) -> Result<Changes> {
     }
     table::check_change_columns(&table.contents.schema)?;
     let scratch = ctx.scratch();
-    let copies =
-        table.contents.state.erased_in.map(|_| ScrubbedCopies::of(&table.place)).transpose()?.unwrap_or_default();
-    let differ = |earlier: &Contents, later: &Contents| {
-        CommitDiff::open(earlier, later, &|file, schema| copies.open(file, schema, &scratch), &scratch)
-    };
+    let stand_ins = StandIns::since(&table, since)?;
+    let differ = |earlier: &Contents, later: &Contents| CommitDiff::open(earlier, later, &stand_ins, &scratch);
     let earlier = Table::open_at(&table.place, since);
     let diff =
         earlier.and_then(|earlier| differ(&earlier.contents, &table.contents)).map_err(|error| match error.kind {

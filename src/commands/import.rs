@@ -8,13 +8,18 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::conflict_retry;
+use super::snapshot::masks;
 use crate::columnar::Batches;
 use crate::context::Context;
 use crate::engine::{self, CompiledRules};
 use crate::extract::{self, Extract, Reading};
-use crate::model::{Error, Input, Location, Micros, Result, Snapshot, Source, same_name, time};
+use crate::model::{
+    ColumnSpec, Error, Input, Location, Mask, Micros, Result, Snapshot, Source, normal_name, same_name, time,
+};
 use crate::scd::CLOCK_TOLERANCE;
-use crate::table::{self, Applied, Counts, DataFile, Layout, Operation, Transaction, deleted_flag, open_each};
+use crate::table::{
+    self, Applied, Contents, Counts, DataFile, Layout, Operation, Transaction, deleted_flag, open_each,
+};
 use crate::values::{cast, types};
 
 /// dbt users mark open versions with a day in one of the last years, and no real version ends then.
@@ -53,6 +58,8 @@ pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Res
         source.columns = own.columns.clone();
         source.options.timezone = own.options.timezone;
     }
+    let mask_key = masks::check(snapshot, &Contents::empty())?;
+    add_masks(&mut source, snapshot);
     let listed = extract::discover(&source, &ctx.stores)?
         .pop()
         .ok_or_else(|| Error::refused(format!("there is nothing at {from}")))?;
@@ -112,6 +119,7 @@ pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Res
         transaction.contents.files = files;
         let state = &mut transaction.contents.state;
         state.rules = rules.clone();
+        masks::record(snapshot, &layout.schema, state, mask_key.as_ref());
         state.timezone = source.options.timezone;
         state.as_of = latest;
         state.imported_to = latest;
@@ -128,6 +136,26 @@ pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Res
         let version = if dry_run { None } else { Some(transaction.commit(Operation::Import)?.version) };
         Ok(Imported { versions: audit.versions, keys: audit.keys, live: audit.live, latest, version })
     })
+}
+
+/// The history has no source behind it, so every mask applies to its column of that name.
+fn add_masks(history: &mut Source, snapshot: &Snapshot) {
+    if matches!(snapshot.input, Input::Query(_)) {
+        history.columns.extend(masks::specs(snapshot).unique_by(|spec| normal_name(&spec.name)).cloned());
+    }
+    let words = snapshot
+        .rules
+        .unique_key
+        .iter()
+        .flat_map(|part| part.split(|c: char| !c.is_alphanumeric() && c != '_').chain([part.as_str()]));
+    // An id is an unkeyed hash of the key, from which a guess at that could be confirmed.
+    if words
+        .cartesian_product(history.masked_columns().collect_vec())
+        .any(|(word, spec)| spec.names().any(|name| same_name(name, word)))
+    {
+        let name = snapshot.rules.meta.scd_id.clone();
+        history.columns.push(ColumnSpec { name, mask: Some(Mask::Hmac), ..ColumnSpec::default() });
+    }
 }
 
 fn layout_of(history: &Extract, snapshot: &Snapshot) -> Result<Layout> {

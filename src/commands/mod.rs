@@ -6,6 +6,7 @@ mod commit;
 mod conflict_retry;
 pub mod diff;
 pub mod erase;
+mod expiry;
 pub mod history;
 pub mod import;
 pub mod init;

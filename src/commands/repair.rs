@@ -72,7 +72,7 @@ fn drop_damaged(state: &mut State, place: &StorePath, ctx: &Context) -> Result<V
     if state.hidden_events.drop_damaged(place)? | state.hidden_sequences.drop_damaged(place)? {
         lost.push("the times of events that changed no checked column: an older event that arrives late is applied");
     }
-    if state.erased_keys.drop_damaged(place)? {
+    if state.erased_keys.drop_damaged(place)? | state.erasures.drop_damaged(place)? {
         state.repaired_to = state.as_of;
         lost.push("the list of erased keys: erase them again, so that no older extract brings them back");
     }

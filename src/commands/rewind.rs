@@ -9,7 +9,7 @@ use crate::engine::{CompiledRules, EditNote, EditNotes, HiddenEvents, NOTE_BYTES
 use crate::model::time::SECOND;
 use crate::model::{Error, ErrorKind, ExtractKind, Micros, Result, Rules, time};
 use crate::scd::CLOCK_TOLERANCE;
-use crate::table::{Applied, Contents, FileEntry, FileStatistics, Layout, Shape, Table, Transaction};
+use crate::table::{Applied, Contents, FileEntry, FileStatistics, Layout, Shape, State, Table, Transaction};
 
 /// No edit lies further past its extract's time.
 pub const MOST_AHEAD: Micros = CLOCK_TOLERANCE + SECOND;
@@ -24,6 +24,7 @@ pub fn to_extract(transaction: &mut Transaction, ledger: &[Applied], kept: usize
     let unnoted = (!is_noted).then(|| Unnoted::derive(transaction, last, undone)).transpose()?;
     let time =
         unnoted.as_ref().map_or(last.as_of.max(state.noted_after.unwrap_or(Micros::MIN)), |unnoted| unnoted.time);
+    check_not_expired(state, time + 1)?;
     let point = RestorePoint { time, exceptions: exceptions(transaction, ledger, kept, time, ctx)? };
     let undo = Undo::find(&compile(contents, &state.rules)?, &contents.files, &point, &ctx.scratch())?;
     if !is_noted || state.has_cut_times {
@@ -58,6 +59,7 @@ pub fn to_event(transaction: &mut Transaction, from: Micros, ctx: &Context) -> R
     let floor = start_of_log(&ledger);
     let mut from = from.max(floor);
     let undo = loop {
+        check_not_expired(&contents.state, from)?;
         let point = RestorePoint { time: from.saturating_sub(1), exceptions: Vec::new() };
         let undo = Undo::find(&compiled, &contents.files, &point, &ctx.scratch())?;
         match undo.pushed_event.filter(|_| from > floor) {
@@ -76,6 +78,15 @@ pub fn to_event(transaction: &mut Transaction, from: Micros, ctx: &Context) -> R
     state.events_from = Some(state.events_from.map_or(from, |pending| pending.min(from)));
     state.late_events_from.take_if(|late| *late >= from);
     Ok(from)
+}
+
+/// Refuses to undo an edit of this time, if `keep_history` may have removed the version that it closed.
+fn check_not_expired(state: &State, time: Micros) -> Result<()> {
+    if state.expired_to < Some(time) {
+        return Ok(());
+    }
+    Err(Error::refused("`keep_history` has removed versions that the extracts to undo had closed")
+        .hint("nothing was written; choose a later time"))
 }
 
 /// Only what a change log did can be done again from it.
@@ -121,7 +132,10 @@ fn exceptions(
     let mut held = 0;
     contents.state.edit_notes.read_from(note_bytes(&ledger[..first]), transaction.place(), |block| {
         for (note, (is_undone, key)) in EditNote::read_all(&block).zip(owners.by_ref()) {
-            if is_undone == (note.time <= time) {
+            if is_undone == (note.time <= time) && !note.is_blank() {
+                if is_undone && note.closes() {
+                    check_not_expired(&contents.state, note.time)?;
+                }
                 held += 2 * NOTE_BYTES;
                 match by_key.last_mut().filter(|(known, _)| *known == key) {
                     Some((_, notes)) => notes.push(note),

@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::model::{Error, ErrorKind, ExtractKind, Micros, Result, counted, time};
 use crate::parallel::for_each_request;
 use crate::storage::StorePath;
-use crate::table::{Applied, FileEntry, Operation, Table, Transaction};
+use crate::table::{Applied, ErasureKind, FileEntry, Operation, Table, Transaction};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
@@ -37,6 +37,9 @@ pub fn run(place: &StorePath, target: Target, dry_run: bool, ctx: &Context) -> R
         // Damage to the log or the ledger is one reason to roll back, so only a time needs the ledger.
         let (table, damage) = Table::open_unchecked(place, latest.ok_or_else(|| Table::missing(place))?)?;
         let applied = table.contents.state.applied(place);
+        if let Target::Time(time) = target {
+            table.contents.state.check_horizon(time)?;
+        }
         let temporary = dry_run.then(|| ctx.temporary_folder()).transpose()?;
         let mut transaction = Transaction::update(table.clone(), ctx.now)?;
         if let Some((_, folder)) = &temporary {
@@ -86,6 +89,7 @@ fn restore(transaction: &mut Transaction, earlier: Table, done: &mut RolledBack)
     let revived_bytes = contents.files.iter().filter(|file| !live.contains(&file.add.path)).map(FileEntry::size).sum();
     contents.state.dead_bytes = now.state.dead_bytes.saturating_sub(revived_bytes);
     contents.state.vacuumed_before = now.state.vacuumed_before;
+    contents.state.keep_erasures_of(&now.state);
     contents.keep_upkeep_properties_of(&now);
 }
 
@@ -139,8 +143,14 @@ fn open_earlier(table: &Table, version: u64) -> Result<Table> {
         return Err(Error::refused(format!("the table has no commit {version}; its latest is {}", table.version)));
     }
     if let Some(erased_in) = table.contents.state.erased_in.filter(|erased_in| version < *erased_in) {
+        let erasures = table.contents.state.erasures(&table.place).unwrap_or_default();
+        let what = match erasures.iter().find(|erasure| erasure.version == erased_in).map(|erasure| erasure.kind) {
+            None | Some(ErasureKind::Keys) => "keys",
+            Some(ErasureKind::Columns | ErasureKind::Masks) => "values",
+            Some(ErasureKind::Expiry) => "the versions past `keep_history`",
+        };
         return Err(Error::refused(format!(
-            "keys were erased in commit {erased_in}, and a rollback to {version} would bring them back"
+            "{what} were erased in commit {erased_in}, and a rollback to {version} would bring them back"
         ))
         .hint(format_args!("roll back to commit {erased_in} or later, or by time with `--to`, which keeps them out")));
     }

@@ -23,7 +23,9 @@ pub fn run(project: &Project, node: &Node) -> Result<Outcome<Compiled>> {
     }
     let sql = project.sql(node);
     let compiled_path = sql.map(|_| path_of(project, node));
-    sql.zip(compiled_path.as_ref()).map(|(sql, path)| artifacts::write(path, &format!("{sql}\n"))).transpose()?;
+    sql.zip(compiled_path.as_ref())
+        .map(|(sql, path)| artifacts::write(path, &format!("{}\n", crate::model::secrets::scrub(sql))))
+        .transpose()?;
     Ok(Outcome::new(Verdict::Success, "compiled", Compiled { compiled_code: sql.map(str::to_owned), compiled_path }))
 }
 

@@ -13,7 +13,7 @@ use crate::columnar::fingerprint;
 use crate::model::{Error, ExtractKind, Micros, Result, Rules, Strategy, nearest, normal_name, same_name};
 use crate::sql::{Expression, no_column};
 use crate::storage::Scratch;
-use crate::table::{DataFile, FileEntry, Layout};
+use crate::table::{Contents, DataFile, FileEntry, Layout};
 use crate::values::column_notes::ColumnNotes;
 use crate::values::{json_text, millisecond_times, types};
 
@@ -55,7 +55,20 @@ impl CompiledRules {
             sequence_by: Vec::new(),
             ..rules.clone()
         };
-        Self::new(layout, &rules, chrono_tz::UTC, 0)
+        // A mask may have dropped a column that was checked.
+        Self::new(layout, &rules, chrono_tz::UTC, 0).or_else(|_| {
+            Self::new(layout, &Rules { check_cols: None, check_exclude_cols: Vec::new(), ..rules }, chrono_tz::UTC, 0)
+        })
+    }
+
+    /// Compiles all of a table's own rules if its columns allow that, and else the key.
+    pub fn for_table(contents: &Contents) -> Result<Self> {
+        let state = &contents.state;
+        let layout = contents.layout()?;
+        let zone = state.timezone.unwrap_or(chrono_tz::UTC);
+        let compiled =
+            Self::new(&layout, &state.rules, zone, 0).or_else(|_| Self::for_stored(&layout, &state.rules))?;
+        Ok(Self { zone, cuts_times: state.has_cut_times, ..compiled })
     }
 
     pub fn new(layout: &Layout, rules: &Rules, zone: chrono_tz::Tz, now: Micros) -> Result<Self> {
@@ -177,9 +190,20 @@ impl CompiledRules {
         Ok(file)
     }
 
-    /// Whether a file stores the key's columns, in the table's types.
-    pub fn finds_key_in(&self, file: &DataFile) -> bool {
-        inputs(&self.key, &self.layout.schema).into_iter().all(|column| file.stores_as_is(column))
+    /// The parts of `unique_key`, as normal names.
+    pub fn key_names(&self) -> impl Iterator<Item = String> {
+        self.key.iter().map(|part| normal_name(&part.name))
+    }
+
+    /// The setting, other than the key and `check_cols`, whose outcome depends on a column's value.
+    pub fn setting_that_reads(&self, column: &str) -> Option<&'static str> {
+        let reads = |expression: &Expression| types::find_field(expression.inputs.fields(), column).is_some();
+        let settings = [
+            ("`updated_at`", self.updated_at.iter().any(reads)),
+            ("`deleted_when`", self.deleted_when.iter().any(reads)),
+            ("`sequence_by` or `deduplicate_by`", self.order.iter().any(|(term, _)| reads(term))),
+        ];
+        settings.into_iter().find_map(|(name, reads_it)| reads_it.then_some(name))
     }
 
     pub fn key_digest(&self, key: &[u8]) -> u128 {

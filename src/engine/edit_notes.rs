@@ -28,14 +28,42 @@ pub enum Bound {
     End,
 }
 
+/// As much of a key's digest as a note has.
+pub fn short_digest(digest: u128) -> u64 {
+    digest as u64 & !FLAGS
+}
+
 impl EditNote {
+    /// What an erasure leaves of a note.
+    const BLANK: Self = Self { key: 0, time: 0 };
+
     pub fn new(digest: u128, time: Micros, opens: bool, closes: bool) -> Self {
-        Self { key: digest as u64 & !FLAGS | if opens { OPENS } else { 0 } | if closes { CLOSES } else { 0 }, time }
+        Self { key: short_digest(digest) | if opens { OPENS } else { 0 } | if closes { CLOSES } else { 0 }, time }
+    }
+
+    pub fn short_digest(self) -> u64 {
+        self.key & !FLAGS
+    }
+
+    pub fn is_blank(self) -> bool {
+        self == Self::BLANK
+    }
+
+    pub fn closes(self) -> bool {
+        self.key & CLOSES != 0
+    }
+
+    /// The same edit of the key with this digest, or a blank for none.
+    pub fn of_key(self, digest: Option<u128>) -> Self {
+        digest.map_or(Self::BLANK, |digest| Self { key: short_digest(digest) | self.key & FLAGS, ..self })
+    }
+
+    pub fn write_all(notes: impl Iterator<Item = Self>) -> Vec<u8> {
+        notes.flat_map(|note| [note.key.to_le_bytes(), note.time.to_le_bytes()]).collect::<Vec<_>>().into_flattened()
     }
 
     pub fn keep_all(notes: &[Self], scratch: &Scratch) -> Result<Kept> {
-        let words = notes.iter().flat_map(|note| [note.key.to_le_bytes(), note.time.to_le_bytes()]);
-        scratch.keep(words.collect::<Vec<_>>().into_flattened().into())
+        scratch.keep(Self::write_all(notes.iter().copied()).into())
     }
 
     pub fn read_all(bytes: &[u8]) -> impl Iterator<Item = Self> {
@@ -80,13 +108,13 @@ impl EditNotes {
 
     /// The exact time of the edit that gave a version one of its bounds, if that edit has a note.
     pub fn find(&self, digest: u128, bound: Bound, stored: Micros) -> Option<Micros> {
-        let key = digest as u64 & !FLAGS;
+        let key = short_digest(digest);
         let flag = match bound {
             Bound::Start => OPENS,
             Bound::End => CLOSES,
         };
         let from_key = self.notes[self.notes.partition_point(|note| note.key < key)..].iter();
-        let mut of_key = from_key.take_while(|note| note.key & !FLAGS == key);
+        let mut of_key = from_key.take_while(|note| note.short_digest() == key);
         of_key.find(|note| note.key & flag != 0 && self.fits(note.time, stored)).map(|note| note.time)
     }
 }

@@ -63,7 +63,13 @@ pub fn run(job: &Job, output: &UncommittedFiles) -> Result<Option<JobResult>> {
     let files = sinks.finish()?;
     let distinct = in_parallel(0..partitions, |partition| are_distinct(&hashes, partition))?;
     let counts = Counts { new: rows as u64, live: rows as u64, ..Counts::default() };
-    let result = JobResult { counts: vec![counts], files, edit_notes: vec![notes], ..JobResult::default() };
+    let result = JobResult {
+        counts: vec![counts],
+        files,
+        edit_notes: vec![notes],
+        returned_keys: vec![0],
+        ..JobResult::default()
+    };
     Ok((!distinct.contains(&false)).then_some(result))
 }
 

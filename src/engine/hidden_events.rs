@@ -6,6 +6,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::CompiledRules;
 use super::key_journal::{self, HEAD_BYTES, KeyJournal, NoteSize};
 use super::key_notes::{KeyNote, NOTE_BYTES};
 use crate::model::{Micros, Result};
@@ -55,9 +56,39 @@ impl HiddenEvents {
         table: &StorePath,
         output: &UncommittedFiles,
     ) -> Result<[Journal; 2]> {
+        let fate = |digest, of_note| (of_note < time).then_some(digest);
         Ok([
-            key_journal::before(&state.hidden_events, TIME_NOTE, time, table, output)?,
-            key_journal::before(&state.hidden_sequences, SEQUENCE_NOTE, time, table, output)?,
+            key_journal::rewritten(&state.hidden_events, TIME_NOTE, fate, table, output)?,
+            key_journal::rewritten(&state.hidden_sequences, SEQUENCE_NOTE, fate, table, output)?,
+        ])
+    }
+
+    /// Gives `visit` the digest of each note's key.
+    pub(super) fn visit_keys(
+        state: &State,
+        compiled: &CompiledRules,
+        table: &StorePath,
+        mut visit: impl FnMut(u128),
+    ) -> Result<()> {
+        key_journal::visit_digests(&state.hidden_events, TIME_NOTE, table, &mut visit)?;
+        key_journal::visit_digests(&state.hidden_sequences, SEQUENCE_NOTE, table, |digest| {
+            visit(digest ^ compiled.order_digest)
+        })
+    }
+
+    /// A table's journals, in which each key has the digest that `fate` gives for its own, or is left out.
+    pub(super) fn with_keys(
+        state: &State,
+        compiled: &CompiledRules,
+        fate: impl Fn(u128) -> Option<u128>,
+        table: &StorePath,
+        output: &UncommittedFiles,
+    ) -> Result<[Journal; 2]> {
+        let order = compiled.order_digest;
+        let of_sequence = |digest: u128, _| fate(digest ^ order).map(|new| new ^ order);
+        Ok([
+            key_journal::rewritten(&state.hidden_events, TIME_NOTE, |digest, _| fate(digest), table, output)?,
+            key_journal::rewritten(&state.hidden_sequences, SEQUENCE_NOTE, of_sequence, table, output)?,
         ])
     }
 

@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::columnar::fingerprint::mix;
 use crate::model::{Result, time};
+use crate::values::mask::without_trailing_zeros;
 
 const SEPARATOR: u8 = 0xFF;
 const NULL: u8 = 0xFE;
@@ -123,23 +124,33 @@ pub fn append(out: &mut Vec<u8>, key: &[u8]) {
 /// Stands for a key in the table's journals, which must not hold the key itself. It survives the widening of a part:
 /// `1.50` counts as `1.5`, and a midnight as its date.
 pub fn digest<'a>(key: &[u8], types: impl Iterator<Item = &'a DataType>) -> u128 {
-    let parts = key.split(|byte| *byte == SEPARATOR).zip(types).map(|(part, data_type)| match str::from_utf8(part) {
-        Ok(text) if data_type.is_numeric() && text.contains('.') && !text.contains('e') => {
-            text.trim_end_matches('0').trim_end_matches('.').as_bytes()
-        }
-        Ok(text) if data_type.is_temporal() => text.trim_end_matches(" 00:00:00").as_bytes(),
-        _ => part,
-    });
+    let parts = parts(key).zip(types).map(|(part, data_type)| in_digest(part, data_type));
     match parts.exactly_one() {
         Ok(part) => xxh3_128(part),
         Err(parts) => xxh3_128(&parts.collect::<Vec<_>>().join(&SEPARATOR)),
     }
 }
 
+pub fn in_digest<'a>(part: &'a [u8], data_type: &DataType) -> &'a [u8] {
+    match data_type {
+        _ if data_type.is_numeric() && !data_type.is_integer() => without_trailing_zeros(part),
+        _ if data_type.is_temporal() => part.strip_suffix(b" 00:00:00").unwrap_or(part),
+        _ => part,
+    }
+}
+
+pub fn parts(key: &[u8]) -> impl Iterator<Item = &[u8]> {
+    key.split(|byte| *byte == SEPARATOR)
+}
+
+pub fn joined(parts: &[Vec<u8>]) -> Vec<u8> {
+    parts.join(&SEPARATOR)
+}
+
 /// Whether every part is NULL.
 #[inline]
 pub fn is_null(key: &[u8]) -> bool {
-    key.first() == Some(&NULL) && key.split(|byte| *byte == SEPARATOR).all(|part| part == [NULL])
+    key.first() == Some(&NULL) && parts(key).all(|part| part == [NULL])
 }
 
 /// Appends the parts as ids spell them: joined by `|`, with NULL as empty.
@@ -153,7 +164,7 @@ pub fn write_for_id(out: &mut Vec<u8>, key: &[u8]) {
 
 /// `region=eu, id=7`.
 pub fn describe(key: &[u8], names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
-    let parts = key.split(|byte| *byte == SEPARATOR).zip(names).map(|(part, name)| match part {
+    let parts = parts(key).zip(names).map(|(part, name)| match part {
         [NULL] => format!("{name}=NULL"),
         _ => format!("{name}={}", String::from_utf8_lossy(part).chars().take(200).collect::<String>()),
     });

@@ -62,19 +62,32 @@ fn read_notes(
     })
 }
 
-/// The journal without its notes from `time` on.
-pub fn before(
+pub fn visit_digests(journal: &Journal, size: NoteSize, table: &StorePath, mut visit: impl FnMut(u128)) -> Result<()> {
+    read_notes(journal, size, table, |bytes| {
+        notes(bytes, size).map(digest_of).for_each(&mut visit);
+        Ok(())
+    })
+}
+
+/// The journal in which each note has the digest that `fate` gives for its own and its time, or is left out.
+pub fn rewritten(
     journal: &Journal,
     size: NoteSize,
-    time: Micros,
+    fate: impl Fn(u128, Micros) -> Option<u128>,
     table: &StorePath,
     output: &UncommittedFiles,
 ) -> Result<Journal> {
-    let mut earlier = Journal::default();
+    let mut rewritten = Journal::default();
     read_notes(journal, size, table, |bytes| {
-        earlier.append_large(&notes(bytes, size).filter(|note| time_of(note) < time).collect_vec().concat(), output)
+        let mut kept = Vec::new();
+        for note in notes(bytes, size) {
+            if let Some(digest) = fate(digest_of(note), time_of(note)) {
+                kept.extend(digest.to_le_bytes().iter().chain(&note[size_of::<u128>()..]));
+            }
+        }
+        rewritten.append_large(&kept, output)
     })?;
-    Ok(earlier)
+    Ok(rewritten)
 }
 
 impl KeyJournal {

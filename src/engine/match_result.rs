@@ -24,6 +24,8 @@ pub struct StepResult {
     pub changed: Examples<Vec<u8>>,
     pub duplicates: Examples<(Vec<u8>, Vec<Position>)>,
     pub edit_notes: Vec<EditNote>,
+    /// How many erased keys it brought back.
+    pub returned_keys: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -45,6 +47,7 @@ impl MatchResult {
         for (sum, step_result) in self.steps.iter_mut().zip(other.steps) {
             sum.counts += step_result.counts;
             sum.live_before += step_result.live_before;
+            sum.returned_keys += step_result.returned_keys;
             sum.lost.merge_least(step_result.lost);
             sum.changed.merge(step_result.changed);
             sum.duplicates.merge_least(step_result.duplicates);
@@ -76,7 +79,9 @@ impl MatchResult {
     pub fn into_job_result(self, files: Vec<FileEntry>, notes: Vec<Notes>) -> JobResult {
         let counts: Vec<_> = self.steps.iter().map(|step_result| step_result.counts).collect();
         let edit_notes = counts.iter().map(|_| Vec::new()).collect();
-        let mut result = JobResult { counts, files, hidden_events: Vec::new(), edit_notes, events: self.events };
+        let returned_keys = self.steps.iter().map(|step_result| step_result.returned_keys).collect();
+        let mut result =
+            JobResult { counts, files, hidden_events: Vec::new(), edit_notes, events: self.events, returned_keys };
         for Notes { edits, hidden_events } in notes {
             result.hidden_events.push(hidden_events);
             result.edit_notes.iter_mut().zip(edits).for_each(|(of_step, more)| of_step.push(more));

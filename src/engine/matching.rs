@@ -330,6 +330,15 @@ impl<'a> Matcher<'a> {
         Some(as_of) <= self.job.erased_keys.until(self.job.compiled, key, written)
     }
 
+    #[inline]
+    fn count_if_erased(&mut self, index: usize, head: Head) {
+        let Job { erased_keys, compiled, .. } = self.job;
+        if matches!(head, Head::None | Head::Ended { .. }) && !erased_keys.is_empty() {
+            let is_erased = erased_keys.of(compiled, self.slots[index].key).iter().any(|(_, is_lasting)| *is_lasting);
+            self.step_result.returned_keys += u64::from(is_erased);
+        }
+    }
+
     fn note_return(&mut self, index: usize, head: Head, time: Micros) {
         if matches!(head, Head::None | Head::Ended { .. }) {
             self.match_result.returning_keys.add(time, self.slots[index].key);
@@ -354,6 +363,7 @@ impl<'a> Matcher<'a> {
             (Edit::Open { updated_at, start }, Some((part, record))) => {
                 *(if before.is_live() { &mut counts.changed } else { &mut counts.new }) += 1;
                 self.note_return(index, before, start);
+                self.count_if_erased(index, before);
                 self.close(index, before, start);
                 self.open(index, (part, record.row), Change::Version { updated_at, start, end: None });
                 self.set_scope(index, record);

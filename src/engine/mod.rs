@@ -14,6 +14,8 @@
 mod compiled_rules;
 pub mod distributed;
 mod edit_notes;
+mod erased_keys;
+pub mod erasure;
 mod event_times;
 mod execution_plan;
 mod first_load;
@@ -48,11 +50,11 @@ mod write;
 
 pub use compiled_rules::CompiledRules;
 pub use edit_notes::{EditNote, EditNotes, NOTE_BYTES};
+pub use erased_keys::{ErasedKeys, hash_keys, upgrade_erased_keys};
 pub use event_times::EventTimes;
 pub use hidden_events::HiddenEvents;
 pub use history_check::audit;
 pub use history_comparison::{History, Moments, compare};
-pub use key_notes::{ErasedKeys, KeyNote};
 pub use local::run;
 pub use log_markers::LogMarkers;
 pub use refusal::Effect;
@@ -60,7 +62,7 @@ pub use respelt_keys::find_respelt;
 pub use tuning::Tuning;
 pub use unchanged_values::UnchangedValues;
 pub use undo::{RestorePoint, Undo};
-pub use write::{KeyFilter, write_versions};
+pub use write::write_versions;
 
 use crate::extract::Extract;
 use crate::model::{Event, ExtractKind, HardDeletes, Micros, Observer, Result, Rules};
@@ -166,4 +168,6 @@ pub struct JobResult {
     /// For each step, the notes of its edits.
     pub edit_notes: Vec<Vec<Kept>>,
     pub events: EventTimes,
+    /// For each step, how many erased keys it brought back.
+    pub returned_keys: Vec<u64>,
 }

@@ -10,7 +10,8 @@ use super::part::{Part, Values};
 use super::text::quoted;
 use super::type_inference::{TypeInference, in_both_orders};
 use crate::columnar::Batches;
-use crate::model::{Error, Result};
+use crate::model::{Error, HIDDEN, Result};
+use crate::values::mask::MaskKey;
 use crate::values::numbers::Number;
 use crate::values::text_format::{self, TextFormat};
 use crate::values::times::{DateOrder, Moment};
@@ -23,16 +24,29 @@ pub struct ColumnConversion {
     pub data_type: DataType,
     pub declared: bool,
     pub date_order: Option<DateOrder>,
+    /// Present if its values are hashed, once they have the `data_type`.
+    pub mask_key: Option<Arc<MaskKey>>,
+    /// No message may quote its values.
+    pub hides_values: bool,
 }
 
 impl ColumnConversion {
+    /// The type that it has in the table.
+    pub fn stored_type(&self) -> &DataType {
+        if self.mask_key.is_some() { &DataType::Utf8View } else { &self.data_type }
+    }
+
+    fn quoted(&self, value: &str) -> String {
+        if self.hides_values { HIDDEN.to_owned() } else { quoted(value) }
+    }
+
     /// Reads every value that `part` has for this column.
     pub fn check(&self, part: &Part) -> Result<()> {
         self.read(part)?.try_for_each(|batch| batch.map(drop))
     }
 
     fn read<'a>(&'a self, part: &'a Part) -> Result<Batches<'a>> {
-        let schema = Arc::new(Schema::new([Arc::new(Field::new(&self.name, self.data_type.clone(), true))]));
+        let schema = Arc::new(Schema::new([Arc::new(Field::new(&self.name, self.stored_type().clone(), true))]));
         part.read(schema, vec![self], None)
     }
 
@@ -109,7 +123,7 @@ impl ColumnConversion {
             }
         }
         let name = &self.name;
-        let kinds = kinds.iter().map(|kind| quoted(kind)).join(", ");
+        let kinds = kinds.iter().map(|kind| self.quoted(kind)).join(", ");
         first.filter(|_| typed > others).map(|place| {
             format!(
                 "column `{name}` is text only because of {kinds} ({place}); if that is not meant, set `null_values`, \
@@ -121,7 +135,7 @@ impl ColumnConversion {
     /// Says why `value` cannot be read, and which option would let it be.
     pub fn refusal(&self, value: &str, place: &str, text_format: &TextFormat) -> Error {
         let name = &self.name;
-        let shown = quoted(value);
+        let shown = self.quoted(value);
         let has_two_readings = matches!(in_both_orders(value.trim().as_bytes()), [Some(a), Some(b)] if a != b);
         let (cause, fix) = if self.data_type.is_temporal() && text_format.date_order.is_none() && has_two_readings {
             let fix = r#"set `date_format` to `"%d/%m/%Y"` or `"%m/%d/%Y"` under the source's `external`"#;
@@ -181,7 +195,7 @@ impl ColumnConversion {
             retype
                 .push_str(", and run `lakesnap backfill --rebuild` to read the earlier extracts as they were written");
         }
-        let null_option = format!("if it means no value, add {} to `null_values`", quoted(value));
+        let null_option = format!("if it means no value, add {} to `null_values`", self.quoted(value));
         let option = if USUAL_NULLS.contains(&value.to_lowercase().as_str()) || value.starts_with("0000-00-00") {
             &null_option
         } else if number(text_format).is_none() && with(b',').or(with(b'.')).is_some() {

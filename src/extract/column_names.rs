@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::DataType;
 
-use crate::model::{Error, Result, Source, normal_name};
+use super::Reading;
+use crate::model::{Error, Mask, Result, Source, StoredMask, normal_name};
 use crate::values::column_notes::{ColumnNotes, is_untyped};
 use crate::values::types::{names_json, parse_type};
 
@@ -21,11 +22,26 @@ pub struct Expected {
     pub stored: Option<DataType>,
     pub declared: Option<DataType>,
     pub notes: ColumnNotes,
+    pub mask: Option<Mask>,
 }
 
 impl Expected {
     fn named(name: &str) -> Self {
         Self { name: name.trim().to_owned(), key: normal_name(name), ..Self::default() }
+    }
+
+    /// The table has no clear values to go by, so the type is the one that it recorded with the mask, or else text.
+    fn masked(&mut self, stored: Option<&StoredMask>) -> Result<()> {
+        let recorded = stored.and_then(|stored| stored.data_type.as_deref()).filter(|_| self.mask == Some(Mask::Hmac));
+        self.known = recorded.map(parse_type).transpose()?;
+        self.notes.seen = None;
+        if self.stored.is_some() && self.known.is_some() {
+            self.stored.clone_from(&self.known);
+        }
+        if self.known.is_none() && self.declared.is_none() {
+            self.declared = Some(DataType::Utf8View);
+        }
+        Ok(())
     }
 
     /// The same, with the type that a file states for a new column.
@@ -55,11 +71,14 @@ impl Expected {
 }
 
 /// Finds [`Expected`] columns by normal name.
-pub struct Names(HashMap<String, Arc<Expected>>);
+pub struct Names {
+    by_name: HashMap<String, Arc<Expected>>,
+    is_all_text: bool,
+}
 
 impl Names {
-    pub fn new(source: &Source, known: &Schema) -> Result<Self> {
-        let stored = known.fields().iter().map(|field| {
+    pub fn new(source: &Source, reading: &Reading) -> Result<Self> {
+        let stored = reading.known.fields().iter().map(|field| {
             let known = Some(field.data_type().clone()).filter(|_| !is_untyped(field));
             let expected = Expected {
                 name: field.name().clone(),
@@ -74,12 +93,16 @@ impl Names {
         let mut declared: HashMap<String, Arc<Expected>> = HashMap::new();
         for column in &source.columns {
             let within = |error: Error| error.within(format_args!("column `{}`", column.name));
-            let names = || std::iter::once(&column.name).chain(&column.aliases).map(|name| normal_name(name));
+            let names = || column.names().map(|name| normal_name(name));
             let stored = names().find_map(|name| stored.get(&name));
             let mut expected = stored.map_or_else(|| Expected::named(&column.name), |stored| Expected::clone(stored));
             expected.name = expected.name.trim().to_owned();
             expected.declared = column.data_type.as_deref().map(parse_type).transpose().map_err(within)?;
             expected.notes.is_json |= column.data_type.as_deref().is_some_and(names_json);
+            expected.mask = column.mask;
+            if column.mask.is_some() {
+                expected.masked(reading.masks.and_then(|masks| column.stored_mask(masks)))?;
+            }
             let expected = Arc::new(expected);
             for name in names() {
                 if declared.insert(name.clone(), expected.clone()).is_some_and(|old| !Arc::ptr_eq(&old, &expected)) {
@@ -88,11 +111,11 @@ impl Names {
                 }
             }
         }
-        Ok(Self(stored.into_iter().chain(declared).collect()))
+        Ok(Self { by_name: stored.into_iter().chain(declared).collect(), is_all_text: reading.is_all_text })
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Expected>> {
-        self.0.get(&normal_name(name))
+        self.by_name.get(&normal_name(name))
     }
 
     /// A column without a name is called after its position, from 1.
@@ -100,6 +123,7 @@ impl Names {
         if name.trim().is_empty() {
             return self.expected(&format!("column_{}", position + 1), position);
         }
-        self.get(name).cloned().unwrap_or_else(|| Arc::new(Expected::named(name)))
+        let new = || Expected { declared: self.is_all_text.then_some(DataType::Utf8View), ..Expected::named(name) };
+        self.get(name).cloned().unwrap_or_else(|| Arc::new(new()))
     }
 }

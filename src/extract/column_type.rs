@@ -13,7 +13,7 @@ use super::read_context::ReadContext;
 use super::stored_values::{self, TextAs};
 use super::text::quoted;
 use super::type_inference::{MAX_FIELDS, TypeInference};
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, ErrorKind, HIDDEN, Result};
 use crate::parallel::in_parallel;
 use crate::values::cast::always_fits;
 use crate::values::column_notes::ColumnNotes;
@@ -120,6 +120,8 @@ impl Found {
             data_type,
             declared: self.expected.declared.is_some() || notes.was_text,
             date_order: self.date_order().or(either).or(settled_order),
+            mask_key: context.mask_key.clone().filter(|_| self.expected.mask.is_some()),
+            hides_values: context.reading.hides_values || self.expected.mask.is_some(),
         };
         let target = self.first_that_fits(candidates.into_iter().map(conversion), parts, is_dates, context)?;
 
@@ -134,7 +136,7 @@ impl Found {
         notes.decimal_separator = self.separator.or(notes.decimal_separator).filter(|_| has_fractions);
         let seen = self.seen.clone().map(|seen| seen.or(notes.seen.as_ref().unwrap_or(&Seen::Nothing)));
         notes.seen = seen.map(|seen| seen.within(data_type)).filter(|seen| !seen.is_whole());
-        Ok((notes.into_field(name, data_type.clone()), target))
+        Ok((notes.into_field(name, target.stored_type().clone()), target))
     }
 
     /// The types to try, best first.
@@ -214,7 +216,7 @@ impl Found {
             TextAs::Misfit(value) => context.warn(format!(
                 "column `{name}` now arrives as {kind}, and stays text because the table holds {}; a value that is now spelt \
                  otherwise counts as changed",
-                quoted(&value)
+                if context.reading.hides_values { HIDDEN.to_owned() } else { quoted(&value) }
             )),
         }
         notes.stays_text_beside = Some(kind);
@@ -258,7 +260,8 @@ impl Found {
         let (target, parts, error) = refused.ok_or_else(|| Error::internal(format!("`{name}` has no type to try")))?;
         if known.is_some_and(DataType::is_integer) {
             let text = ColumnConversion { data_type: DataType::Utf8View, ..target.clone() };
-            if in_parallel(&parts, |part| text.has_digit_code(part))?.contains(&true) {
+            let unhashed = ColumnConversion { mask_key: None, ..text.clone() };
+            if in_parallel(&parts, |part| unhashed.has_digit_code(part))?.contains(&true) {
                 return Ok(text);
             }
         }

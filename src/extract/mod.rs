@@ -10,6 +10,7 @@ mod column_names;
 mod column_type;
 mod find;
 mod formats;
+mod masks;
 mod part;
 mod read_context;
 mod resolve_types;
@@ -34,7 +35,7 @@ pub use serialized_extract::ExtractSpec;
 pub use stored_values::{Arrays, StoredValues};
 
 use crate::columnar::{Batches, ParquetFile};
-use crate::model::{Observer, Result, Source, same_name};
+use crate::model::{ColumnSpec, Error, Observer, Result, Source, StoredMasks, same_name};
 use crate::storage::{Need, Scratch};
 use crate::values::calendar;
 use crate::values::leaves::any_leaf;
@@ -53,12 +54,18 @@ pub struct Reading<'a> {
     /// The entries of `unique_key`. A column that they name is never guessed to be a fraction.
     pub keys: &'a [String],
     pub stored: Option<StoredValues<'a>>,
+    /// The table's masks, if the rows go into one.
+    pub masks: Option<&'a StoredMasks>,
+    /// No message may quote a value, since SQL may make a masked column of it.
+    pub hides_values: bool,
+    /// Every column is read as text.
+    pub is_all_text: bool,
 }
 
 impl<'a> Reading<'a> {
     /// For rows that go into no table.
     pub fn new(known: &'a Schema, scratch: &'a Scratch, observer: &'a Observer) -> Self {
-        Self { known, scratch, observer, keys: &[], stored: None }
+        Self { known, scratch, observer, keys: &[], stored: None, masks: None, hides_values: false, is_all_text: false }
     }
 
     fn is_key(&self, column: &str) -> bool {
@@ -73,6 +80,7 @@ pub struct Extract {
     targets: Vec<ColumnConversion>,
     parts: Vec<Part>,
     unterminated: Vec<Unterminated>,
+    absent_masks: Vec<String>,
 }
 
 /// A text file that does not end with a line end.
@@ -86,9 +94,11 @@ pub fn open(source: &Source, listed: &Listed, reading: &Reading) -> Result<Extra
     listed.require_complete()?;
     let context = ReadContext::new(source, reading)?;
     let parts = match listed.is_delta() {
-        true => formats::delta::read(listed, &context)?,
-        false => formats::read(listed, &context)?,
+        true => formats::delta::read(listed, &context),
+        false => formats::read(listed, &context),
     };
+    let hides_values = reading.hides_values || source.masked_columns().next().is_some();
+    let parts = parts.map_err(|error| if hides_values { Error::without_excerpt(error) } else { error })?;
     resolve_types::extract(parts, &context).map_err(|error| {
         let unterminated = context.unterminated.lock();
         let at_fault =
@@ -99,9 +109,15 @@ pub fn open(source: &Source, listed: &Listed, reading: &Reading) -> Result<Extra
     })
 }
 
-/// Makes an extract of rows that come from SQL.
-pub fn stage(label: &str, schema: SchemaRef, batches: Batches, reading: &Reading) -> Result<Extract> {
-    let source = Source::default();
+/// Makes an extract of rows that come from SQL, of which some columns may be `masked`.
+pub fn stage(
+    label: &str,
+    schema: SchemaRef,
+    batches: Batches,
+    masked: &[ColumnSpec],
+    reading: &Reading,
+) -> Result<Extract> {
+    let source = Source { columns: masked.to_vec(), ..Source::default() };
     let context = ReadContext::new(&source, reading)?;
     resolve_types::extract(context.batches(&context.origin(label), schema, batches)?, &context)
 }
@@ -123,6 +139,15 @@ impl Extract {
 
     pub fn unterminated(&self) -> &[Unterminated] {
         &self.unterminated
+    }
+
+    /// The columns with a mask that is new to the table, and that no file has.
+    pub fn absent_masks(&self) -> &[String] {
+        &self.absent_masks
+    }
+
+    pub fn is_hashed(&self, name: &str) -> bool {
+        self.targets.iter().any(|target| target.mask_key.is_some() && target.name == name)
     }
 
     pub fn is_parquet(&self) -> bool {
@@ -161,8 +186,17 @@ impl Extract {
         let key = &self.targets[column].key;
         if let Some(column) = self.parts[part].columns.iter_mut().find(|column| column.expected.key == *key) {
             column.values = part::Values::Staged(values);
+            column.is_converted = true;
         }
         Ok(())
+    }
+
+    /// Has a column of a part read as NULL in some ascending `rows`.
+    pub fn void(&mut self, part: usize, column: usize, rows: Vec<u32>) {
+        let key = &self.targets[column].key;
+        if let Some(column) = self.parts[part].columns.iter_mut().find(|column| column.expected.key == *key) {
+            column.void_rows = rows;
+        }
     }
 
     pub fn file_of(&self, part: usize) -> &str {
@@ -178,7 +212,7 @@ impl Extract {
     pub fn stated_bounds(&self, part: usize, column: usize) -> Option<RangeInclusive<i64>> {
         let part = &self.parts[part];
         let (file, span) = part.parquet.as_ref()?;
-        let part::Values::Parquet(index, _) = part.column(&self.targets[column].key)?.values else { return None };
+        let part::Values::Parquet(index, _) = part.unaltered(&self.targets[column])?.values else { return None };
         file.stated_bounds(span.row_group, index)
     }
 
@@ -187,7 +221,7 @@ impl Extract {
         let part = &self.parts[part];
         let target = &self.targets[column];
         let (file, span) = part.parquet.as_ref()?;
-        let part::Values::Parquet(index, found) = &part.column(&target.key)?.values else { return None };
+        let part::Values::Parquet(index, found) = &part.unaltered(target)?.values else { return None };
         let same = match (found, &target.data_type) {
             (DataType::Timestamp(unit, None), DataType::Timestamp(wanted, Some(_))) => {
                 unit == wanted && part.origin.text_format.zone == chrono_tz::UTC

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
-use arrow::compute::take;
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{nullif, take};
 use arrow::datatypes::{DataType, SchemaRef, UInt32Type};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -62,6 +63,10 @@ pub(super) struct Column {
     pub inference: Option<TypeInference>,
     /// Whether it is there only if it holds a value somewhere, as after a trailing delimiter.
     pub optional: bool,
+    /// Its values are those that the table gets, and so are not hashed again.
+    pub is_converted: bool,
+    /// The rows, ascending, in which it has been erased.
+    pub void_rows: Vec<u32>,
 }
 
 pub(super) enum Values {
@@ -74,7 +79,7 @@ pub(super) enum Values {
 
 impl Column {
     pub fn new(expected: Arc<Expected>, values: Values) -> Self {
-        Self { expected, values, inference: None, optional: false }
+        Self { expected, values, inference: None, optional: false, is_converted: false, void_rows: Vec::new() }
     }
 
     pub fn data_type(&self) -> &DataType {
@@ -88,7 +93,6 @@ impl Column {
 
 /// Where one requested column's batches come from.
 enum Feed<'a> {
-    Absent,
     Whole(ArrayRef),
     Constant(&'a ArrayRef),
     Decoded(usize),
@@ -110,6 +114,11 @@ impl Part {
 
     pub(super) fn column(&self, key: &str) -> Option<&Column> {
         self.columns.binary_search_by(|column| column.expected.key.as_str().cmp(key)).ok().map(|at| &self.columns[at])
+    }
+
+    /// The column, unless a mask or an erasure gives it other values than its file has.
+    pub(super) fn unaltered(&self, target: &ColumnConversion) -> Option<&Column> {
+        self.column(&target.key).filter(|column| target.mask_key.is_none() && column.void_rows.is_empty())
     }
 
     pub(super) fn locate(&self, row: usize) -> String {
@@ -150,15 +159,19 @@ impl Part {
         let mut feeds = Vec::new();
         let mut in_file = Vec::new();
         for target in &targets {
-            feeds.push(match self.column(&target.key).map(|column| &column.values) {
-                None => Feed::Absent,
-                Some(Values::Staged(staged)) => Feed::Whole(staged.load()?),
-                Some(Values::Constant(value)) => Feed::Constant(value),
-                Some(Values::Parquet(index, _)) => {
+            let Some(column) = self.column(&target.key) else {
+                feeds.push(None);
+                continue;
+            };
+            let feed = match &column.values {
+                Values::Staged(staged) => Feed::Whole(staged.load()?),
+                Values::Constant(value) => Feed::Constant(value),
+                Values::Parquet(index, _) => {
                     in_file.push(*index);
                     Feed::Decoded(in_file.len() - 1)
                 }
-            });
+            };
+            feeds.push(Some((column, feed)));
         }
         let total = rows.map_or(self.rows, <[u32]>::len);
         let decoded: Batches = match &self.parquet {
@@ -179,14 +192,22 @@ impl Part {
             done += count;
             let row_of = |at: usize| chosen.as_ref().map_or(start + at, |rows| rows.value(start + at) as usize);
             let columns = feeds.iter().zip(&targets).map(|(feed, target)| {
-                let convert = |array: &ArrayRef| self.convert(array, target, row_of);
-                match (feed, &chosen) {
-                    (Feed::Absent, _) => Ok(new_null_array(&target.data_type, count)),
-                    (Feed::Whole(array), None) => convert(&array.slice(start, count)),
-                    (Feed::Whole(array), Some(rows)) => convert(&take(array, &rows.slice(start, count), None)?),
-                    (Feed::Constant(value), _) => Ok(take(&convert(value)?, &UInt32Array::from(vec![0; count]), None)?),
-                    (Feed::Decoded(index), _) => convert(decoded.column(*index)),
+                let Some((column, feed)) = feed else { return Ok(new_null_array(target.stored_type(), count)) };
+                let convert = |array: &ArrayRef| match column.is_converted {
+                    true => Ok(arrow::compute::cast(array, target.stored_type())?),
+                    false => self.convert(array, target, row_of),
+                };
+                let values = match (feed, &chosen) {
+                    (Feed::Whole(array), None) => convert(&array.slice(start, count))?,
+                    (Feed::Whole(array), Some(rows)) => convert(&take(array, &rows.slice(start, count), None)?)?,
+                    (Feed::Constant(value), _) => take(&convert(value)?, &UInt32Array::from(vec![0; count]), None)?,
+                    (Feed::Decoded(index), _) => convert(decoded.column(*index))?,
+                };
+                if column.void_rows.is_empty() {
+                    return Ok(values);
                 }
+                let is_void = |at: usize| column.void_rows.binary_search(&(row_of(at) as u32)).is_ok();
+                Ok(nullif(&values, &BooleanBuffer::collect_bool(count, is_void).into())?)
             });
             batch_of(schema.clone(), columns.try_collect::<_, _, Error>()?, count)
         })))
@@ -207,12 +228,17 @@ impl Part {
         let refusal = |value: &str, row| target.refusal(value, &self.locate(row_of(row)), &text_format);
         let rebased = self.origin.legacy_calendar.map(|calendar| calendar.rebase(array));
         let array = rebased.as_ref().unwrap_or(array);
-        let converted = cast::spelled(array, &target.data_type, &text_format);
-        let converted = converted.map_err(|misfit| refusal(&misfit.value, misfit.row))?;
-        if !any_leaf(&target.data_type, calendar::is_time) {
-            return Ok(converted);
+        // A hash is of the text that a value has in its own type, unless the column has another.
+        let own_type = target.mask_key.as_ref().filter(|_| types::is_text(&target.data_type));
+        let own_type = own_type.and_then(|_| types::storable(array.data_type()).ok());
+        let data_type = own_type.as_ref().unwrap_or(&target.data_type);
+        let converted = cast::spelled(array, data_type, &text_format);
+        let mut converted = converted.map_err(|misfit| refusal(&misfit.value, misfit.row))?;
+        if any_leaf(data_type, calendar::is_time) {
+            converted = calendar::all_within_years(&converted)
+                .map_err(|row| target.outside_years(&self.locate(row_of(row))))?;
         }
-        calendar::all_within_years(&converted).map_err(|row| target.outside_years(&self.locate(row_of(row))))
+        target.mask_key.as_ref().map_or_else(|| Ok(converted.clone()), |key| key.hash(&converted))
     }
 
     /// Which parts of one of its columns hold values.

@@ -15,9 +15,10 @@ use super::text::Cells;
 use super::type_inference::TypeInference;
 use super::{MAX_COLUMNS, Reading, Unterminated};
 use crate::columnar::BATCH_ROWS;
-use crate::model::{Error, Event, FileFormat, ReadOptions, Result, Source};
+use crate::model::{Error, Event, FileFormat, Mask, ReadOptions, Result, Source};
 use crate::values::column_notes::ColumnNotes;
 use crate::values::json_text::is_variant;
+use crate::values::mask::MaskKey;
 use crate::values::seen::Seen;
 use crate::values::text_format::{self, TextFormat};
 use crate::values::types::{is_text, leaves};
@@ -34,6 +35,7 @@ pub struct ReadContext<'a> {
     pub options: &'a ReadOptions,
     pub reading: &'a Reading<'a>,
     pub names: Names,
+    pub mask_key: Option<Arc<MaskKey>>,
     pub unterminated: Mutex<Vec<Unterminated>>,
     text_format: TextFormat,
 }
@@ -59,8 +61,10 @@ impl<'a> ReadContext<'a> {
             grouped: options.decimal_separator.is_some(),
             ..TextFormat::in_zone(options.timezone.unwrap_or(chrono_tz::UTC))
         };
-        let names = Names::new(source, reading.known)?;
-        Ok(Self { source, options, reading, names, unterminated: Mutex::default(), text_format })
+        let names = Names::new(source, reading)?;
+        let hashes = source.columns.iter().any(|column| column.mask == Some(Mask::Hmac));
+        let mask_key = hashes.then(MaskKey::from_environment).transpose()?.map(Arc::new);
+        Ok(Self { source, options, reading, names, mask_key, unterminated: Mutex::default(), text_format })
     }
 
     pub fn origin(&self, name: &str) -> Arc<Origin> {

@@ -9,17 +9,19 @@ use itertools::Itertools;
 use super::column_type::Found;
 use super::part::Part;
 use super::read_context::{ReadContext, too_many_columns};
-use super::{Extract, MAX_COLUMNS};
-use crate::model::{Error, Result, nearest};
+use super::{Extract, MAX_COLUMNS, masks};
+use crate::model::{Error, Mask, Result, nearest};
 use crate::values::column_notes::ColumnNotes;
 use crate::values::seen::Seen;
 
 pub fn extract(mut parts: Vec<Part>, context: &ReadContext) -> Result<Extract> {
-    let found = gather(&parts, context)?;
+    let mut found = gather(&parts, context)?;
     if parts.iter().all(|part| part.rows == 0) && found.iter().all(|found| !found.required) {
         return without_columns(context);
     }
     check_declared(&found, context)?;
+    let absent_masks = masks::check_absent(&found, context)?;
+    found.retain(|found| found.expected.mask != Some(Mask::Drop));
     parts.retain(|part| part.rows > 0);
     parts.iter_mut().for_each(|part| part.columns.sort_unstable_by(|a, b| a.expected.key.cmp(&b.expected.key)));
 
@@ -35,13 +37,15 @@ pub fn extract(mut parts: Vec<Part>, context: &ReadContext) -> Result<Extract> {
         return Err(too_many_columns());
     }
     let unterminated = std::mem::take(&mut *context.unterminated.lock());
-    Ok(Extract { schema: Arc::new(Schema::new(fields)), targets, parts, unterminated })
+    Ok(Extract { schema: Arc::new(Schema::new(fields)), targets, parts, unterminated, absent_masks })
 }
 
 /// A `data_type` under a misspelt name would leave the real column's type to a guess.
 fn check_declared(found: &[Found], context: &ReadContext) -> Result<()> {
     let declared = context.source.columns.iter().filter_map(|column| context.names.get(&column.name));
-    for expected in declared.filter(|expected| expected.declared.is_some() && expected.stored.is_none()) {
+    for expected in
+        declared.filter(|expected| expected.declared.is_some() && expected.stored.is_none() && expected.mask.is_none())
+    {
         let name = &expected.name;
         let others = found.iter().filter(|other| other.expected.declared.is_none());
         let near = || nearest(name, others.map(|other| other.expected.name.as_str()));
@@ -66,7 +70,11 @@ fn without_columns(context: &ReadContext) -> Result<Extract> {
     let mut fields = context.reading.known.fields().to_vec();
     if fields.is_empty() {
         let declared = context.source.columns.iter().filter_map(|column| context.names.get(&column.name));
-        fields.extend(declared.map(|expected| Arc::new(field_of(&expected.name, expected.data_type()))));
+        fields.extend(declared.filter_map(|expected| match expected.mask {
+            Some(Mask::Drop) => None,
+            Some(Mask::Hmac) => Some(Arc::new(field_of(&expected.name, Some(&DataType::Utf8View)))),
+            None => Some(Arc::new(field_of(&expected.name, expected.data_type()))),
+        }));
     }
     if fields.is_empty() {
         return Err(Error::refused("it is empty, and names no columns").hint(
@@ -78,6 +86,7 @@ fn without_columns(context: &ReadContext) -> Result<Extract> {
         targets: Vec::new(),
         parts: Vec::new(),
         unterminated: Vec::new(),
+        absent_masks: Vec::new(),
     })
 }
 

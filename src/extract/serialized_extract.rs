@@ -71,7 +71,13 @@ impl Extract {
         let lies_in = |part: usize| {
             let part = &self.parts[part];
             let (file, _) = part.parquet.as_ref()?;
-            (is_shared(&file.object().place) && sources(part).is_some()).then(|| file.object().place.to_string())
+            // An executor gets neither the key of a mask, nor the rows of an erasure.
+            let is_unaltered = self
+                .targets
+                .iter()
+                .all(|target| part.column(&target.key).is_none() || part.unaltered(target).is_some());
+            (is_shared(&file.object().place) && is_unaltered && sources(part).is_some())
+                .then(|| file.object().place.to_string())
         };
         let runs = (0..self.parts.len()).chunk_by(|part| lies_in(*part));
         let runs = runs.into_iter().flat_map(|(url, parts)| {
@@ -157,9 +163,11 @@ impl ExtractSpec {
                 data_type: field.data_type().clone(),
                 declared,
                 date_order,
+                mask_key: None,
+                hides_values: false,
             }
         });
-        Ok(Extract { targets: targets.collect(), schema, parts, unterminated: Vec::new() })
+        Ok(Extract { targets: targets.collect(), schema, parts, unterminated: Vec::new(), absent_masks: Vec::new() })
     }
 }
 

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, new_null_array};
 use arrow::compute::{concat, filter_record_batch};
-use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 
 use super::key_join::{Paired, Pairing, differences};
@@ -18,11 +17,8 @@ use crate::model::{Error, Result};
 use crate::parallel::in_parallel;
 use crate::runtime;
 use crate::storage::Scratch;
-use crate::table::{Contents, DataFile, FileEntry, Layout, open_each};
+use crate::table::{Contents, DataFile, Layout, StandIns, open_each};
 use crate::values::{cast, types};
-
-/// Opens a data file of the earlier commit, in that commit's columns.
-pub type OpenEarlier<'a> = &'a (dyn Fn(&FileEntry, &SchemaRef) -> Result<DataFile> + Sync);
 
 /// The files in which two commits differ.
 pub struct CommitDiff {
@@ -41,13 +37,15 @@ type Rows<'a> = (&'a DataFile, &'a Span, Vec<u32>);
 type Retimed<'a> = ((&'a DataFile, &'a Span), (&'a DataFile, &'a Span), Vec<u32>);
 
 impl CommitDiff {
-    pub fn open(earlier: &Contents, later: &Contents, open_earlier: OpenEarlier, scratch: &Scratch) -> Result<Self> {
+    /// The `stand_ins` are for the files that erasures have deleted since.
+    pub fn open(earlier: &Contents, later: &Contents, stand_ins: &StandIns, scratch: &Scratch) -> Result<Self> {
         let layout = later.layout()?;
         // A new table has no columns before its first commit.
         let earlier_layout = if earlier.files.is_empty() { layout.clone() } else { earlier.layout()? };
+        let open = |files, layout| open_each(files, |file| stand_ins.open(file, layout, scratch));
         Ok(Self {
-            earlier: open_each(earlier.files_not_in(later), |file| open_earlier(file, &earlier.schema))?,
-            later: open_each(later.files_not_in(earlier), |file| DataFile::open(file, &later.schema, scratch))?,
+            earlier: open(earlier.files_not_in(later), &earlier_layout)?.concat(),
+            later: open(later.files_not_in(earlier), &layout)?.concat(),
             key: KeyParts::new(&later.state.rules, &later.schema)?,
             layouts: [earlier_layout, layout],
             zone: later.state.timezone.unwrap_or(chrono_tz::UTC),

@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, Scalar, StringViewArray, make_comparator};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, Scalar, StringViewArray, make_comparator};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::SortOptions;
 use arrow::compute::kernels::cmp::not_distinct;
-use arrow::datatypes::Schema;
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{SortOptions, is_not_null, nullif};
+use arrow::datatypes::{DataType, Field, Schema};
 use itertools::Itertools;
 
-use crate::model::{Error, Result, Rules, same_name};
+use crate::model::{Error, Mask, Result, Rules, normal_name, same_name};
 use crate::sql::Expression;
 use crate::table::Contents;
+use crate::values::column_notes::ColumnNotes;
+use crate::values::mask::{MaskKey, looks_hashed};
+use crate::values::text_format::TextFormat;
 use crate::values::{cast, types};
 
 /// Computes the parts of `unique_key` from stored rows.
@@ -53,20 +57,18 @@ impl SelectedKeys {
         let names = &contents.state.rules.unique_key;
         let schema = &contents.schema;
         let parts = KeyParts::new(&contents.state.rules, schema)?;
-        let zone = contents.state.timezone.unwrap_or(chrono_tz::UTC);
         let typed = |(value, part): (Option<&str>, &Expression)| {
             let text: ArrayRef = Arc::new(StringViewArray::from(vec![value]));
-            let typed = cast::lossless(&text, &part.data_type, zone).ok();
-            typed.filter(|typed| typed.is_valid(0) == value.is_some()).ok_or_else(|| {
-                let value = value.unwrap_or_default();
-                let kind = types::type_name(&part.data_type);
-                Error::config(format!("`{value}` cannot be a value of `{}`, whose type is {kind}", part.name))
-            })
+            let computed = || Field::new(&part.name, part.data_type.clone(), true);
+            let field = schema.field_with_name(&part.name).map_or_else(|_| computed(), Clone::clone);
+            stored_forms(&text, &field, contents)
         };
-        let key = |text: &String| -> Result<_> {
-            Ok((text.clone(), split(text, names)?.into_iter().zip(&parts.parts).map(typed).try_collect()?))
-        };
-        Ok(Self { keys: texts.iter().map(key).try_collect()?, parts, plain_columns: plain_columns(contents) })
+        let mut keys = Vec::new();
+        for text in texts {
+            let forms: Vec<_> = split(text, names)?.into_iter().zip(&parts.parts).map(typed).try_collect()?;
+            keys.extend(forms.into_iter().multi_cartesian_product().map(|key| (text.clone(), key)));
+        }
+        Ok(Self { keys, parts, plain_columns: plain_columns(contents) })
     }
 
     /// The key of a batch's one row, if it has the columns that the table's key reads, with values that fit them.
@@ -108,7 +110,9 @@ impl SelectedKeys {
     pub fn absent_from(&self, batch: &RecordBatch) -> Result<Vec<&str>> {
         let stored = self.parts.of(batch)?;
         let found = self.keys.iter().map(|(text, key)| Ok((text.as_str(), rows_with(key, &stored)?.count_set_bits())));
-        found.filter_map_ok(|(text, rows)| (rows == 0).then_some(text)).collect()
+        let found: Vec<_> = found.collect::<Result<_>>()?;
+        let forms = found.chunk_by(|a, b| a.0 == b.0);
+        Ok(forms.filter(|forms| forms.iter().all(|(_, rows)| *rows == 0)).map(|forms| forms[0].0).collect())
     }
 
     /// Whether some key could be among rows whose columns have these lower and upper `bounds`.
@@ -121,6 +125,48 @@ impl SelectedKeys {
         };
         self.keys.iter().any(|(_, key)| key.iter().zip(&bounds).all(may_hold))
     }
+}
+
+pub fn is_hashed(contents: &Contents, column: &str) -> bool {
+    contents.state.masks.get(&normal_name(column)).is_some_and(|stored| stored.mask == Mask::Hmac)
+}
+
+/// What a column would store of some `texts`. For a hashed one, a text may be the clear value or already its hash.
+pub fn stored_forms(texts: &ArrayRef, field: &Field, contents: &Contents) -> Result<Vec<ArrayRef>> {
+    let state = &contents.state;
+    let notes = ColumnNotes::of(field);
+    let text_format =
+        TextFormat { date_order: notes.date_order, ..TextFormat::in_zone(state.timezone.unwrap_or(chrono_tz::UTC)) };
+    let typed = |texts: &ArrayRef, to: &DataType| {
+        let misfit = |value: &str| {
+            let kind = types::type_name(to);
+            Error::config(format!("`{value}` cannot be a value of `{}`, whose type is {kind}", field.name()))
+        };
+        let typed = cast::spelled(texts, to, &text_format).map_err(|cast_error| misfit(&cast_error.value))?;
+        if typed.null_count() > texts.null_count() { Err(misfit("")) } else { Ok(typed) }
+    };
+    if !is_hashed(contents, field.name()) {
+        return Ok(vec![typed(texts, field.data_type())?]);
+    }
+    let is_hash: BooleanArray =
+        texts.as_string_view().iter().map(|text| Some(text.is_some_and(looks_hashed))).collect();
+    let key = MaskKey::matching(state.mask_key.as_deref());
+    if is_hash.true_count() + texts.null_count() == texts.len() && key.is_err() {
+        return Ok(vec![texts.clone()]);
+    }
+    let key = key?;
+    let clear_type = state.masks[&normal_name(field.name())].data_type.as_deref().map(types::parse_type).transpose()?;
+    let clear = nullif(texts, &is_hash)?;
+    // A type that was guessed gives way to text, so a value that does not fit it was hashed as it is spelt.
+    let hashes = key.hash(&clear)?;
+    let fitting =
+        clear_type.map(|to| key.hash(&cast::lossless_or_null(&clear, &to, text_format.zone, drop)?)).transpose()?;
+    let hashes = fitting.map_or(Ok(hashes.clone()), |fitting| zip(&is_not_null(&fitting)?, &fitting, &hashes))?;
+    let mut forms = vec![zip(&is_hash, texts, &hashes)?];
+    if is_hash.true_count() > 0 {
+        forms.push(zip(&is_hash, &key.hash(texts)?, &hashes)?);
+    }
+    Ok(forms)
 }
 
 fn plain_columns(contents: &Contents) -> Vec<Option<usize>> {

@@ -8,7 +8,7 @@ use super::version_scan::{Filter, Versions};
 use crate::columnar::Batches;
 use crate::context::Context;
 use crate::extract::{self, Completeness, Extract, Listed, Reading, StoredValues};
-use crate::model::{Error, Micros, Query, Relation, Result, Source, time};
+use crate::model::{Error, Micros, Query, Relation, Result, Source, StoredMasks, time};
 use crate::sql::{self, Scan, Select};
 use crate::table::{SourceTypes, Table};
 
@@ -53,6 +53,9 @@ pub struct Opener<'a> {
     /// For a snapshot's SQL: its key and its table, whose columns are taken to be the sources' of the same names.
     pub keys: &'a [String],
     pub stored: Option<StoredValues<'a>>,
+    pub masks: Option<&'a StoredMasks>,
+    /// The SQL has masked columns, so no message may quote a source's values.
+    pub hides_values: bool,
 }
 
 impl<'a> Opener<'a> {
@@ -65,6 +68,8 @@ impl<'a> Opener<'a> {
             types: SourceTypes::default(),
             keys: &[],
             stored: None,
+            masks: None,
+            hides_values: false,
         }
     }
 
@@ -89,8 +94,9 @@ impl<'a> Opener<'a> {
                 let known = self.types.of(name)?;
                 let scratch = self.ctx.scratch();
                 let reading = Reading::new(&known, &scratch, &self.ctx.observer);
+                let Self { keys, stored, masks, hides_values, .. } = *self;
                 let extract =
-                    extract::open(source, &listed, &Reading { keys: self.keys, stored: self.stored, ..reading })?;
+                    extract::open(source, &listed, &Reading { keys, stored, masks, hides_values, ..reading })?;
                 if !extract.is_parquet() || !known.fields().is_empty() {
                     self.types.learn(name, extract.schema())?;
                 }

@@ -52,6 +52,11 @@ impl Versions {
         scratch: &Scratch,
     ) -> Result<Arc<dyn Scan>> {
         let layout = contents.layout()?;
+        match filter {
+            Filter::ValidAt(time) => contents.state.check_horizon(time)?,
+            Filter::ValidOnlyAt(time, other) => contents.state.check_horizon(time.min(other))?,
+            _ => {}
+        }
         let files = contents.files.iter().filter(|entry| filter.may_pass(&layout, &Statistics::File(entry)));
         let files = open_each(files, |entry| DataFile::open(entry, &contents.schema, scratch).map(Arc::new))?;
         let mut parts = Vec::new();

@@ -4,6 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// What a message has in place of a masked value.
+pub const HIDDEN: &str = "`*****`";
+
 /// The result of anything that can fail in lakesnap.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -39,11 +42,21 @@ pub struct Error {
     /// Another rule for a CSV file's quotes might have avoided it.
     #[serde(skip)]
     pub(crate) is_about_quotes: bool,
+    /// What the message or a detail quotes of a file, whichever columns that belongs to.
+    #[serde(skip)]
+    pub(crate) excerpt: Option<Box<str>>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), details: Vec::new(), hint: None, is_about_quotes: false }
+        Self {
+            kind,
+            message: message.to_string(),
+            details: Vec::new(),
+            hint: None,
+            is_about_quotes: false,
+            excerpt: None,
+        }
     }
 
     pub(crate) fn config(message: impl fmt::Display) -> Self {
@@ -69,6 +82,20 @@ impl Error {
 
     pub(crate) fn details(mut self, lines: impl IntoIterator<Item = String>) -> Self {
         self.details.extend(lines);
+        self
+    }
+
+    pub(crate) fn quoting(mut self, excerpt: &str) -> Self {
+        self.excerpt = Some(excerpt.into());
+        self
+    }
+
+    /// For a file with masked columns.
+    pub(crate) fn without_excerpt(mut self) -> Self {
+        if let Some(excerpt) = self.excerpt.take() {
+            self.message = self.message.replace(&*excerpt, HIDDEN);
+            self.details.retain(|detail| !detail.contains(&*excerpt));
+        }
         self
     }
 

@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Location, Micros, Source};
+use super::{ColumnSpec, Location, Micros, Source};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
     pub name: String,
     pub table: Location,
     pub input: Input,
+    /// The masked columns of a SELECT. A source has its own.
+    pub masked_columns: Vec<ColumnSpec>,
     pub rules: Rules,
     pub max_deletes: KeyLimit,
     pub max_changes: Option<KeyLimit>,

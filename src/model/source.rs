@@ -53,6 +53,10 @@ impl Source {
     pub fn is_series(&self) -> bool {
         self.location.url.contains("{as_of")
     }
+
+    pub fn masked_columns(&self) -> impl Iterator<Item = &ColumnSpec> {
+        self.columns.iter().filter(|column| column.mask.is_some())
+    }
 }
 
 /// The options of `external:`. What is not set is worked out from the files.
@@ -123,4 +127,37 @@ pub struct ColumnSpec {
     pub data_type: Option<String>,
     /// Other names that the column has had.
     pub aliases: Vec<String>,
+    /// A new mask is applied to the stored history too, so it is no part of what is hashed as a snapshot's definition.
+    #[serde(skip)]
+    pub mask: Option<Mask>,
+}
+
+impl ColumnSpec {
+    /// Its name, and then its aliases.
+    pub fn names(&self) -> impl Iterator<Item = &String> + Clone {
+        std::iter::once(&self.name).chain(&self.aliases)
+    }
+
+    /// What a table has recorded of its mask.
+    pub fn stored_mask<'a>(&self, masks: &'a StoredMasks) -> Option<&'a StoredMask> {
+        self.names().find_map(|name| masks.get(&super::normal_name(name)))
+    }
+}
+
+/// How a column's values are kept out of a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Mask {
+    Drop,
+    Hmac,
+}
+
+/// The masks that a table's whole history is under, by the columns' normal names.
+pub type StoredMasks = BTreeMap<String, StoredMask>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredMask {
+    pub mask: Mask,
+    /// The type that values are read as before they are hashed. Without one, text is hashed as it is spelt.
+    pub data_type: Option<String>,
 }

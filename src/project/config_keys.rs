@@ -2,7 +2,7 @@
 
 use super::yaml_validation::Shape::{Any, Choice, Count, Flag, List, Map, Pairs, Template, Text, Texts};
 use super::yaml_validation::{Key, Keys, names_of};
-use crate::model::{ExtractKind, FileFormat, HardDeletes, OnLateData, OnSchemaChange, RaggedRows, Strategy};
+use crate::model::{ExtractKind, FileFormat, HardDeletes, Mask, OnLateData, OnSchemaChange, RaggedRows, Strategy};
 
 fn words(words: &str) -> Vec<String> {
     words.split(' ').map(str::to_owned).collect()
@@ -186,6 +186,7 @@ const COLUMN: Keys = Keys {
             DESCRIPTION,
             ("data_type", Text, "A SQL type, such as `decimal(12,2)`, to which values are converted without loss."),
             ("aliases", Texts, "Other names that the column has had."),
+            ("mask", Choice(names_of::<Mask>), "`drop` never stores it, and `hmac` stores only a keyed hash of it."),
             ("quote", Flag, "`true` says that the name is not a SQL expression."),
             ("config", Map(&MODEL_CONFIG), "Tags for the column's tests."),
             TAGS,
@@ -234,6 +235,7 @@ pub const SNAPSHOT_CONFIG: Keys = Keys {
         ("delete_scope", Texts, "Columns within whose values a partial extract is complete."),
         ("sequence_by", Texts, "Columns or SQL expressions that order a change log's events."),
         ("deleted_when", Text, "A SQL condition that marks a row as a delete."),
+        ("keep_history", Text, "`vacuum` removes the versions that ended longer ago, such as `2y`. Default: none."),
         ("deletion_vectors", Flag, "Close versions with Delta deletion vectors. Default: `false`."),
         ("table_properties", Pairs, "Properties of the Delta table."),
         ("location", Text, "The table's folder or URL, in place of one under the warehouse."),

@@ -14,6 +14,7 @@ mod json_schema;
 mod load;
 mod node;
 mod nodes;
+mod privacy;
 mod query;
 mod rules;
 mod select;

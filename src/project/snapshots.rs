@@ -10,7 +10,7 @@ use super::nodes::name_of;
 use super::yaml::Yaml;
 use super::{Kind, Node, Project, files, rules, sources};
 use crate::model::{
-    ExtractKind, FileFormat, Input, KeyLimit, Location, Relation, Result, Rules, Snapshot, Source, same_name,
+    ExtractKind, FileFormat, Input, KeyLimit, Location, Relation, Result, Rules, Snapshot, Source, same_name, secrets,
 };
 
 impl Project {
@@ -36,9 +36,15 @@ impl Project {
         if let Some(own) = table_properties.keys().find(|name| name.starts_with("lakesnap.")) {
             return Err(config.at_key("table_properties").error(format!("the property `{own}` is lakesnap's to set")));
         }
+        if secrets::are_in(&serde_json::json!([rules, table_properties]).to_string()) {
+            let error = node.at.error("a `DBT_ENV_SECRET_` variable cannot be used in a setting that the table stores");
+            return Err(error.hint("use it in the snapshot's SQL, or give the column `mask: hmac`"));
+        }
+        self.keep_history(name)?;
         Ok(Snapshot {
             name: node.name.clone(),
             table,
+            masked_columns: self.masked_columns(node, &rules, &input)?,
             input,
             rules,
             max_deletes: rules::key_limit(config, "max_deletes")?.unwrap_or(KeyLimit::DEFAULT_DELETES),
@@ -67,7 +73,8 @@ impl Project {
         Ok(match relation {
             Relation::Source(mut source) => {
                 source.columns.retain(|column| !(is_location && is_meta(&column.name)));
-                let says_how_to_read = |column: &&Yaml| column.get("data_type").or(column.get("aliases")).is_some();
+                let says_how_to_read =
+                    |column: &&Yaml| ["data_type", "aliases", "mask"].iter().any(|key| column.get(key).is_some());
                 sources::add_columns(&mut source.columns, columns.filter(|_| !is_location).filter(says_how_to_read));
                 Input::Source(source)
             }

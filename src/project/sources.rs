@@ -66,7 +66,7 @@ impl Project {
 }
 
 fn seed(path: &str, config: &Yaml) -> Source {
-    let typed = |(name, data_type)| ColumnSpec { name, data_type: Some(data_type), aliases: Vec::new() };
+    let typed = |(name, data_type)| ColumnSpec { name, data_type: Some(data_type), ..ColumnSpec::default() };
     let file_format = Some(FileFormat::Csv);
     let delimiter = config.string("delimiter");
     Source {
@@ -82,12 +82,14 @@ pub(super) fn add_columns<'a>(columns: &mut Vec<ColumnSpec>, entries: impl IntoI
         let name = name_of(entry);
         let data_type = entry.string("data_type");
         let aliases = entry.strings("aliases");
+        let mask = entry.choice("mask");
         match columns.iter_mut().find(|column| same_name(&column.name, name)) {
             Some(column) => {
                 column.data_type = data_type.or(column.data_type.take());
                 column.aliases.extend(aliases);
+                column.mask = mask.or(column.mask);
             }
-            None => columns.push(ColumnSpec { name: name.to_owned(), data_type, aliases }),
+            None => columns.push(ColumnSpec { name: name.to_owned(), data_type, aliases, mask }),
         }
     }
 }

@@ -25,7 +25,7 @@ impl From<DataFusionError> for Error {
                 .hint("raise `--memory-limit`, or select fewer rows or columns"),
             IoError(cause) => Self::storage(format!("the SQL cannot use its temporary files: {cause}"))
                 .hint("point `TMPDIR` at a disk with room, or raise `--memory-limit`"),
-            cause => Self::refused(format!("the SQL failed: {}", cause.message())),
+            cause => Self::refused(format!("the SQL failed: {}", cause.message())).quoting(&cause.message()),
         }
     }
 }

@@ -9,5 +9,6 @@ mod scan;
 mod select;
 
 pub use expression::{Expression, constant_time, no_column};
+pub use names::computes_with;
 pub use scan::Scan;
 pub use select::{Select, Table, select};

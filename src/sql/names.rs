@@ -85,6 +85,47 @@ pub fn tables_read(statement: &Statement) -> Vec<String> {
     tables.0
 }
 
+/// Whether a query does more with a name than select or exclude it. One that does not parse may.
+pub fn computes_with(sql: &str, column: &str) -> bool {
+    /// Counts the mentions of the column that are not a whole item of a SELECT.
+    struct Uses<'a>(&'a str, isize);
+    impl Uses<'_> {
+        fn is_it(&self, expression: &ast::Expr) -> bool {
+            match expression {
+                ast::Expr::Identifier(name) => same_name(&name.value, self.0),
+                ast::Expr::CompoundIdentifier(parts) => parts.iter().any(|part| same_name(&part.value, self.0)),
+                _ => false,
+            }
+        }
+    }
+    impl ast::Visitor for Uses<'_> {
+        type Break = Infallible;
+
+        fn pre_visit_expr(&mut self, expression: &ast::Expr) -> ControlFlow<Infallible> {
+            self.1 += isize::from(self.is_it(expression));
+            ControlFlow::Continue(())
+        }
+
+        fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<Infallible> {
+            for item in &select.projection {
+                self.1 += match item {
+                    SelectItem::UnnamedExpr(expression) => -isize::from(self.is_it(expression)),
+                    SelectItem::ExprWithAlias { expr, alias } if same_name(&alias.value, self.0) => {
+                        if self.is_it(expr) { -1 } else { 1 }
+                    }
+                    _ => 0,
+                };
+            }
+            ControlFlow::Continue(())
+        }
+    }
+    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location();
+    let Some(query) = tokens.ok().and_then(|tokens| one_query(tokens).ok()) else { return true };
+    let mut uses = Uses(column, 0);
+    _ = ast::Visit::visit(&query, &mut uses);
+    uses.1 > 0
+}
+
 fn one_query(tokens: Vec<TokenWithSpan>) -> Result<Box<ast::Statement>> {
     match DFParserBuilder::new(tokens).build()?.parse_statements()?.into_iter().exactly_one() {
         Ok(Statement::Statement(statement)) if matches!(*statement, ast::Statement::Query(_)) => Ok(statement),

@@ -143,7 +143,9 @@ impl Store for Disk {
     fn replace(&self, key: &str, bytes: Bytes) -> Result<()> {
         let path = Path::new(key);
         let (temporary, written) = write_beside(path, &bytes);
-        let renamed = written.and_then(|()| fs::rename(&temporary, path));
+        // Engines take a commit's time from its file.
+        let keep_time = |()| File::open(&temporary)?.set_modified(fs::metadata(path)?.modified()?);
+        let renamed = written.and_then(keep_time).and_then(|()| fs::rename(&temporary, path));
         renamed.inspect_err(|_| _ = fs::remove_file(&temporary)).map_err(failed("write", key))?;
         self.sync_folder(&path.parent().unwrap_or(path).to_string_lossy())
     }

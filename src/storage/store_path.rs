@@ -116,9 +116,25 @@ impl StorePath {
         Err(Error::storage(format!("the store would not take {self}")))
     }
 
-    /// Gives the file other bytes, atomically and durably. Only an erasure changes a file.
-    pub fn replace(&self, bytes: Bytes) -> Result<()> {
-        self.store.replace(&self.key, bytes)
+    /// Gives the file the bytes that `change` makes of it, if any, atomically and durably. Only an erasure changes a file.
+    pub fn edit(&self, change: impl Fn(&Object) -> Result<Option<Vec<u8>>>) -> Result<()> {
+        let mut found = self.head()?;
+        while let Some(file) = found {
+            let changed = change(&file);
+            if matches!(changed, Ok(None)) {
+                break;
+            }
+            // Another erasure or a clean-up may have come in between, and must not be undone.
+            found = self.head()?;
+            if found.as_ref().is_some_and(|now| now.version == file.version) {
+                if self.is_local() {
+                    // Hadoop would find that its checksum of the file no longer fits.
+                    self.parent().join(&format!(".{}.crc", self.name())).delete()?;
+                }
+                return changed?.map_or(Ok(()), |bytes| self.store.replace(&self.key, bytes.into()));
+            }
+        }
+        Ok(())
     }
 
     pub fn delete(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::delta_log::{self, Commit, LOG_FOLDER};
-use super::{Contents, Table, scrubbed_copies};
+use super::{Contents, ErasureFile, STATE_FOLDER, Table};
 use crate::model::{Micros, Result};
 use crate::parallel::{REQUESTS_AT_ONCE, for_each_request};
 use crate::storage::{Object, StorePath};
@@ -63,10 +63,10 @@ impl CleanUp {
         self.bytes = dead.values().sum();
         self.files = dead.keys().map(|path| table.place.join(path)).collect();
         if table.contents.state.erased_in.is_some() {
-            let stems = dead.keys().map(|path| scrubbed_copies::stem_for(path)).collect_vec();
-            let is_dead =
-                |copy: &Object| stems.iter().any(|stem| Some(stem.as_str()) == scrubbed_copies::stem_of(copy));
-            self.files.extend(scrubbed_copies::list(&table.place)?.into_iter().filter(is_dead).map(|copy| copy.place));
+            let (_, state) = table.place.join(STATE_FOLDER).children()?;
+            self.files.extend(
+                state.into_iter().filter(|file| ErasureFile::is_expired(file, first_kept)).map(|file| file.place),
+            );
         }
         Ok(())
     }

@@ -3,15 +3,15 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::array::{AsArray, RecordBatch, RecordBatchOptions, TimestampMicrosecondArray, new_null_array};
+use arrow::datatypes::{Field, Schema, SchemaRef, TimestampMicrosecondType};
 use roaring::RoaringTreemap;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::uncommitted_files::PendingWrite;
-use super::{FileEntry, deletion_vector};
+use super::{FileEntry, Layout, deletion_vector};
 use crate::columnar::{Batches, FileChecksums, FileWriter, ParquetFile, Span};
-use crate::model::{Error, Result};
+use crate::model::{Error, Micros, Result};
 use crate::parallel::for_each_request;
 use crate::storage::{Need, Scratch};
 use crate::values::text_format::TextFormat;
@@ -35,6 +35,27 @@ pub struct DataFile {
     schema: SchemaRef,
     /// For each of the table's columns, where the file has it.
     positions: Vec<Option<usize>>,
+    reopened: Option<Arc<Reopened>>,
+}
+
+/// Rows that read as open, whatever end they are stored with.
+struct Reopened {
+    rows: RoaringTreemap,
+    /// The name of the column of ends, and its value in an open version.
+    column: String,
+    mark: Option<Micros>,
+}
+
+impl Reopened {
+    /// `numbers` gives those of the batch's rows.
+    fn apply(&self, batch: RecordBatch, numbers: &mut impl Iterator<Item = u64>) -> Result<RecordBatch> {
+        let Ok(column) = batch.schema_ref().index_of(&self.column) else { return Ok(batch) };
+        let (schema, mut columns, _) = batch.into_parts();
+        let ends = columns[column].as_primitive::<TimestampMicrosecondType>().iter().zip(numbers);
+        let ends = ends.map(|(end, row)| if self.rows.contains(row) { self.mark } else { end });
+        columns[column] = Arc::new(ends.collect::<TimestampMicrosecondArray>().with_timezone("UTC"));
+        Ok(RecordBatch::try_new(schema, columns)?)
+    }
 }
 
 impl DataFile {
@@ -61,7 +82,24 @@ impl DataFile {
             zone: chrono_tz::UTC,
             schema: schema.clone(),
             positions,
+            reopened: None,
         })
+    }
+
+    /// The same file with all but these `rows` masked, and without the spans that have none.
+    pub(super) fn restricted_to(mut self, rows: &RoaringTreemap) -> Self {
+        self.removed_rows.insert_range(0..self.rows());
+        self.removed_rows -= rows;
+        let spans = self.spans.iter().filter(|span| self.removed_in(span).count() < span.rows.len());
+        self.spans = spans.cloned().collect();
+        self
+    }
+
+    /// The same file, in which these `rows` read as open.
+    pub(super) fn reopening(mut self, rows: RoaringTreemap, layout: &Layout) -> Self {
+        let column = layout.schema.field(layout.valid_to).name().clone();
+        self.reopened = (!rows.is_empty()).then(|| Arc::new(Reopened { rows, column, mark: layout.valid_to_current }));
+        self
     }
 
     /// Counts masked rows too.
@@ -101,6 +139,15 @@ impl DataFile {
 
     /// Reads the table's `columns` for `rows` of a span, or for all its rows, masked or not. They must fit their checksums.
     pub fn read(&self, span: &Span, columns: &[usize], rows: Option<&[u32]>) -> Result<Batches<'static>> {
+        let batches = self.read_stored(span, columns, rows)?;
+        let Some(reopened) = self.reopened.clone() else { return Ok(batches) };
+        let offsets = rows.map_or_else(|| (0..span.rows.len() as u32).collect(), <[u32]>::to_vec);
+        let first_row = span.first_row;
+        let mut numbers = offsets.into_iter().map(move |offset| first_row + u64::from(offset));
+        Ok(Box::new(batches.map(move |batch| reopened.apply(batch?, &mut numbers))))
+    }
+
+    fn read_stored(&self, span: &Span, columns: &[usize], rows: Option<&[u32]>) -> Result<Batches<'static>> {
         let schema = Arc::new(self.schema.project(columns)?);
         let positions: Vec<_> = columns.iter().map(|column| self.positions[*column]).collect();
         let stored: Vec<usize> = positions.iter().flatten().copied().collect();
@@ -196,6 +243,10 @@ impl DataFile {
             None => hasher.update(format!("{} {}", self.entry.add.path, span.first_row).as_bytes()),
         }
         hasher.digest128()
+    }
+
+    pub fn is_of_format_1(&self) -> bool {
+        self.checksums.as_ref().is_some_and(|checksums| !checksums.cover_each_chunk())
     }
 
     /// Whether [`Self::append_to`] can copy it.

@@ -147,6 +147,12 @@ pub fn peek(table: &StorePath, version: u64) -> Result<Option<State>> {
     Ok(metadata.and_then(|metadata| State::from_properties(&metadata.configuration).ok()).map(|(state, _)| state))
 }
 
+/// The files, relative to the table, that the commits in this range removed.
+pub fn removed_up_to(table: &StorePath, oldest: u64, last: u64) -> Result<HashSet<String>> {
+    let commits = read_commits(table, oldest..last + 1)?;
+    Ok(commits.into_iter().flat_map(|commit| commit.removed).map(|(path, _)| path).collect())
+}
+
 /// The files, relative to the table, that any version from `first` to `table`'s own needs.
 pub fn references_since(table: &Table, first: u64) -> Result<HashSet<String>> {
     let of = |contents: &Contents| -> Vec<String> {

@@ -1,6 +1,6 @@
 //! What a table's folder holds beside its Delta log, and what a folder without a log may hold.
 
-use super::{CHANGE_FOLDER, FileEntry, scrubbed_copies};
+use super::{CHANGE_FOLDER, ErasureFile, FileEntry};
 use crate::model::{Error, Result};
 use crate::storage::{Object, StorePath};
 
@@ -57,19 +57,22 @@ pub fn is_parquet(file: &Object) -> bool {
     file.place.name().ends_with(".parquet")
 }
 
+pub fn is_deletion_vector(file: &Object) -> bool {
+    file.place.name().starts_with("deletion_vector_") && file.place.name().ends_with(".bin")
+}
+
 /// The data files, deletion vectors, files of changes and state files of a table, live or dead. Other files are not ours to delete.
 pub fn stored_files(table: &StorePath) -> Result<Vec<Object>> {
     let (_, mut files) = table.children()?;
-    files.retain(|file| {
-        let name = file.place.name();
-        let is_deletion_vector = name.starts_with("deletion_vector_") && name.ends_with(".bin");
-        !name.starts_with(['_', '.']) && (is_parquet(file) || is_deletion_vector)
-    });
+    files.retain(|file| !file.place.name().starts_with(['_', '.']) && (is_parquet(file) || is_deletion_vector(file)));
     files.extend(table.join(CHANGE_FOLDER).children()?.1.into_iter().filter(is_parquet));
-    let endings = [JOURNAL_ENDING, JOB_ENDING, MARKER_ENDING, scrubbed_copies::ENDING];
+    let endings = [JOURNAL_ENDING, JOB_ENDING, MARKER_ENDING];
+    let is_state = |file: &Object| {
+        ErasureFile::of(file).is_some() || endings.iter().any(|ending| file.place.name().ends_with(ending))
+    };
     for folder in [STATE_FOLDER, FORMAT_1_STATE_FOLDER] {
         let (_, state) = table.join(folder).children()?;
-        files.extend(state.into_iter().filter(|file| endings.iter().any(|ending| file.place.name().ends_with(ending))));
+        files.extend(state.into_iter().filter(is_state));
     }
     Ok(files)
 }

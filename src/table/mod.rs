@@ -9,18 +9,22 @@ mod commit;
 mod data_file;
 mod deletion_vector;
 mod delta_log;
+mod erasures;
 mod file_entry;
 mod folder;
 mod journal;
 mod ledger;
 mod log_checksums;
+mod log_scrub;
 mod log_segment;
 mod millisecond_rewrites;
 mod properties;
 mod protocol;
 mod provenance;
+mod purge;
+mod row_set;
 mod schema;
-pub mod scrubbed_copies;
+mod stand_ins;
 mod state;
 mod statistics;
 mod transaction;
@@ -34,17 +38,19 @@ pub use change_feed::{CHANGE_FOLDER, CHANGE_TYPE, COMMIT_VERSION, ChangeFile, Ch
 pub use clean_up::CleanUp;
 pub use data_file::{DataFile, open_each};
 pub use deletion_vector::write_deletion_vector;
-pub use delta_log::{LOG_FOLDER, latest_in_log, latest_version, peek, references_since, versions};
+pub use delta_log::{LOG_FOLDER, latest_in_log, latest_version, peek, references_since, removed_up_to, versions};
+pub use erasures::{Erasure, ErasureFile, ErasureKind, KeyHashes};
 pub use file_entry::FileEntry;
 pub use folder::JOB_ENDING;
-pub use folder::{STATE_FOLDER, is_journal, is_parquet, stored_files};
+pub use folder::{STATE_FOLDER, is_deletion_vector, is_journal, is_parquet, stored_files};
 pub use journal::{JOURNAL_BLOCK_BYTES, Journal};
 pub use ledger::{Applied, Counts, InputVersion};
 pub use millisecond_rewrites::has_cut_times;
 pub use properties::check_properties;
 pub use provenance::{Provenance, Shape};
+pub use purge::{ChangeRows, Purge};
 pub use schema::{Layout, SourceTypes, deleted_flag, is_tombstone};
-pub use scrubbed_copies::ScrubbedCopies;
+pub use stand_ins::{Destination, MovedSpan, StandIns};
 pub use state::{Delivery, SourceDelivery, State};
 pub use statistics::FileStatistics;
 pub use transaction::{Operation, Transaction};
@@ -71,17 +77,9 @@ impl Contents {
 
     /// A table with no history, and what a table keeps when its history is made anew.
     pub fn emptied(&self) -> Self {
-        let State { erased_keys, erased_in, dead_bytes, vacuumed_before, deletion_vectors, cleans_up, .. } =
-            self.state.clone();
-        let state = State {
-            erased_keys,
-            erased_in,
-            dead_bytes,
-            vacuumed_before,
-            deletion_vectors,
-            cleans_up,
-            ..State::default()
-        };
+        let State { dead_bytes, vacuumed_before, deletion_vectors, cleans_up, .. } = self.state;
+        let mut state = State { dead_bytes, vacuumed_before, deletion_vectors, cleans_up, ..State::default() };
+        state.keep_erasures_of(&self.state);
         Self { state, properties: self.properties.clone(), ..Self::empty() }
     }
 

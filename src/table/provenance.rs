@@ -4,7 +4,7 @@ use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
 use super::{Contents, SourceDelivery, SourceTypes, schema};
-use crate::model::{Micros, Result, Rules};
+use crate::model::{Mask, Micros, Result, Rules, normal_name};
 use crate::values::column_notes::{ColumnNotes, is_untyped};
 use crate::values::types;
 
@@ -63,7 +63,14 @@ impl Shape {
 
     /// Gives `contents` this shape. Its files must then be made to fit.
     pub fn restore(self, contents: &mut Contents) -> Result<()> {
+        // A mask covers the whole history, whenever it was added.
+        let masks = &contents.state.masks;
+        let mask_of = |name: &str| masks.get(&normal_name(name)).map(|stored| stored.mask);
         let then = schema::from_delta(&self.schema)?;
+        let then = then.fields().iter().filter(|field| {
+            mask_of(field.name()) != Some(Mask::Drop) || contents.schema.index_of(field.name()).is_ok()
+        });
+        let then = Schema::new(then.cloned().collect::<Vec<_>>());
         let now = types::positions(contents.schema.fields());
         // Columns that an alias has joined cannot be parted again, and the rules name the one that is left.
         if then.fields().iter().any(|field| !now.contains_key(field.name().as_str())) {
@@ -73,7 +80,8 @@ impl Shape {
         let fields = then.fields().iter().map(|field| {
             let now = &contents.schema.fields()[now[field.name().as_str()]];
             let had_empty_parts = ColumnNotes::of(field).seen.is_some() && !is_untyped(field);
-            if ColumnNotes::of(now).was_text || had_empty_parts { now } else { field }.clone()
+            let is_hashed = mask_of(field.name()).is_some();
+            if ColumnNotes::of(now).was_text || had_empty_parts || is_hashed { now } else { field }.clone()
         });
         let schema = Schema::new(fields.collect::<Vec<_>>());
         drop(now);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::log_checksums::{self, Checksums};
 use super::{Applied, Journal, SourceTypes};
-use crate::model::{Error, Micros, Result, Rules};
+use crate::model::{Error, Micros, Result, Rules, StoredMasks, secrets};
 use crate::storage::StorePath;
 
 pub(super) const PREFIX: &str = "lakesnap.";
@@ -64,8 +64,18 @@ pub struct State {
     pub vacuumed_before: Option<u64>,
     /// The latest time of the history that `import` took over.
     pub imported_to: Option<Micros>,
-    /// The commit that the latest `erase` made. No commit before it is restored.
+    /// The commit of the latest erasure that found something. No commit before it is restored.
     pub erased_in: Option<u64>,
+    /// Salts the hashes of erased keys.
+    pub erasure_salt: Option<uuid::Uuid>,
+    #[serde(skip_serializing_if = "StoredMasks::is_empty")]
+    pub masks: StoredMasks,
+    /// A fingerprint of the key of `mask: hmac`.
+    pub mask_key: Option<String>,
+    /// `keep_history` has removed the versions that ended up to this time.
+    pub horizon: Option<Micros>,
+    /// The latest end among those.
+    pub expired_to: Option<Micros>,
     /// `repair` gave up entries of the ledger, or other records that a rebuild relies on, up to this time.
     pub repaired_to: Option<Micros>,
     /// When the newest applied file was written.
@@ -84,7 +94,10 @@ pub struct State {
     pub hidden_events: Journal,
     /// And those whose sequence no version shows.
     pub hidden_sequences: Journal,
+    /// Format 1's unsalted hashes of erased keys, until a run or an erasure moves them to `erasures`.
     pub erased_keys: Journal,
+    /// One line for each erasure.
+    pub erasures: Journal,
     /// The edits whose times do not show their extract, in the order of the ledger.
     pub edit_notes: Journal,
     /// Properties that a later release has added, which are passed on as they are.
@@ -125,7 +138,12 @@ impl State {
     }
 
     pub fn record(&mut self, applied: &Applied) -> Result<()> {
-        self.ledger.append(&serde_json::to_vec(applied).map_err(Error::internal)?);
+        // A location may be made of a secret.
+        let mut applied = applied.clone();
+        for label in applied.inputs.iter_mut().map(|input| &mut input.label).chain([&mut applied.extract]) {
+            *label = secrets::scrub(label).into_owned();
+        }
+        self.ledger.append(&serde_json::to_vec(&applied).map_err(Error::internal)?);
         self.ledger.append(b"\n");
         Ok(())
     }
@@ -135,7 +153,7 @@ impl State {
         entries.iter().try_for_each(|applied| self.record(applied))
     }
 
-    pub fn journals(&mut self) -> [&mut Journal; 7] {
+    pub fn journals(&mut self) -> [&mut Journal; 8] {
         [
             &mut self.ledger,
             &mut self.applied_files,
@@ -143,6 +161,7 @@ impl State {
             &mut self.hidden_events,
             &mut self.hidden_sequences,
             &mut self.erased_keys,
+            &mut self.erasures,
             &mut self.edit_notes,
         ]
     }

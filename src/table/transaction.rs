@@ -34,6 +34,8 @@ pub struct Transaction {
     needs_marker: Mutex<bool>,
     /// Deleted once the commit has landed.
     doomed: Vec<Object>,
+    /// The bytes of the data files that are deleted after the commit, by this or by a purge.
+    deleted_bytes: u64,
     /// The rows that the next commit changes, if the table has a change data feed.
     change_files: Option<Vec<ChangeFile>>,
     /// Is being planned in the background, for the next commit.
@@ -63,6 +65,7 @@ impl Transaction {
             output: UncommittedFiles::new(&place, now),
             needs_marker: Mutex::new(base.is_none()),
             doomed: Vec::new(),
+            deleted_bytes: 0,
             change_files: None,
             clean_up: Mutex::default(),
             is_dry_run: false,
@@ -128,8 +131,14 @@ impl Transaction {
     }
 
     /// Deletes files after the commit. They must have been listed before it, and the contents must not name them.
-    pub fn delete_afterwards(&mut self, files: impl IntoIterator<Item = Object>) {
+    pub fn delete_afterwards(&mut self, files: Vec<Object>) {
+        self.count_as_deleted(&files);
         self.doomed.extend(files);
+    }
+
+    /// Leaves files that something else deletes after the commit out of the table's dead bytes.
+    pub fn count_as_deleted(&mut self, files: &[Object]) {
+        self.deleted_bytes += files.iter().filter(|file| folder::is_parquet(file)).map(Object::size).sum::<u64>();
     }
 
     /// Makes the contents the table's next commit, on which this transaction then builds.
@@ -174,7 +183,6 @@ impl Transaction {
         let kept: std::collections::HashSet<_> = self.contents.files.iter().map(|file| &file.add.path).collect();
         let before = self.base.iter().flat_map(|base| &base.contents.files);
         let removed: u64 = before.filter(|file| !kept.contains(&file.add.path)).map(FileEntry::size).sum();
-        let deleted = self.doomed.iter().filter(|file| folder::is_parquet(file)).map(Object::size).sum();
-        (self.contents.state.dead_bytes + removed).saturating_sub(deleted)
+        (self.contents.state.dead_bytes + removed).saturating_sub(self.deleted_bytes)
     }
 }

@@ -1,7 +1,6 @@
 //! The files that a command writes, from their creation until they are committed or given up.
 
 use std::collections::HashSet;
-use std::io::Write;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{Schema, SchemaRef};
@@ -35,7 +34,7 @@ impl PendingWrite {
 
 pub struct NewFile {
     pub writer: FileWriter,
-    name: String,
+    pub name: String,
     schema: SchemaRef,
 }
 
@@ -50,7 +49,11 @@ impl UncommittedFiles {
 
     /// Starts a data file. Its `tail_columns` are those that a later run can change cheaply.
     pub fn create(&self, schema: Schema, tail_columns: &[usize], budget: &Budget) -> Result<NewFile> {
-        let name = FileEntry::new_name();
+        self.create_at(FileEntry::new_name(), schema, tail_columns, budget)
+    }
+
+    /// Like [`Self::create`], under a new `name` of the caller's choice.
+    pub fn create_at(&self, name: String, schema: Schema, tail_columns: &[usize], budget: &Budget) -> Result<NewFile> {
         let writer = FileWriter::create(&self.track(&name), &schema, tail_columns, budget)?;
         Ok(NewFile { writer, name, schema: schema.into() })
     }
@@ -108,23 +111,6 @@ impl UncommittedFiles {
         let pending = self.pending.lock().clone();
         let outcomes: Vec<_> = pending.iter().map(PendingWrite::wait).collect();
         outcomes.into_iter().collect()
-    }
-
-    /// Writes a file that is no data file, from start to end. `path` must be new.
-    pub fn write(
-        &self,
-        path: &str,
-        budget: &Budget,
-        fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<()>,
-    ) -> Result<()> {
-        let place = self.track(path);
-        let mut upload = place.create(budget)?;
-        if let Err(error) = fill(&mut upload) {
-            drop(upload);
-            return place.delete().and(Err(error));
-        }
-        self.add_pending(upload.finish()?);
-        Ok(())
     }
 
     /// Writes a small file whole. `path` must be new.

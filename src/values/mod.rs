@@ -5,6 +5,7 @@ pub mod cast;
 pub mod column_notes;
 pub mod json_text;
 pub mod leaves;
+pub mod mask;
 pub mod millisecond_times;
 pub mod numbers;
 pub mod placeholder;

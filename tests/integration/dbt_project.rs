@@ -135,7 +135,7 @@ fn a_fault_in_a_template_is_told_with_its_line() {
         ("{{ forever() }}", "more than 30 deep"),
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "ran out of fuel"),
         ("{{ run_query('select 1') }}", "a template cannot run SQL"),
-        ("select '{{ env_var('DBT_ENV_SECRET_KEY', 'x') }}'", "cannot be used in SQL"),
+        ("select '{{ env_var('LAKESNAP_MASK_KEY', 'x') }}'", "cannot be used in a template"),
     ] {
         let sandbox = shop();
         sandbox.write("models/open_orders.sql", sql).write(

@@ -29,7 +29,9 @@ fn an_earlier_builds_table_verifies_and_reads_whole() {
     let sandbox = fixture();
     sandbox.ok("verify items --deep").prints("sound, with 10 versions of 8 keys (7 live)");
     assert_eq!(sandbox.table("items").lines(COLUMNS), HISTORY);
-    assert_eq!(sandbox.ok("log items --json").json().as_array().unwrap().len(), 3);
+    let log = sandbox.ok("log items --json").json();
+    assert_eq!(log.as_array().unwrap().len(), 4);
+    assert_eq!(log[2]["erasure"], "erased the versions of 1 key");
 
     let rows = sandbox.ok("query 'select * from items order by id, dbt_valid_from' --json").json();
     assert_eq!(rows.as_array().unwrap().len(), HISTORY.len());
@@ -82,7 +84,22 @@ fn the_next_commit_upgrades_the_table_and_earlier_versions_stay_within_reach() {
         sandbox.ok(command);
         assert_eq!(sandbox.table("items").lines(COLUMNS), extended, "{command}");
     }
-    assert_eq!(sandbox.ok("log items --json").json().as_array().unwrap().len(), 4);
+    assert_eq!(sandbox.ok("log items --json").json().as_array().unwrap().len(), 5);
+}
+
+#[test]
+fn erasing_a_key_again_takes_out_what_an_earlier_build_left_in_the_log() {
+    let sandbox = fixture();
+    let first_commit = || sandbox.read("warehouse/items/_delta_log/00000000000000000000.json");
+    assert!(first_commit().contains("écrou"));
+    sandbox.ok("erase items 5");
+    assert!(!first_commit().contains("écrou"), "the bounds of a file that is gone may be an erased key's");
+    assert!(
+        !sandbox.list("warehouse/items/_lakesnap").iter().any(|name| sandbox.get(name).len() == 32),
+        "its unsalted hash"
+    );
+    assert_eq!(sandbox.table("items").lines(COLUMNS), HISTORY);
+    sandbox.ok("verify items --deep");
 }
 
 #[test]

@@ -126,6 +126,18 @@ impl Sandbox {
         names
     }
 
+    /// The files of the tables and of `target/` that hold a text, in their bytes or in their decoded rows.
+    pub fn files_holding(&self, text: &str) -> Vec<String> {
+        let holds = |name: &String| {
+            let bytes = bytes::Bytes::from(self.get(name));
+            let reader = parquet::arrow::arrow_reader::ParquetRecordBatchReader::try_new(bytes.clone(), 1024);
+            let mut json = arrow::json::LineDelimitedWriter::new(bytes.to_vec());
+            reader.into_iter().flatten().for_each(|batch| json.write(&batch.unwrap()).unwrap());
+            memchr::memmem::find(&json.into_inner(), text.as_bytes()).is_some()
+        };
+        [self.list("warehouse"), self.list("target")].concat().into_iter().filter(holds).collect()
+    }
+
     /// How many commits the table `warehouse/<name>` has. A missing table has none.
     pub fn commits(&self, name: &str) -> usize {
         self.list(&format!("warehouse/{name}/_delta_log")).iter().filter(|file| file.ends_with(".json")).count()

@@ -1,137 +1,148 @@
-//! `erase`: remove every version of some keys, and delete the files that held them.
+//! `erase`: remove every version of some keys, or some of their columns, from all that lies under a table.
+//!
+//! New masks and `keep_history` take values out in the same way, through an [`Eraser`].
 
-mod scrub;
+mod chosen_keys;
+mod eraser;
+mod folder;
 
+use arrow::array::RecordBatch;
 use itertools::Itertools;
 use serde::Serialize;
 
-use self::scrub::Scrubber;
-use super::commit::commit;
-use super::conflict_retry;
+pub use self::chosen_keys::{read_key_file, read_key_stream};
+pub use self::eraser::{Eraser, commit_and_purge};
 use crate::context::Context;
-use crate::engine::{self, CompiledRules, KeyFilter};
-use crate::history::keys::SelectedKeys;
-use crate::model::{ErrorKind, Result};
-use crate::parallel::{REQUESTS_AT_ONCE, in_parallel};
+use crate::engine::erasure::{ColumnErasure, KeyErasure, KeyNotes, Redaction};
+use crate::engine::{self, CompiledRules, ErasedKeys};
+use crate::model::{Error, Result, same_name};
+use crate::sql::Expression;
 use crate::storage::StorePath;
-use crate::table::{
-    self, CHANGE_FOLDER, DataFile, FileEntry, LOG_FOLDER, Operation, Table, Transaction, scrubbed_copies,
-};
+use crate::table::{Erasure, ErasureKind, Table, Transaction};
+use crate::values::text_format::TextFormat;
+use crate::values::types;
 
-#[derive(Debug, Serialize)]
+#[derive(Default)]
+pub struct Request {
+    /// As they are written on the command line.
+    pub keys: Vec<String>,
+    pub key_file: Option<RecordBatch>,
+    /// SQL that picks the keys of which any version matches.
+    pub condition: Option<String>,
+    /// Only these are erased, unless there are none.
+    pub columns: Vec<String>,
+    pub is_forever: bool,
+    pub dry_run: bool,
+}
+
+/// The receipt, which holds no value.
+#[derive(Debug, Default, Serialize)]
 pub struct Erased {
+    /// How many keys were asked for or picked, and how many of them the table had.
+    pub keys: usize,
+    pub keys_found: usize,
+    /// The versions that were removed, or that lost a value.
     pub versions: u64,
-    /// The data files that held them, in the table or left from its earlier versions.
+    pub columns: Vec<String>,
+    pub forever: bool,
+    /// The data files that held them, in the table or left from its earlier commits.
     pub files: Vec<String>,
-    /// The commit that was made. There is none in a dry run.
+    /// The commit that was made. There is none in a dry run, or if no key was picked.
     pub version: Option<u64>,
+    /// The files in the table's folder that are no part of it, and were left alone.
+    pub not_searched: Vec<String>,
     /// Copies that lakesnap cannot remove.
-    pub remaining: Vec<String>,
+    pub remaining: Vec<&'static str>,
 }
 
-/// `keys` are written as on the command line.
-pub fn run(place: &StorePath, keys: &[String], dry_run: bool, ctx: &Context) -> Result<Erased> {
-    conflict_retry::on_table(place, |table| {
-        let mut transaction = Transaction::update(table.clone(), ctx.now)?;
-        let contents = &table.contents;
-        let scratch = ctx.scratch();
-        let compiled = CompiledRules::for_stored(&contents.layout()?, &contents.state.rules)?;
-        let filter = KeyFilter::new(&compiled, SelectedKeys::parse(keys, contents)?.values())?;
-        // How many versions of the keys a file holds, if it has any of their rows, even masked ones.
-        let search = |file: DataFile| -> Result<Option<(DataFile, u64)>> {
-            let mut found = Vec::new();
-            for span in &file.spans {
-                found.extend(filter.rows(&file, span)?.into_iter().map(|row| span.first_row + u64::from(row)));
-            }
-            let versions = found.iter().filter(|row| !file.removed_rows.contains(**row)).count() as u64;
-            Ok((!found.is_empty()).then_some((file, versions)))
+const REMAINING: [&str; 4] = [
+    "the source's extracts, which lakesnap never changes",
+    "backups, and a bucket's old object versions and unfinished uploads",
+    "tables and files that were made from this one",
+    "the table, as a salted hash of each key, and as the versions' ids until the commits that had them expire",
+];
+
+pub fn run(place: &StorePath, request: &Request, ctx: &Context) -> Result<Erased> {
+    let (erased, version) =
+        commit_and_purge(place, request.dry_run, ctx, |table, erasure| prepare(table, erasure, request, ctx))?;
+    Ok(Erased { version, remaining: REMAINING.into(), ..erased })
+}
+
+fn prepare(
+    table: &Table,
+    mut erasure: Erasure,
+    request: &Request,
+    ctx: &Context,
+) -> Result<(Erased, Option<Transaction>)> {
+    let Table { place, contents, .. } = table;
+    let mut transaction = Transaction::update(table.clone(), ctx.now)?;
+    let compiled = CompiledRules::for_table(contents)?;
+    let layout = &compiled.layout;
+    let name = |column: &usize| layout.schema.field(*column).name().clone();
+    let columns = erasable_columns(&request.columns, &compiled)?;
+    let keys = chosen_keys::choose(request, contents, ctx)?;
+    let mut erased =
+        Erased { columns: columns.iter().map(name).collect(), forever: request.is_forever, ..Erased::default() };
+    erased.keys = keys.iter().len();
+    if erased.keys == 0 {
+        return Ok((erased, None));
+    }
+
+    let mut state = contents.state.clone();
+    engine::upgrade_erased_keys(&mut state, contents, place)?;
+    let of_format_1 = state.erasures(place)?.into_iter().filter(|earlier| earlier.versions.is_none()).collect_vec();
+    let of_format_1 = ErasedKeys::new(of_format_1.iter(), &compiled, &state, TextFormat::default())?;
+    // Format 1 left values in the log and in dictionaries, which erasing such a key again takes out.
+    let was_there = keys.iter().any(|key| !of_format_1.of(&compiled, key).is_empty());
+    let of_keys = KeyErasure::new(&compiled, &keys);
+    let of_columns = ColumnErasure { keys: &of_keys, columns: &columns };
+    let redaction: &dyn Redaction = if columns.is_empty() { &of_keys } else { &of_columns };
+    let eraser = Eraser::of_table(table, &compiled, redaction, was_there, ctx)?;
+    erased.keys_found = of_keys.keys_found();
+    erased.versions = eraser.versions();
+    erased.files = eraser.files().iter().map(|file| file.place.relative_to(place).to_owned()).collect();
+    erased.not_searched.clone_from(&eraser.not_searched);
+    if request.dry_run {
+        return Ok((erased, None));
+    }
+
+    erasure.kind = if columns.is_empty() { ErasureKind::Keys } else { ErasureKind::Columns };
+    erasure.keys = erased.keys as u64;
+    erasure.columns.clone_from(&erased.columns);
+    erasure.is_forever = request.is_forever || !columns.is_empty();
+    erasure.until = state.as_of.map_or(ctx.now, |last| last.max(ctx.now));
+    erasure.hashes = engine::hash_keys(keys.iter(), &compiled, &mut state);
+    if columns.is_empty() {
+        let notes = KeyNotes::dropping(keys.iter().map(|key| compiled.key_digest(key)));
+        notes.apply(&mut state, &compiled, place, transaction.output()?)?;
+    }
+    transaction.contents.state = state;
+    eraser.replace_files(&mut transaction, &compiled, &erasure)?;
+    let kept = layout.all_columns().into_iter().filter(|column| !columns.is_empty() && !columns.contains(column));
+    eraser.conclude(&mut transaction, erasure, kept.map(|column| name(&column)).collect())?;
+    Ok((erased, Some(transaction)))
+}
+
+/// Refuses a column that the history rests on.
+fn erasable_columns(names: &[String], compiled: &CompiledRules) -> Result<Vec<usize>> {
+    let layout = &compiled.layout;
+    let column = |name: &String| {
+        let column = types::find_field(layout.schema.fields(), name).ok_or_else(|| {
+            Error::config(format!("the table has no column `{name}`")).hint(format_args!(
+                "its columns are {}",
+                layout.data.iter().map(|column| layout.schema.field(*column).name()).join(", ")
+            ))
+        })?;
+        let reads = |part: &Expression| part.inputs.fields().iter().any(|field| same_name(field.name(), name));
+        let setting = compiled.key.iter().any(reads).then_some("`unique_key`");
+        let setting = setting.or(compiled.scope.iter().any(reads).then_some("`delete_scope`"));
+        let cause = match setting.or(compiled.setting_that_reads(name)) {
+            Some(setting) => format!("{setting} reads it"),
+            None if !layout.data.contains(&column) => "it is a meta column".to_owned(),
+            None => return Ok(column),
         };
-        let open = |entry: &FileEntry| compiled.open(entry, &scratch).inspect(|file| filter.prefetch(file));
-        let mut found = Vec::new();
-        for entries in contents.files.chunks(REQUESTS_AT_ONCE) {
-            found.extend(in_parallel(table::open_each(entries, open)?, search)?);
-        }
-        let (holders, counts): (Vec<_>, Vec<_>) = found.into_iter().flatten().unzip();
-        let mut dead = Vec::new();
-        for entries in dead_files(&table)?.chunks(REQUESTS_AT_ONCE) {
-            let opened = table::open_each(entries, |entry| Ok((entry, open(entry))))?;
-            dead.extend(in_parallel(opened, |(entry, file)| {
-                // A file that a crashed run left unfinished, or one from before the key was renamed, may hold anything.
-                let searched = file.and_then(|file| match compiled.finds_key_in(&file) {
-                    true => Ok(search(file)?.map(|(file, _)| (entry.clone(), Some(file)))),
-                    false => Ok(Some((entry.clone(), None))),
-                });
-                match searched {
-                    Err(error) if error.kind == ErrorKind::Refused => Ok(Some((entry.clone(), None))),
-                    searched => searched,
-                }
-            })?);
-        }
-        // Readers of the change data feed need its files, so those stay.
-        let is_of_feed =
-            |(entry, file): &(FileEntry, Option<DataFile>)| entry.add.path.starts_with(CHANGE_FOLDER) && file.is_some();
-        let (feed, dead): (Vec<_>, Vec<_>) = dead.into_iter().flatten().partition(is_of_feed);
-        let doomed =
-            holders.iter().map(|file| &file.entry).chain(dead.iter().map(|(entry, _)| entry)).cloned().collect_vec();
-        let files = doomed.iter().map(|file| file.add.path.clone()).collect_vec();
-        let mut erased =
-            Erased { versions: counts.iter().sum(), files, version: None, remaining: remaining_copies(place) };
-        if dry_run {
-            return Ok(erased);
-        }
-
-        let rows = contents
-            .files
-            .iter()
-            .filter_map(FileEntry::statistics)
-            .map(|statistics| statistics.num_records as usize)
-            .sum();
-        let spans = holders.iter().flat_map(|file| file.spans.iter().map(move |span| (file, span))).collect_vec();
-        spans.iter().for_each(|(file, span)| file.prefetch(span, &compiled.layout.all_columns(), false));
-        let written = engine::write_versions(
-            &compiled,
-            transaction.output()?,
-            ctx.tuning.file_rows(rows),
-            &ctx.budget,
-            spans,
-            |(file, span)| filter.others(file, span),
-        )?;
-        let scrubber = Scrubber { filter: &filter, id: &contents.state.rules.meta.scd_id };
-        let readable = holders.iter().cloned().chain(dead.into_iter().filter_map(|(_, file)| file)).collect_vec();
-        scrubber.write_copies(&table, &readable, &transaction, ctx)?;
-        let next = &mut transaction.contents;
-        next.files.retain(|file| !erased.files.contains(&file.add.path));
-        next.files.extend(written);
-        let moment = next.state.as_of.map_or(ctx.now, |last| last.max(ctx.now));
-        filter.notes(moment, ctx.now).for_each(|note| next.state.erased_keys.append(&note.to_bytes()));
-        next.state.erased_in = Some(table.version + 1);
-        transaction.delete_afterwards(doomed.iter().map(FileEntry::object));
-        erased.version = Some(commit(&mut transaction, Operation::Erase, ctx)?.version);
-        in_parallel(feed.iter().filter_map(|(_, file)| file.as_ref()), |file| scrubber.scrub_in_place(file))?;
-        Ok(erased)
-    })
-}
-
-/// As in a vacuum, these are listed before the commit, which stops any running job from adding one to the table.
-fn dead_files(table: &Table) -> Result<Vec<FileEntry>> {
-    let live: std::collections::HashSet<_> = table.contents.files.iter().map(|file| file.add.path.as_str()).collect();
-    let listed = table::stored_files(&table.place)?.into_iter();
-    let listed = listed.filter(|file| table::is_parquet(file) || scrubbed_copies::stem_of(file).is_some());
-    Ok(listed
-        .filter(|file| !live.contains(file.place.name()))
-        .map(|file| FileEntry::stray(&table.place, &file))
-        .collect())
-}
-
-fn remaining_copies(place: &StorePath) -> Vec<String> {
-    vec![
-        "the source's extracts, which lakesnap never changes".to_owned(),
-        format!(
-            "the statistics in {}, where a value that was a file's least or greatest still stands",
-            place.join(LOG_FOLDER)
-        ),
-        "a hash of each key, which keeps older extracts from bringing it back".to_owned(),
-        "the versions' ids, which tell consumers what to delete, until the commits that had them expire".to_owned(),
-        "backups, and the old object versions of a versioned bucket".to_owned(),
-    ]
+        Err(Error::config(format!("`{name}` cannot be erased on its own, since {cause}"))
+            .hint("leave it out of `--columns`, or erase the whole keys"))
+    };
+    names.iter().map(column).process_results(|columns| columns.unique().collect())
 }

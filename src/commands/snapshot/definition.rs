@@ -29,7 +29,7 @@ pub fn leaves(input: &Input) -> (Vec<&Source>, Vec<&Location>) {
     (sources, tables)
 }
 
-fn queries(query: &Query) -> Vec<&Query> {
+pub fn queries(query: &Query) -> Vec<&Query> {
     let models = query
         .relations
         .values()

@@ -1,31 +1,17 @@
 //! Changes to the key, or to its types, that the stored history would contradict.
 
-use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use itertools::Itertools;
 
 use crate::engine::{self, CompiledRules};
 use crate::model::{Error, Result, Rules, normal_name};
 use crate::storage::Scratch;
-use crate::table::{Contents, Layout, State, open_each};
+use crate::table::{Contents, Layout, open_each};
 use crate::values::column_notes::is_untyped;
 use crate::values::types::type_name;
 
 pub fn differs(old: &Rules, new: &Rules) -> bool {
     !old.unique_key.iter().map(|part| normal_name(part)).eq(new.unique_key.iter().map(|part| normal_name(part)))
-}
-
-/// An erased key is known only by its digest, which means nothing under another key.
-pub fn check_erasures(state: &State, new: &Rules) -> Result<()> {
-    // A rebuild starts from a table that has no rules yet.
-    if state.erased_in.is_none() || state.rules.unique_key.is_empty() || !differs(&state.rules, new) {
-        return Ok(());
-    }
-    Err(Error::refused("keys have been erased from the table, and another `unique_key` could bring them back").hint(
-        format_args!(
-            "nothing was written; keep `{}`, or start a new table under another `alias` and erase them there",
-            state.rules.unique_key.join(", ")
-        ),
-    ))
 }
 
 /// Whether stored values that become text may be spelt otherwise than the extracts spell them, as `1.50` for `1.5`.
@@ -68,18 +54,6 @@ pub fn check_history(
             true => "nothing was written; `lakesnap backfill --rebuild` reads every extract again as it was written",
             false => "nothing was written; keep its type, or start a new table under another `alias`",
         }));
-    }
-    // A digest survives the widening of a plain key column, but not of a value within an expression.
-    let mut computed = compiled.key.iter().filter(|part| !part.is_column()).flat_map(|part| part.inputs.fields());
-    let is_retyped =
-        |new: &&FieldRef| stored.schema.field_with_name(new.name()).is_ok_and(|old| old.data_type() != new.data_type());
-    if let Some(new) = computed.find(is_retyped).filter(|_| stored.state.erased_in.is_some()) {
-        let name = new.name();
-        let kind = type_name(new.data_type());
-        return Err(Error::refused(format!(
-            "keys have been erased from the table, and `{name}` becoming {kind} changes how `unique_key` spells them"
-        ))
-        .hint("nothing was written; start a new table under another `alias`, and erase them there"));
     }
     let files = open_each(&stored.files, |file| compiled.open(file, scratch))?;
     let problems = engine::audit(compiled, stored_layout, &files, scratch)?.problems();

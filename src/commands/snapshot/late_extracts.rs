@@ -187,7 +187,7 @@ pub fn skipped_too_late(
 /// In another place, nothing but names and sizes can be compared, since each store makes its ETags in its own way.
 fn has_same_bytes(applied: &Applied, now: &Pending) -> bool {
     let known = &applied.provenance;
-    let is_moved = applied.extract != now.label;
+    let is_moved = applied.extract != crate::model::secrets::scrub(&now.label);
     // Format 1 recorded no names.
     if known.names_hash.is_empty() {
         return is_moved;

@@ -9,6 +9,7 @@ mod definition;
 mod half_uploads;
 mod key_change;
 mod late_extracts;
+pub(super) mod masks;
 mod merge;
 mod pending_extracts;
 mod rebuild_guard;
@@ -22,6 +23,7 @@ use std::time::Instant;
 use serde::Serialize;
 
 use self::late_extracts::LateExtracts;
+pub use self::masks::Masked;
 use self::merge::{Merge, Opened, Verdict};
 use self::pending_extracts::Pending;
 pub use self::replay::Replayed;
@@ -95,6 +97,8 @@ pub struct Summary {
     pub waiting: Option<String>,
     /// What a replay did to the stored versions, if there was one.
     pub replayed: Option<Replayed>,
+    /// What new masks did to the stored history, if there were any.
+    pub masked: Option<Masked>,
     /// Advice on upkeep.
     pub hint: Option<String>,
 }
@@ -140,6 +144,9 @@ struct Run<'a> {
 impl Run<'_> {
     fn run(&mut self) -> Result<()> {
         let place = self.place;
+        if !self.options.dry_run {
+            self.summary.masked = masks::commit_new(self.snapshot, place, self.ctx)?;
+        }
         if self.options.is_replay() {
             return conflict_retry::on_conflict(place, |version| self.replay_or_create(version));
         }
@@ -210,7 +217,8 @@ impl Run<'_> {
         let queue = queue?;
         self.summary.version = *version;
         self.summary.waiting.clone_from(&queue.waiting);
-        let is_idle = queue.extracts.is_empty() && (queue.file_records.is_empty() || options.dry_run);
+        let tries_masks = options.dry_run && version.is_some() && masks::specs(snapshot).next().is_some();
+        let is_idle = queue.extracts.is_empty() && (queue.file_records.is_empty() || options.dry_run) && !tries_masks;
 
         // Each of these waits for a store.
         let open_footers = || {
@@ -238,6 +246,12 @@ impl Run<'_> {
         let Some((_folder, mut transaction)) = begun? else {
             return Ok(state.and_then(|state| state.late_events_from).filter(|_| replays_events));
         };
+        if tries_masks {
+            self.summary.masked = masks::try_new(snapshot, &mut transaction, ctx)?;
+            if queue.extracts.is_empty() {
+                return Ok(None);
+            }
+        }
         late.note_touched(&mut transaction.contents.state, place)?;
         if queue.extracts.is_empty() {
             // Without their new records, files that were only touched would be read again by every run.

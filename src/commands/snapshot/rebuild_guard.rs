@@ -80,6 +80,9 @@ impl Inputs {
         if state.repaired_to >= Some(from) {
             differences.push("`repair` gave up the record of some inputs".to_owned());
         }
+        if state.horizon > Some(from) {
+            differences.push("`keep_history` has removed some of that history".to_owned());
+        }
         if state.reloaded_after >= Some(from) {
             differences.push("a reload has overwritten the files of an earlier full load".to_owned());
         }

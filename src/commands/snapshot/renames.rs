@@ -32,14 +32,10 @@ fn specs(snapshot: &Snapshot) -> impl Iterator<Item = &ColumnSpec> {
     leaves(&snapshot.input).0.into_iter().flat_map(|source| &source.columns)
 }
 
-fn names(spec: &ColumnSpec) -> impl Iterator<Item = &String> {
-    std::iter::once(&spec.name).chain(&spec.aliases)
-}
-
 /// A column's name, and then the others that `aliases` gives it.
 pub fn spellings(snapshot: &Snapshot, name: &str) -> Vec<String> {
-    let spec = specs(snapshot).find(|spec| names(spec).any(|other| same_name(other, name)));
-    let others = spec.into_iter().flat_map(names).filter(|other| !same_name(other, name));
+    let spec = specs(snapshot).find(|spec| spec.names().any(|other| same_name(other, name)));
+    let others = spec.into_iter().flat_map(ColumnSpec::names).filter(|other| !same_name(other, name));
     std::iter::once(name.to_owned()).chain(others.cloned()).collect()
 }
 
@@ -195,8 +191,9 @@ fn agreements(
 
 /// The stored columns that `aliases` say are one. The first of each group is the one that stays.
 pub fn split_columns(snapshot: &Snapshot, contents: &Contents) -> Vec<Vec<usize>> {
-    let stored =
-        |spec| names(spec).filter_map(|name| types::find_field(contents.schema.fields(), name)).unique().collect_vec();
+    let stored = |spec: &ColumnSpec| {
+        spec.names().filter_map(|name| types::find_field(contents.schema.fields(), name)).unique().collect_vec()
+    };
     // SQL may select both names from different sources, and then neither has gone.
     let has_one_gone = |group: &Vec<usize>| {
         matches!(snapshot.input, Input::Source(_))

@@ -3,15 +3,16 @@
 use serde::Serialize;
 
 use super::definition::leaves;
+use super::late_extracts::replay_command;
 use super::merge::Merge;
 use super::pending_extracts::{self, Pending, Queue};
 use super::rebuild_guard::{Guard, Inputs};
-use super::{Options, Report, Run, key_change};
+use super::{Options, Report, Run};
 use crate::commands::rewind;
 use crate::history::commit_diff::CommitDiff;
 use crate::history::key_join::{Paired, differences};
 use crate::model::{Error, ErrorKind, ExtractKind, Micros, Result};
-use crate::table::{Contents, DataFile, Table, Transaction};
+use crate::table::{Contents, StandIns, Table, Transaction};
 
 /// What a replay did to the table's versions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -34,6 +35,13 @@ impl Run<'_> {
             return Err(pending_extracts::not_replayable());
         }
         let stored = &table.contents;
+        stored.state.check_horizon(self.options.replay_from.unwrap_or(Micros::MIN)).map_err(|error| {
+            let from = stored.state.horizon.unwrap_or_default();
+            error.hint(format_args!(
+                "nothing was written; {} goes back as far as it can",
+                replay_command(snapshot, from)
+            ))
+        })?;
         let ledger = stored.state.applied(self.place)?;
         let has_import = ledger.first().is_some_and(|first| first.is_import());
         // No extract can replace what was imported.
@@ -45,6 +53,12 @@ impl Run<'_> {
             Some(_) => is_log || kept > 0,
         };
         let (_folder, mut transaction) = Self::begin(Some(table.clone()), self.options, self.ctx, self.place)?;
+        if self.options.dry_run && super::masks::try_new(snapshot, &mut transaction, self.ctx)?.is_some() {
+            return Err(Error::refused(
+                "the stored history is not under its new masks yet, so a replay cannot be tried on it",
+            )
+            .hint("run `lakesnap snapshot` first, which applies them"));
+        }
         if is_log && keeps_some {
             return self.replay_events(transaction, from, version);
         }
@@ -69,7 +83,6 @@ impl Run<'_> {
                 .hint("nothing was written; put the extracts back"));
         }
         if !keeps_some {
-            key_change::check_erasures(&stored.state, &super::definition::rules_for(snapshot, &stored.schema))?;
             transaction.contents = stored.emptied();
             let passed_over = stored.state.skipped_before.zip(self.options.replay_from);
             transaction.contents.state.skipped_before = passed_over.map(|(before, from)| before.min(from));
@@ -166,8 +179,7 @@ impl Run<'_> {
 
     fn count(&self, stored: &Contents, replayed: &Contents) -> Result<Replayed> {
         let scratch = self.ctx.scratch();
-        let diff =
-            CommitDiff::open(stored, replayed, &|file, schema| DataFile::open(file, schema, &scratch), &scratch)?;
+        let diff = CommitDiff::open(stored, replayed, &StandIns::default(), &scratch)?;
         let mut counts = Replayed::default();
         let spliced = diff.count_retimed(&mut |paired| {
             let rows = paired.rows() as u64;

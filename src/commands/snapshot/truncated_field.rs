@@ -10,7 +10,7 @@ use itertools::Itertools;
 use crate::context::Context;
 use crate::extract::{Extract, Unterminated};
 use crate::history::Rows;
-use crate::history::keys::{KeyParts, SelectedKeys};
+use crate::history::keys::{KeyParts, SelectedKeys, is_hashed};
 use crate::history::version_scan::{Filter, LATEST, Versions};
 use crate::model::{ExtractKind, Result};
 use crate::table::Contents;
@@ -73,7 +73,10 @@ impl TruncatedFieldCheck<'_> {
             let batch = batch?;
             let mut ends = batch.column(1).as_primitive::<TimestampMicrosecondType>().iter();
             if let Some(open) = ends.position(|end| layout.end(end).is_none()) {
-                return Ok(self.is_shortened(value, &batch.column(0).slice(open, 1)));
+                let stored = batch.column(0).slice(open, 1);
+                // A hash does not show whether its value is a shortened form.
+                let is_other_hash = is_hashed(self.stored, name) && stored.is_valid(0) && *stored != **value;
+                return Ok(is_other_hash || self.is_shortened(value, &stored));
             }
         }
         Ok(false)
@@ -109,11 +112,12 @@ impl TruncatedFieldCheck<'_> {
         let Some(start) = self.texts(value).filter(|_| is_key && rules.extract == ExtractKind::Full) else {
             return Ok(false);
         };
+        let is_hash = is_hashed(self.stored, name);
         let mut longer = HashSet::new();
         let live = Versions::scan(self.stored, Filter::ValidAt(LATEST), &[column], &self.ctx.scratch())?;
         for batch in Rows::all_of(live, self.ctx).batches {
             let Some(texts) = self.texts(batch?.column(0)) else { continue };
-            let found = texts.iter().flatten().filter(|text| text.starts_with(start.value(0)));
+            let found = texts.iter().flatten().filter(|text| is_hash || text.starts_with(start.value(0)));
             longer.extend(found.take(MOST_LONGER_KEYS - longer.len()).map(str::to_owned));
         }
         let column = self.applied.schema().index_of(name)?;

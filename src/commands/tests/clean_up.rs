@@ -102,6 +102,6 @@ fn a_failed_clean_up_fails_no_run_and_vacuum_finishes_it() {
 
     let mut ctx = refusing.context();
     ctx.now = night(DAYS);
-    vacuum::run(&refusing.place(&ctx), Some(0), false, &ctx).unwrap();
+    vacuum::run(&refusing.place(&ctx), Some(0), None, false, &ctx).unwrap();
     assert_eq!(names_in(&refusing, "").len(), refusing.table().unwrap().contents.files.len());
 }

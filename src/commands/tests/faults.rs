@@ -11,7 +11,7 @@ use super::fixture::{BUCKET, Fixture, day, random_rules, random_series};
 use super::model::Version;
 use super::seeds;
 use crate::commands::snapshot::{self, Options};
-use crate::commands::{import, rollback, vacuum};
+use crate::commands::{erase, import, rollback, vacuum};
 use crate::context::Context;
 use crate::model::time::DAY;
 use crate::model::{ErrorKind, Event, Location, Result};
@@ -43,7 +43,7 @@ impl Command {
             Rewind => rollback::run(&place, rollback::Target::Time(day(0)), false, ctx).map(drop),
             Rollback => rollback::run(&place, rollback::Target::Version(0), false, ctx).map(drop),
             Erase => fixture.erase(ctx, 0).map(drop),
-            Vacuum => vacuum::run(&place, Some(0), false, ctx).map(drop),
+            Vacuum => vacuum::run(&place, Some(0), None, false, ctx).map(drop),
             Import => import::run(&fixture.snapshot, &format!("{BUCKET}dbt"), false, ctx).map(drop),
         }
     }
@@ -83,6 +83,20 @@ fn with_history_to_import(fixture: Fixture) -> Fixture {
     old.snapshot.table = Location::new(format!("{BUCKET}dbt"));
     old.run_until(1);
     fixture
+}
+
+/// The files that still hold the erased key or a list of things to purge, and how many bounds of keys the log has.
+fn leftovers(fixture: &Fixture) -> (Vec<String>, usize) {
+    let ctx = fixture.context();
+    let place = fixture.place(&ctx);
+    let request = erase::Request { keys: vec!["0".to_owned()], dry_run: true, ..erase::Request::default() };
+    let mut files = erase::run(&place, &request, &ctx).unwrap().files;
+    let listed = place.list().unwrap();
+    files.extend(listed.iter().map(|file| file.place.to_string()).filter(|name| name.ends_with(".purge")));
+    let commits = listed.iter().filter(|file| file.place.name().ends_with(".json"));
+    let bounds =
+        commits.map(|file| memchr::memmem::find_iter(&file.place.read().unwrap().unwrap(), br#"{\"id\":0"#).count());
+    (files, bounds.sum())
 }
 
 fn fail_every_call(command: Command, applied: usize) {
@@ -137,6 +151,9 @@ fn fail_every_call_after(prepare: fn(Fixture) -> Fixture, command: Command, appl
                 command.run(&fixture, &fixture.context()).unwrap_or_else(|error| panic!("{case}: {error}"));
                 assert_eq!(fixture.versions(), expected, "{case}");
             }
+            if command == Erase {
+                assert_eq!(leftovers(&fixture), leftovers(&clean), "{case}");
+            }
             let ledger = |fixture: &Fixture| {
                 fixture.table().map(|table| table.contents.state.applied(&table.place).unwrap().len())
             };
@@ -189,7 +206,7 @@ fn a_snapshot_with_a_feed_and_a_clean_up_survives_every_fault() {
 
 #[test]
 fn an_erase_survives_every_fault() {
-    fail_every_call(Erase, 2);
+    fail_every_call_after(with_upkeep, Erase, 2);
 }
 
 #[test]

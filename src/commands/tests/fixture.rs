@@ -96,6 +96,7 @@ impl Fixture {
     pub fn new(rules: Rules, location: &str) -> Self {
         let source = Source { location: Location::new(format!("{BUCKET}raw/{location}")), ..Source::default() };
         let snapshot = Snapshot {
+            masked_columns: Vec::new(),
             name: "t".into(),
             table: Location::new(format!("{BUCKET}table")),
             input: Input::Source(Box::new(source)),
@@ -223,7 +224,7 @@ impl Fixture {
     }
 
     pub fn erase(&self, ctx: &Context, id: i64) -> Result<erase::Erased> {
-        erase::run(&self.place(ctx), &[id.to_string()], false, ctx)
+        erase::run(&self.place(ctx), &erase::Request { keys: vec![id.to_string()], ..Default::default() }, ctx)
     }
 
     /// The table's versions in the model's order, once it has passed `verify`.

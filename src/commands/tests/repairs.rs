@@ -73,7 +73,7 @@ impl Story {
         let ctx = self.fixture.context();
         match rng.u8(..3) {
             0 => {
-                vacuum::run(&self.fixture.place(&ctx), Some(0), false, &ctx).unwrap();
+                vacuum::run(&self.fixture.place(&ctx), Some(0), None, false, &ctx).unwrap();
                 self.is_vacuumed_since = true;
             }
             1 => {
@@ -310,7 +310,7 @@ fn an_imported_table_goes_back_as_far_as_its_import() {
         let imported = fixture.versions();
         fixture.run(Options { backfill: true, ..Options::default() });
         let whole = fixture.versions();
-        vacuum::run(&fixture.place(&ctx), Some(0), false, &ctx).unwrap();
+        vacuum::run(&fixture.place(&ctx), Some(0), None, false, &ctx).unwrap();
         let story = Story::new(fixture);
         (0..3).for_each(|number| story.delete(&format!("{}/0.parquet", date(number))));
 

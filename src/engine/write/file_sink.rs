@@ -3,6 +3,7 @@
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
 use arrow::datatypes::TimestampMicrosecondType;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use parquet::basic::{Compression, ZstdLevel};
 
@@ -35,7 +36,7 @@ pub fn write_versions<'a, T: Send>(
 
 pub struct Sinks<'a> {
     pub open: Sink<'a>,
-    history: Sink<'a>,
+    pub history: Sink<'a>,
 }
 
 impl<'a> Sinks<'a> {
@@ -184,6 +185,26 @@ impl Sink<'_> {
         self.append(self.take_file()?, group.rows, chunks, fingerprints)
     }
 
+    /// Encodes some versions as one row group, on this thread.
+    pub fn row_group(&self, batches: Batches) -> Result<RowGroup> {
+        let mut encoders: Vec<_> =
+            self.compiled.layout.all_columns().into_iter().map(|column| self.encoder(column)).collect();
+        let mut fingerprints = Vec::new();
+        let mut rows = 0;
+        for batch in batches {
+            let batch = batch?;
+            rows += batch.num_rows();
+            self.add_fingerprints(&batch, &mut fingerprints)?;
+            encoders.iter_mut().zip(batch.columns()).try_for_each(|(encoder, values)| encoder.push(values))?;
+        }
+        let chunks = encoders.into_iter().map(Encoder::finish).flatten_ok().collect::<Result<_>>()?;
+        Ok(RowGroup { rows, chunks, fingerprints: self.defined(fingerprints) })
+    }
+
+    fn defined(&self, values: Vec<u64>) -> Option<Fingerprints> {
+        self.has_fingerprints().then(|| Fingerprints { definition: self.compiled.fingerprint_definition(None), values })
+    }
+
     fn has_fingerprints(&self) -> bool {
         self.is_open && self.compiled.stores_fingerprints
     }
@@ -204,10 +225,7 @@ impl Sink<'_> {
     }
 
     pub fn append(&self, mut file: NewFile, rows: usize, chunks: Vec<Chunk>, values: Vec<u64>) -> Result<()> {
-        let fingerprints = self
-            .has_fingerprints()
-            .then(|| Fingerprints { definition: self.compiled.fingerprint_definition(None), values });
-        file.writer.append(RowGroup { rows, chunks, fingerprints })?;
+        file.writer.append(RowGroup { rows, chunks, fingerprints: self.defined(values) })?;
         if file.writer.rows() < self.file_rows && file.writer.bytes() < FILE_BYTES {
             self.idle.lock().push(file);
         } else {

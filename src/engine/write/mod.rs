@@ -6,7 +6,6 @@
 
 mod compaction;
 mod early_splices;
-mod erase;
 mod file_sink;
 mod md5;
 mod new_versions;
@@ -21,9 +20,9 @@ use itertools::Itertools;
 
 pub use compaction::Stored;
 pub use early_splices::{EarlySplices, OnChange};
-pub use erase::KeyFilter;
-pub use file_sink::{Sinks, past_current, write_versions};
+pub use file_sink::{Sink, Sinks, past_current, write_versions};
 pub use new_versions::every_row;
+pub use scd_ids::ids;
 
 use self::compaction::{Compaction, FileAction};
 use self::splice::Splice;

@@ -142,30 +142,37 @@ impl<'a> PartRowGroup<'a> {
         };
         let columns = layout.all_columns().into_iter().map(choose).collect::<Result<_>>()?;
         let mut group = Self { rows: extract.parts()[part].rows, columns, fingerprints: Vec::new(), file: None };
-        if extract.parts()[part].stored_bytes() >= WRITE_AHEAD_BYTES && !sinks.output().folder().is_local() {
-            group.write_ahead(job, extract, part, sinks)?;
+        let mut writes_ahead =
+            extract.parts()[part].stored_bytes() >= WRITE_AHEAD_BYTES && !sinks.output().folder().is_local();
+        group.file = writes_ahead.then(|| sinks.open.take_file()).transpose()?;
+        for column in layout.all_columns() {
+            if let Column::Copied(copied, file) = &group.columns[column]
+                && copied.has_unused_entries(file)?
+            {
+                group.columns[column] = Column::Encoded(sinks.open.encoder(column).into());
+            }
+            writes_ahead = writes_ahead && group.write_ahead(column, job, extract, part, sinks)?;
         }
         Ok(group)
     }
 
-    /// Uploads the first columns as they arrive, up to one that is neither copied nor the key.
-    fn write_ahead(&mut self, job: &Job, extract: &Extract, part: usize, sinks: &Sinks) -> Result<()> {
-        let writer = &mut self.file.insert(sinks.open.take_file()?).writer;
-        for (number, (column, field)) in self.columns.iter_mut().zip(job.compiled.layout.schema.fields()).enumerate() {
-            match &*column {
-                Column::Copied(copied, file) => writer.write_ahead(&copied.unobserved(file)?)?,
-                _ if job.compiled.is_key(field.name()) => {
-                    let in_extract = extract.schema().index_of(field.name())?;
-                    let mut encoder = sinks.open.encoder(number);
-                    extract.read(part, &[in_extract], None)?.try_for_each(|rows| encoder.push(rows?.column(0)))?;
-                    let chunks = encoder.finish()?;
-                    chunks.iter().try_for_each(|chunk| writer.write_ahead(chunk))?;
-                    *column = Column::Finished(chunks);
-                }
-                _ => break,
+    /// Uploads the next column as it arrives. Gives false for one that is neither copied nor the key.
+    fn write_ahead(&mut self, column: usize, job: &Job, extract: &Extract, part: usize, sinks: &Sinks) -> Result<bool> {
+        let Some(NewFile { writer, .. }) = &mut self.file else { return Ok(false) };
+        let name = job.compiled.layout.schema.field(column).name();
+        match &self.columns[column] {
+            Column::Copied(copied, file) => writer.write_ahead(&copied.unobserved(file)?)?,
+            _ if job.compiled.is_key(name) => {
+                let in_extract = extract.schema().index_of(name)?;
+                let mut encoder = sinks.open.encoder(column);
+                extract.read(part, &[in_extract], None)?.try_for_each(|rows| encoder.push(rows?.column(0)))?;
+                let chunks = encoder.finish()?;
+                chunks.iter().try_for_each(|chunk| writer.write_ahead(chunk))?;
+                self.columns[column] = Column::Finished(chunks);
             }
+            _ => return Ok(false),
         }
-        Ok(())
+        Ok(true)
     }
 
     fn push(&mut self, versions: &RecordBatch, sinks: &Sinks) -> Result<()> {

@@ -55,7 +55,12 @@ impl Folder {
 
     fn column(mut self, name: &str, data_type: Option<&str>, aliases: &[&str]) -> Self {
         let aliases = aliases.iter().map(|alias| (*alias).into()).collect();
-        self.source.columns.push(ColumnSpec { name: name.into(), data_type: data_type.map(Into::into), aliases });
+        self.source.columns.push(ColumnSpec {
+            name: name.into(),
+            data_type: data_type.map(Into::into),
+            aliases,
+            mask: None,
+        });
         self
     }
 

@@ -181,7 +181,7 @@ fn check_encoding(name: &str, block: &Block, converted: Option<&'static Encoding
 }
 
 pub fn not_text(place: impl std::fmt::Display, encoding: &str, near: &str) -> Error {
-    Error::refused(format!("{place}: the text is not valid {encoding}, at {near}")).hint(
+    Error::refused(format!("{place}: the text is not valid {encoding}, at {near}")).quoting(near).hint(
         "nothing was written; name its `encoding`, such as `windows-1252` or `utf-16le`, under the source's `external`",
     )
 }

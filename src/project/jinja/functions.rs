@@ -12,6 +12,7 @@ use super::values::{Handle, from_yaml, to_yaml};
 use crate::model::Error;
 use crate::project::yaml::Yaml;
 use crate::project::yaml_validation::suggest;
+use crate::values::mask::KEY_VARIABLE;
 
 type Outcome = Result<Value, minijinja::Error>;
 
@@ -157,12 +158,13 @@ fn var(frame: &Frame, arguments: &[Value]) -> Outcome {
     }
 }
 
-fn env_var(frame: &Frame, arguments: &[Value]) -> Outcome {
+fn env_var(_: &Frame, arguments: &[Value]) -> Outcome {
     let (name, default) = name_and_default(arguments)?;
-    if name.starts_with("DBT_ENV_SECRET") && frame.scope.this.is_some() {
-        return Err(raise(Error::config(format!(
-            "the secret `{name}` cannot be used in SQL, which is written to files"
-        ))));
+    if name == KEY_VARIABLE {
+        let error = Error::config(format!("`{name}` cannot be used in a template, which is written to files"));
+        return Err(raise(
+            error.hint("give the column `mask: hmac`, or use a variable whose name starts with `DBT_ENV_SECRET_`"),
+        ));
     }
     std::env::var(name).ok().map(Value::from).or(default).ok_or_else(|| {
         let error = Error::config(format!("the environment variable `{name}` is not set"));

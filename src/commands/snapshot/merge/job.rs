@@ -8,7 +8,7 @@ use crate::commands::snapshot::key_change;
 use crate::engine::{CompiledRules, Effect, HiddenEvents, Job, JobResult, Step};
 use crate::model::{ExtractKind, Micros, Result, Strategy};
 use crate::scd::Policy;
-use crate::table::{Layout, UncommittedFiles};
+use crate::table::{ErasureKind, Layout, UncommittedFiles};
 use crate::values::types;
 
 impl Merge<'_> {
@@ -47,6 +47,7 @@ impl Merge<'_> {
         let first = &group[0];
         let mut compiled = CompiledRules::new(&first.layout, rules, self.zone, first.pending.as_of)?;
         compiled.cuts_times = contents.state.has_cut_times;
+        let erased_keys = self.erased_keys(ErasureKind::Keys, &compiled)?;
         let before = self.layout()?;
         let valid_to_current = before.as_ref().map_or(rules.valid_to_current, |before| before.valid_to_current);
         let stored_layout = Layout { valid_to_current, ..first.layout.clone() };
@@ -103,7 +104,7 @@ impl Merge<'_> {
             drops_deletion_vectors: !contents.allows_deletion_vectors(),
             uses_deletion_vectors: self.snapshot.deletion_vectors && !self.options.dry_run && !self.options.rebuild,
             check_effect,
-            erased_keys: &self.erased_keys,
+            erased_keys: &erased_keys,
             hidden_events,
             tuning: &self.ctx.tuning,
             scratch: &scratch,

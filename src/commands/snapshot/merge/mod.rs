@@ -4,6 +4,7 @@ mod checks;
 mod job;
 mod log;
 mod open;
+mod privacy;
 mod record;
 
 use std::collections::BTreeSet;
@@ -15,14 +16,15 @@ use parking_lot::Mutex;
 pub use self::open::Opened;
 use self::record::Outcome;
 use super::rebuild_guard::{Guard, Inputs};
-use super::{Options, definition, half_uploads, key_change, renames};
+use super::{Options, definition, half_uploads, masks, renames};
 use crate::commands::commit::commit;
 use crate::commands::rewind;
 use crate::context::Context;
-use crate::engine::{Effect, ErasedKeys};
+use crate::engine::{self, Effect};
 use crate::model::{Error, ExtractKind, Micros, Result, Rules, Snapshot, normal_name};
 use crate::parallel::alongside;
-use crate::table::{self, Applied, Contents, Delivery, Layout, Operation, Shape, Table, Transaction};
+use crate::table::{self, Applied, Contents, Delivery, Erasure, Layout, Operation, Shape, Table, Transaction};
+use crate::values::mask::MaskKey;
 
 pub struct Merge<'a> {
     snapshot: &'a Snapshot,
@@ -32,7 +34,8 @@ pub struct Merge<'a> {
     rules: Rules,
     zone: chrono_tz::Tz,
     definition: String,
-    erased_keys: ErasedKeys,
+    erasures: Vec<Erasure>,
+    mask_key: Option<MaskKey>,
     /// How the last applied extract arrived.
     delivery: Delivery,
     /// Present in a rebuild of a table that exists.
@@ -61,8 +64,11 @@ impl<'a> Merge<'a> {
         guard: Option<&'a Guard>,
     ) -> Result<Self> {
         let place = transaction.place().clone();
+        // A rebuild starts from contents that have no columns.
+        let stored = transaction.base().map_or(&transaction.contents, |table| &table.contents).clone();
+        let mask_key = masks::check(snapshot, &stored)?;
         let contents = &mut transaction.contents;
-        key_change::check_erasures(&contents.state, &definition::rules_for(snapshot, &contents.schema))?;
+        engine::upgrade_erased_keys(&mut contents.state, &stored, &place)?;
         contents.state.skipped_before = contents.state.skipped_before.max(options.from);
         contents.state.has_cut_times = table::has_cut_times(contents, &ctx.scratch())?;
         let delivery = match &contents.state.delivery {
@@ -82,7 +88,8 @@ impl<'a> Merge<'a> {
             rules: definition::rules_for(snapshot, &transaction.contents.schema),
             zone: definition::timezone(snapshot).unwrap_or(chrono_tz::UTC),
             definition: definition::definition(snapshot),
-            erased_keys: ErasedKeys::read(&transaction.contents.state.erased_keys, &place)?,
+            erasures: transaction.contents.state.erasures(&place)?,
+            mask_key,
             transaction,
             delivery,
             guard,
@@ -202,10 +209,11 @@ impl<'a> Merge<'a> {
         self.delivery = delivery;
         self.transaction.prune();
         let mut applied = Vec::new();
-        for (opened, counts, notes, content_hash) in izip!(group, outcome.counts, outcome.edit_notes, content_hashes) {
+        let outcomes = izip!(group, outcome.counts, outcome.edit_notes, outcome.returned_keys, content_hashes);
+        for (opened, counts, notes, returned_keys, content_hash) in outcomes {
             // The extracts of one job have the same columns and rules, but for those that they lack.
             let before = if applied.is_empty() { before.clone() } else { self.shape()? };
-            let outcome = Outcome { counts, notes, events: &outcome.events, content_hash, before };
+            let outcome = Outcome { counts, notes, returned_keys, events: &outcome.events, content_hash, before };
             applied.push(self.record(opened, outcome)?);
         }
         Ok(Verdict::Applied(applied))

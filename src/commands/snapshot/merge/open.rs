@@ -58,18 +58,34 @@ impl Merge<'_> {
         };
         let scratch = self.ctx.scratch();
         let reading = Reading::new(&known, &scratch, &self.ctx.observer);
-        let reading = Reading { keys: &rules.unique_key, stored: Some(&stored), ..reading };
+        let reading = Reading { keys: &rules.unique_key, stored: Some(&stored), masks: Some(&state.masks), ..reading };
         let mut opener = Opener::new(self.ctx, &pending.pick);
         opener.types = previous.map_or(&state.source_types, |previous| &previous.source_types).clone();
         opener.keys = reading.keys;
         opener.stored = reading.stored;
+        opener.masks = reading.masks;
+        opener.hides_values = !self.snapshot.masked_columns.is_empty();
         let mut extract = match &self.snapshot.input {
             Input::Source(source) => extract::open(source, &pending.pick.listed(source, self.ctx)?, &reading)?,
             Input::Query(query) => {
-                let (schema, batches) = opener.run(query)?;
-                extract::stage(&pending.label, with_notes_of_sources(&schema, &opener), batches, &reading)?
+                let masked = &self.snapshot.masked_columns;
+                let staged = opener.run(query).and_then(|(schema, batches)| {
+                    extract::stage(&pending.label, with_notes_of_sources(&schema, &opener), batches, masked, &reading)
+                });
+                staged.map_err(|error| if masked.is_empty() { error } else { error.without_excerpt() })?
             }
         };
+        // Only the first extract under a new mask has to show its column.
+        if previous.is_none() {
+            let own = if let Input::Source(source) = &self.snapshot.input { Some(source.as_ref()) } else { None };
+            self.check_masked_columns(&extract, own, &reading)?;
+            let untyped = Schema::empty();
+            let reading = Reading { known: &untyped, stored: None, ..reading };
+            opener
+                .extracts
+                .iter()
+                .try_for_each(|(source, extract)| self.check_masked_columns(extract, Some(source), &reading))?;
+        }
 
         let absent_before = previous.map_or(&state.absent_columns, |previous| &previous.evolution.absent);
         // An extract with no columns, such as an empty JSON file, says nothing about them.
@@ -83,6 +99,7 @@ impl Merge<'_> {
                 .hint("nothing was written; list it under `skip`, or give the columns' `data_type` under the source's `columns`"),
             false => error.within(&pending.label),
         })?;
+        self.redact(&mut extract, &compiled)?;
         let markers = match rules.extract {
             ExtractKind::Changes => self.prepare_log(pending, &mut extract, &compiled)?,
             _ => LogMarkers::default(),

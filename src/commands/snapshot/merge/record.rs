@@ -4,7 +4,7 @@ use super::{Merge, Opened};
 use crate::commands::snapshot::late_extracts::replay_command;
 use crate::commands::snapshot::pending_extracts::Pending;
 use crate::commands::snapshot::rebuild_guard::Inputs;
-use crate::commands::snapshot::{applied_files, definition};
+use crate::commands::snapshot::{applied_files, definition, masks};
 use crate::engine::{EventTimes, NOTE_BYTES};
 use crate::model::time::SECOND;
 use crate::model::{Error, ExtractKind, Micros, OnLateData, Result, counted};
@@ -15,6 +15,8 @@ use crate::table::{Applied, Counts, Provenance, Shape};
 pub(super) struct Outcome<'a> {
     pub counts: Counts,
     pub notes: Vec<Kept>,
+    /// How many erased keys it brought back.
+    pub returned_keys: u64,
     pub events: &'a EventTimes,
     pub content_hash: Option<String>,
     /// The table before it.
@@ -69,6 +71,12 @@ impl Merge<'_> {
         let label = &pending.label;
         let is_log = self.rules.extract == ExtractKind::Changes;
         self.warn_of_stale_rows(label, &outcome)?;
+        if outcome.returned_keys > 0 {
+            self.ctx.warn(format!(
+                "snapshot `{name}`: {label} brings back {}; remove such a key at the source, or erase it again with `--forever`",
+                counted(outcome.returned_keys, "erased key")
+            ));
+        }
         if !evolution.added.is_empty() && !evolution.dropped.is_empty() {
             let dropped = evolution.dropped.join("`, `");
             let added = evolution.added.join("`, `");
@@ -88,6 +96,7 @@ impl Merge<'_> {
         let state = &mut self.transaction.contents.state;
         state.edit_notes = journal;
         state.noted_after.take_if(|_| is_log);
+        masks::record(self.snapshot, &opened.layout.schema, state, self.mask_key.as_ref());
         state.source_types.clone_from(&opened.source_types);
         state.listing_hash.clone_from(&pending.listing_hash);
         state.applied_files.append(&pending.file_records);

@@ -155,7 +155,7 @@ fn read_noting(
             (_, Some(learnt)) => (learnt as u8, true),
             (Separators::Unseen, None) => (b'.', false),
             (Separators::InDoubt(line, field), None) => {
-                return Err(Error::refused(format!("{}: `{field}` could be a fraction or thousands", at(line))).hint(
+                return Err(Error::refused(format!("{}: `{field}` could be a fraction or thousands", at(line))).quoting(&format!("`{field}`")).hint(
                     "nothing was written; set `decimal_separator` to `\",\"` or `\".\"` under the source's `external`",
                 ));
             }
@@ -252,13 +252,12 @@ fn check_header(place: &str, header: &Record, context: &ReadContext) -> Result<(
         && header.looks_like_data()
         && !header.names_a_column(&context.names)
     {
-        return Err(Error::refused(format!(
-            "{place} looks like data, not like a header: {}",
-            quoted(&header.fields.join(","))
-        ))
-        .hint(
-            "nothing was written; set `header: false` and list the source's `columns` in order, or set `skip_rows`",
-        ));
+        let shown = quoted(&header.fields.join(","));
+        return Err(Error::refused(format!("{place} looks like data, not like a header: {shown}"))
+            .quoting(&shown)
+            .hint(
+                "nothing was written; set `header: false` and list the source's `columns` in order, or set `skip_rows`",
+            ));
     }
     Ok(())
 }

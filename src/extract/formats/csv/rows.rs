@@ -145,7 +145,8 @@ impl Rows<'_> {
         };
         let error =
             Error::refused(format!("{place} has {}, but {expected} {}", counted(count, "field"), self.header.len()))
-                .details([quoted(&shown)]);
+                .details([quoted(&shown)])
+                .quoting(&quoted(&shown));
         match shown.contains(['"', '\\']) {
             true => about_quotes(error, &fix),
             false => error.hint(format!("nothing was written; {fix}")),

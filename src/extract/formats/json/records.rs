@@ -70,7 +70,8 @@ pub fn invalid(name: &str, line: u64, rest: &[u8], fault: &str) -> Error {
         return cut_off(&format!("{name} line {line}"), fault);
     }
     let near = String::from_utf8_lossy(&rest[..rest.len().min(40)]);
-    Error::refused(format!("{name} line {line}: {fault}, at {}", quoted(near.lines().next().unwrap_or_default()))).hint(
+    let near = quoted(near.lines().next().unwrap_or_default());
+    Error::refused(format!("{name} line {line}: {fault}, at {near}")).quoting(&near).hint(
         "nothing was written; lakesnap reads JSON Lines, an array of objects, or the objects under `records_path`",
     )
 }

@@ -1,0 +1,272 @@
+//! Writing the table's files without the affected rows or values, and [stand-ins](crate::table::StandIns) for the old ones.
+//!
+//! Each span becomes one row group with its rows in order, so a stand-in needs only to say which rows went where.
+
+use std::collections::HashMap;
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{filter_record_batch, not, nullif};
+use arrow::datatypes::TimestampMicrosecondType;
+use itertools::Itertools;
+use roaring::RoaringTreemap;
+
+use super::{Holder, Redaction, all_rows, offsets, only_ids};
+use crate::columnar::{Batches, RowGroup, Span};
+use crate::engine::write::{Sink, Sinks};
+use crate::engine::{CompiledRules, EXPANSION};
+use crate::model::{ErrorKind, Micros, Result};
+use crate::parallel::in_parallel;
+use crate::storage::Budget;
+use crate::table::{
+    DataFile, Destination, Erasure, ErasureFile, FileEntry, MovedSpan, NewFile, StandIns, UncommittedFiles,
+};
+
+pub struct Rewrite<'a> {
+    pub redaction: &'a dyn Redaction,
+    /// The rules in the table's columns before and after.
+    pub before: &'a CompiledRules,
+    pub after: &'a CompiledRules,
+    pub live: &'a [Holder],
+    /// The files of earlier commits that need a stand-in, newest first.
+    pub dead: &'a [Holder],
+    pub erasure: &'a Erasure,
+    pub file_rows: usize,
+    pub output: &'a UncommittedFiles,
+    pub budget: &'a Budget,
+}
+
+pub struct Rewritten {
+    /// What takes the place of the live files.
+    pub files: Vec<FileEntry>,
+    pub stand_ins: StandIns,
+}
+
+/// A span, by the number of its file among the live and then the dead ones, and its own.
+type SpanId = (usize, usize);
+
+/// The files that one task writes. Each is begun when it is first needed.
+#[derive(Default)]
+struct Outputs {
+    in_table: Option<NewFile>,
+    aside: Option<NewFile>,
+}
+
+impl Rewrite<'_> {
+    pub fn run(&self) -> Result<Rewritten> {
+        let holders = self.live.iter().chain(self.dead).collect_vec();
+        let ids = holders
+            .iter()
+            .enumerate()
+            .flat_map(|(file, holder)| (0..holder.file.spans.len()).map(move |span| (file, span)));
+        let copies = self.find_copies(&holders, ids.clone())?;
+        let mut tasks = Vec::new();
+        for (file, spans) in &ids.clone().filter(|id| !copies.contains_key(id)).chunk_by(|(file, _)| *file) {
+            let data = &holders[file].file;
+            // Another engine's file can be of any size.
+            let most = if data.entry.is_own() { usize::MAX } else { self.file_rows / data.spans[0].rows.len().max(1) };
+            tasks.extend(spans.collect_vec().chunks(most.max(1)).map(<[_]>::to_vec));
+        }
+        for (file, span) in tasks.iter().flatten() {
+            let file = &holders[*file].file;
+            file.prefetch(&file.spans[*span], &self.before.layout.all_columns(), false);
+        }
+
+        let sinks =
+            [self.before, self.after].map(|compiled| Sinks::new(compiled, self.output, self.file_rows, self.budget));
+        let done = in_parallel(tasks, |task| {
+            let mut outputs = Outputs::default();
+            let write = |id: SpanId| Ok((id, self.write_span(holders[id.0], id, &sinks, &mut outputs)?));
+            let moved: Vec<_> = task.into_iter().map(write).collect::<Result<_>>()?;
+            outputs.aside.map(|file| self.output.finish(file)).transpose()?;
+            Ok((moved, outputs.in_table.map(|file| self.output.finish(file)).transpose()?))
+        })?;
+        let (moved, files): (Vec<_>, Vec<_>) = done.into_iter().unzip();
+        let moved: HashMap<_, _> = moved.into_iter().flatten().collect();
+
+        let mut stand_ins = StandIns::default();
+        for (number, Holder { file, .. }) in holders.iter().enumerate() {
+            let spans = file.spans.iter().enumerate().map(|(index, span)| {
+                let id = (number, index);
+                let (original, open) = copies.get(&id).cloned().unwrap_or((id, RoaringTreemap::new()));
+                Some(MovedSpan { first_row: span.first_row, open, ..moved[&original].clone()? })
+            });
+            stand_ins.0.extend(spans.collect::<Option<_>>().map(|spans| (file.entry.add.path.clone(), spans)));
+        }
+        Ok(Rewritten { files: files.into_iter().flatten().collect(), stand_ins })
+    }
+
+    /// The dead spans that differ from an earlier span in this list only by having some versions still open: for each, that span
+    /// and those versions.
+    fn find_copies(
+        &self,
+        holders: &[&Holder],
+        ids: impl Iterator<Item = SpanId>,
+    ) -> Result<HashMap<SpanId, (SpanId, RoaringTreemap)>> {
+        let layout = &self.before.layout;
+        let at = |(file, span): SpanId| (&holders[file].file, &holders[file].file.spans[span]);
+        let searched = ids.filter(|(file, _)| holders[*file].rows.is_some());
+        let alike = searched.into_group_map_by(|id| at(*id).0.body_id(at(*id).1, layout.valid_to));
+        let alike = alike.into_values().filter(|ids| ids.len() > 1).collect_vec();
+        alike
+            .iter()
+            .flatten()
+            .map(|id| at(*id))
+            .for_each(|(file, span)| file.prefetch(span, &[layout.valid_to], false));
+        let ends = |id: SpanId| -> Result<Vec<Option<Micros>>> {
+            let (file, span) = at(id);
+            let mut ends = Vec::with_capacity(span.rows.len());
+            for batch in file.read(span, &[layout.valid_to], None)? {
+                ends.extend(
+                    batch?.column(0).as_primitive::<TimestampMicrosecondType>().iter().map(|end| layout.end(end)),
+                );
+            }
+            Ok(ends)
+        };
+        let found = in_parallel(&alike, |ids| {
+            let mut copies = Vec::new();
+            let Some(original) = unless_refused(ends(ids[0]))? else { return Ok(copies) };
+            for id in ids[1..].iter().filter(|(file, _)| *file >= self.live.len()) {
+                let Some(ends) = unless_refused(ends(*id))? else { continue };
+                let differing = ends.iter().zip(&original).positions(|(end, original)| end != original);
+                let open = differing.map(|row| ends[row].is_none().then_some(row as u64)).collect::<Option<_>>();
+                copies.extend(open.map(|open| (*id, (ids[0], open))));
+            }
+            Ok(copies)
+        })?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    /// `None` for a dead span that cannot be read, whose file then has no stand-in.
+    fn write_span(
+        &self,
+        Holder { file, rows }: &Holder,
+        (number, index): SpanId,
+        [sinks_before, sinks_after]: &[Sinks; 2],
+        outputs: &mut Outputs,
+    ) -> Result<Option<MovedSpan>> {
+        let span = &file.spans[index];
+        let _permit = self.budget.admit(file.parquet.stored_bytes(span) * EXPANSION);
+        let is_live = number < self.live.len();
+        let mut moved = MovedSpan { rows: span.rows.len() as u64, dropped: all_rows(span), ..MovedSpan::default() };
+        moved.erased = rows.as_ref().map_or_else(|| all_rows(span), |rows| rows[index].clone());
+        if is_live {
+            moved.dropped = file.removed_in(span).map(u64::from).collect();
+            if self.redaction.change().is_none() {
+                moved.dropped |= &moved.erased;
+            }
+        }
+        if moved.dropped.len() < moved.rows {
+            let sink =
+                if file.entry.may_hold_open(&self.before.layout) { &sinks_after.open } else { &sinks_after.history };
+            let group = sink.row_group(self.rows_in_table(file, span, &moved)?)?;
+            moved.in_table = Some(append(&mut outputs.in_table, group, || sink.take_file())?);
+        }
+
+        let encode_aside = |moved: &MovedSpan| self.aside(file, span, moved, &sinks_before.history);
+        let group = match encode_aside(&moved) {
+            // Its values may not fit the table's types. A consumer is then told to delete the rows, and to insert them anew.
+            Err(error) if error.kind == ErrorKind::Refused => {
+                moved.erased |= &moved.dropped;
+                let Some(group) = unless_refused(encode_aside(&moved))? else { return Ok(None) };
+                group
+            }
+            group => group?,
+        };
+        if group.rows > 0 {
+            let schema = self.before.layout.schema.as_ref().clone();
+            let create = || self.output.create_at(self.erasure.path_of(ErasureFile::Rows), schema, &[], self.budget);
+            moved.aside = Some(append(&mut outputs.aside, group, create)?);
+        }
+        file.forget_span(span);
+        Ok(Some(moved))
+    }
+
+    fn rows_in_table<'r>(&'r self, file: &DataFile, span: &Span, moved: &MovedSpan) -> Result<Batches<'r>> {
+        let is_kept = not(&flags(&moved.dropped, span))?;
+        let is_erased = flags(&moved.erased, span);
+        let mut first = 0;
+        Ok(Box::new(file.read(span, &self.before.layout.all_columns(), None)?.map(move |batch| {
+            let mut batch = batch?;
+            let [is_kept, is_erased] = [&is_kept, &is_erased].map(|flags| flags.slice(first, batch.num_rows()));
+            first += batch.num_rows();
+            if let Some(change) = self.redaction.change() {
+                batch = change.apply(&batch, &is_erased)?;
+            }
+            Ok(filter_record_batch(&batch, &is_kept)?)
+        })))
+    }
+
+    /// The rows that only a stand-in needs. Those that are erased keep only their ids.
+    fn aside(&self, file: &DataFile, span: &Span, moved: &MovedSpan, sink: &Sink) -> Result<RowGroup> {
+        let layout = &self.before.layout;
+        let rows = offsets(&(&moved.dropped | &moved.erased));
+        if rows.is_empty() {
+            return sink.row_group(Box::new(std::iter::empty()));
+        }
+        if moved.dropped.is_subset(&moved.erased) {
+            let ids = file.read(span, &[layout.scd_id], Some(&rows))?;
+            return sink.row_group(Box::new(ids.map(|ids| only_ids(&ids?, layout))));
+        }
+        let mut is_erased = rows.iter().map(|row| Some(moved.erased.contains(u64::from(*row))));
+        sink.row_group(Box::new(file.read(span, &layout.all_columns(), Some(&rows))?.map(|batch| {
+            let (schema, mut columns, count) = batch?.into_parts();
+            let is_erased: BooleanArray = is_erased.by_ref().take(count).collect();
+            for column in (0..columns.len()).filter(|column| *column != layout.scd_id) {
+                columns[column] = nullif(&columns[column], &is_erased)?;
+            }
+            Ok(RecordBatch::try_new(schema, columns)?)
+        })))
+    }
+
+    /// Hands `sink` the table's affected rows with only their ids, and those that stay as they are afterwards.
+    pub fn changes(&self, mut sink: impl FnMut(RecordBatch, Option<RecordBatch>) -> Result<()>) -> Result<()> {
+        let layout = &self.before.layout;
+        let change = self.redaction.change();
+        let columns = if change.is_some() { layout.all_columns() } else { vec![layout.scd_id] };
+        for Holder { file, rows } in self.live {
+            for (span, rows) in file.spans.iter().zip(rows.iter().flatten()) {
+                let rows = offsets(&(rows - file.removed_in(span).map(u64::from).collect::<RoaringTreemap>()));
+                if rows.is_empty() {
+                    continue;
+                }
+                for batch in file.read(span, &columns, Some(&rows))? {
+                    let batch = batch?;
+                    let all = BooleanArray::from(BooleanBuffer::new_set(batch.num_rows()));
+                    sink(
+                        only_ids(&batch, &self.after.layout)?,
+                        change.map(|change| change.apply(&batch, &all)).transpose()?,
+                    )?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn append(
+    file: &mut Option<NewFile>,
+    group: RowGroup,
+    create: impl FnOnce() -> Result<NewFile>,
+) -> Result<Destination> {
+    let file = match file {
+        Some(file) => file,
+        none => none.insert(create()?),
+    };
+    let destination = Destination { path: file.name.clone(), first_row: file.writer.rows() as u64 };
+    file.writer.append(group).map(|()| destination)
+}
+
+/// Whether each of the span's rows is one of these.
+fn flags(rows: &RoaringTreemap, span: &Span) -> BooleanArray {
+    let mut flags = vec![false; span.rows.len()];
+    rows.iter().for_each(|row| flags[row as usize] = true);
+    flags.into()
+}
+
+fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind == ErrorKind::Refused => Ok(None),
+        result => result.map(Some),
+    }
+}

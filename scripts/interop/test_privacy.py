@@ -99,7 +99,10 @@ class Story:
             "deletion_vectors": seed % 3 == 1,
             "table_properties": {"delta.enableChangeDataFeed": seed % 4 < 2, "delta.checkpointInterval": 3},
         }
-        self.config |= [{"strategy": "check", "check_cols": "all"}, {"strategy": "timestamp", "updated_at": "updated_at"}][seed % 2]
+        self.config |= [
+            {"strategy": "check", "check_cols": "all"},
+            {"strategy": "timestamp", "updated_at": "updated_at"},
+        ][seed % 2]
         # Small files make a small table take the paths of a large one.
         lakesnap.env |= {"LAKESNAP_MASK_KEY": MASK_KEY, "LAKESNAP_TUNING": '{"least_file_rows": 16}'}
         self.table = store / SNAPSHOT

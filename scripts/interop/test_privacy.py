@@ -1,4 +1,4 @@
-"""After an erasure, a mask or an expiry, no object under a table or `target/` holds a value that went, raw or decoded."""
+"""No object under a table or `target/` holds a value that was erased, masked or expired, raw or decoded."""
 
 import datetime as dt
 import decimal

@@ -120,7 +120,7 @@ impl FileChecksums {
     }
 
     /// A chunk as it is stored, provided that it fits its checksum.
-    pub(super) fn checked_chunk(&self, file: &ParquetFile, row_group: usize, leaf: usize) -> Result<Chunk> {
+    pub fn checked_chunk(&self, file: &ParquetFile, row_group: usize, leaf: usize) -> Result<Chunk> {
         let chunk = file.copy_chunk(file.footer().row_group(row_group).column(leaf).clone())?;
         let is_intact = self.row_groups[row_group].chunks.get(leaf) == Some(&chunk.checksum);
         if is_intact { Ok(chunk) } else { Err(mismatch(file, row_group)) }

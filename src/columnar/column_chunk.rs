@@ -52,11 +52,18 @@ pub struct Encoder {
     sample: Vec<ArrayRef>,
     /// From then on: a file in memory, and a writer for each leaf.
     writers: Option<(SerializedFileWriter<Vec<u8>>, Vec<ArrowColumnWriter>)>,
+    /// The number of NULLs so far, if that is all that its statistics have.
+    nulls: Option<u64>,
 }
 
 impl Encoder {
     pub fn new(field: &FieldRef, compression: Compression) -> Self {
-        Self { field: field.clone(), compression, sample: Vec::new(), writers: None }
+        Self { field: field.clone(), compression, sample: Vec::new(), writers: None, nulls: None }
+    }
+
+    /// For text, finding the bounds takes longer than the rest of encoding it. A copied chunk has none either.
+    pub fn without_text_bounds(self) -> Self {
+        Self { nulls: (*self.field.data_type() == DataType::Utf8View).then_some(0), ..self }
     }
 
     pub fn push(&mut self, values: &ArrayRef) -> Result<()> {
@@ -66,6 +73,7 @@ impl Encoder {
             let is_enough = rows >= SAMPLE_ROWS || values.get_array_memory_size() >= SAMPLE_BYTES;
             return if is_enough { self.start() } else { Ok(()) };
         };
+        self.nulls = self.nulls.map(|nulls| nulls + values.null_count() as u64);
         for (writer, leaf) in leaves.iter_mut().zip(compute_leaves(&self.field, values)?) {
             writer.write(&leaf)?;
         }
@@ -80,7 +88,11 @@ impl Encoder {
         let properties = WriterProperties::builder()
             .set_compression(if is_plain { Compression::UNCOMPRESSED } else { self.compression })
             .set_dictionary_enabled(repeats)
-            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_statistics_enabled(if self.nulls.is_some() {
+                EnabledStatistics::None
+            } else {
+                EnabledStatistics::Chunk
+            })
             .set_offset_index_disabled(true);
         let schema = Arc::new(Schema::new([self.field.clone()]));
         let root = parquet_schema(&schema)?.root_schema_ptr();
@@ -104,9 +116,13 @@ impl Encoder {
         let bytes = Bytes::from(file.into_inner()?);
         let chunk = |metadata: &ColumnChunkMetaData| {
             let (start, length) = metadata.byte_range();
-            Chunk::new(bytes.slice(start as usize..(start + length) as usize), metadata.clone())
+            let mut described = metadata.clone().into_builder();
+            if let Some(nulls) = self.nulls {
+                described = described.set_statistics(statistics(metadata.column_type(), nulls, None, None));
+            }
+            Ok(Chunk::new(bytes.slice(start as usize..(start + length) as usize), described.build()?))
         };
-        Ok(group.columns().iter().map(chunk).collect())
+        group.columns().iter().map(chunk).collect()
     }
 }
 
@@ -211,26 +227,36 @@ impl CopiedChunk {
     }
 
     pub fn finish(self, file: &ParquetFile) -> Result<Chunk> {
-        let nulls = Some(self.nulls);
         let (numbers, texts) = match self.bounds {
             Bounds::Integers(bounds) => (bounds, None),
             Bounds::Text(bounds) => (None, bounds.filter(|(low, high)| low.len().max(high.len()) <= MAX_BOUND_BYTES)),
             Bounds::NotKept => (None, None),
         };
-        let (low, high) = numbers.unzip();
-        let (first, last) =
-            texts.map(|(low, high)| (ByteArray::from(low.as_str()), ByteArray::from(high.as_str()))).unzip();
-        let statistics = match self.metadata.column_type() {
-            PhysicalType::INT32 => Statistics::int32(low.map(|v| v as i32), high.map(|v| v as i32), None, nulls, false),
-            PhysicalType::INT64 => Statistics::int64(low, high, None, nulls, false),
-            PhysicalType::BYTE_ARRAY => Statistics::byte_array(first, last, None, nulls, false),
-            PhysicalType::BOOLEAN => Statistics::boolean(None, None, None, nulls, false),
-            PhysicalType::FLOAT => Statistics::float(None, None, None, nulls, false),
-            PhysicalType::DOUBLE => Statistics::double(None, None, None, nulls, false),
-            PhysicalType::INT96 => Statistics::int96(None, None, None, nulls, false),
-            PhysicalType::FIXED_LEN_BYTE_ARRAY => Statistics::fixed_len_byte_array(None, None, None, nulls, false),
-        };
+        let statistics = statistics(self.metadata.column_type(), self.nulls, numbers, texts);
         file.copy_chunk(self.metadata.into_builder().set_statistics(statistics).build()?)
+    }
+}
+
+/// With the bounds of integers or of text, where the column has such.
+pub(super) fn statistics(
+    physical_type: PhysicalType,
+    nulls: u64,
+    integers: Option<(i64, i64)>,
+    texts: Option<(String, String)>,
+) -> Statistics {
+    let nulls = Some(nulls);
+    let (low, high) = integers.unzip();
+    let (first, last) =
+        texts.map(|(low, high)| (ByteArray::from(low.as_str()), ByteArray::from(high.as_str()))).unzip();
+    match physical_type {
+        PhysicalType::INT32 => Statistics::int32(low.map(|v| v as i32), high.map(|v| v as i32), None, nulls, false),
+        PhysicalType::INT64 => Statistics::int64(low, high, None, nulls, false),
+        PhysicalType::BYTE_ARRAY => Statistics::byte_array(first, last, None, nulls, false),
+        PhysicalType::BOOLEAN => Statistics::boolean(None, None, None, nulls, false),
+        PhysicalType::FLOAT => Statistics::float(None, None, None, nulls, false),
+        PhysicalType::DOUBLE => Statistics::double(None, None, None, nulls, false),
+        PhysicalType::INT96 => Statistics::int96(None, None, None, nulls, false),
+        PhysicalType::FIXED_LEN_BYTE_ARRAY => Statistics::fixed_len_byte_array(None, None, None, nulls, false),
     }
 }
 

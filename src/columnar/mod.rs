@@ -3,6 +3,7 @@
 mod byte_ranges;
 mod checksums;
 mod column_chunk;
+mod cut_rows;
 mod dictionary;
 pub mod fingerprint;
 mod padded_file;

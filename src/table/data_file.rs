@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::uncommitted_files::PendingWrite;
 use super::{FileEntry, Layout, deletion_vector};
-use crate::columnar::{Batches, FileChecksums, FileWriter, ParquetFile, Span};
+use crate::columnar::{Batches, Chunk, FileChecksums, FileWriter, ParquetFile, Span};
 use crate::model::{Error, Micros, Result};
 use crate::parallel::for_each_request;
 use crate::storage::{Need, Scratch};
@@ -259,6 +259,16 @@ impl DataFile {
     pub fn append_to(&self, writer: &mut FileWriter) -> Result<()> {
         let checksums = self.checksums.as_ref().ok_or_else(|| Error::internal("another writer's file was copied"))?;
         writer.append_file(&self.parquet, checksums).map_err(|error| unreadable(&self.entry, error))
+    }
+
+    /// The checked chunk of one of the table's columns, if it could stand in another file of the table as it is.
+    pub fn chunk(&self, span: &Span, column: usize) -> Result<Option<Chunk>> {
+        let checksums = self.checksums.as_ref().filter(|checksums| checksums.cover_each_chunk());
+        let is_plain = self.stores_as_is(column) && !self.schema.field(column).data_type().is_nested();
+        let leaf = self.parquet.leaves(self.position(column).filter(|_| is_plain).as_slice()).pop();
+        let chunk =
+            checksums.zip(leaf).map(|(checksums, leaf)| checksums.checked_chunk(&self.parquet, span.row_group, leaf));
+        chunk.transpose().map_err(|error| unreadable(&self.entry, error))
     }
 
     /// Whether the file stores one of the table's columns in the table's type.

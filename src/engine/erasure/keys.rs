@@ -133,6 +133,10 @@ impl RowChange for ColumnErasure<'_, '_> {
         }
         Ok(RecordBatch::try_new(rows.schema(), columns)?)
     }
+
+    fn changes(&self, name: &str) -> bool {
+        self.columns.iter().any(|column| self.keys.compiled.layout.schema.field(*column).name() == name)
+    }
 }
 
 /// Has an extract give NULL for the columns that were erased for its keys. `position_of` finds one by its name then.

@@ -142,6 +142,14 @@ impl RowChange for Masking<'_> {
         Ok(RecordBatch::try_new(self.after.layout.schema.clone(), columns)?)
     }
 
+    fn changes(&self, name: &str) -> bool {
+        let layout = &self.before.layout;
+        let hashed = self.hashed.iter().flat_map(|(_, hashed)| hashed);
+        hashed
+            .chain(self.changes_ids().then_some(&layout.scd_id))
+            .any(|column| layout.schema.field(*column).name() == name)
+    }
+
     fn changes_ids(&self) -> bool {
         let key = inputs(&self.before.key, &self.before.layout.schema);
         self.hashed.iter().flat_map(|(_, hashed)| hashed).any(|column| key.contains(column))

@@ -9,6 +9,7 @@ mod masks;
 mod notes;
 mod rewrite;
 mod search;
+mod spans;
 
 use arrow::array::{BooleanArray, RecordBatch, new_null_array};
 use roaring::RoaringTreemap;
@@ -42,6 +43,9 @@ pub trait Redaction: Sync {
 pub trait RowChange: Sync {
     /// Gives the same rows, in the table's columns afterwards.
     fn apply(&self, rows: &RecordBatch, is_affected: &BooleanArray) -> Result<RecordBatch>;
+
+    /// Whether any row may get another value in this column.
+    fn changes(&self, name: &str) -> bool;
 
     fn changes_ids(&self) -> bool {
         false

@@ -4,23 +4,22 @@
 
 use std::collections::HashMap;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{filter_record_batch, not, nullif};
+use arrow::compute::concat;
+use arrow::compute::kernels::cmp::distinct;
 use arrow::datatypes::TimestampMicrosecondType;
 use itertools::Itertools;
 use roaring::RoaringTreemap;
 
 use super::{Holder, Redaction, all_rows, offsets, only_ids};
-use crate::columnar::{Batches, RowGroup, Span};
-use crate::engine::write::{Sink, Sinks};
+use crate::columnar::RowGroup;
+use crate::engine::write::Sinks;
 use crate::engine::{CompiledRules, EXPANSION};
-use crate::model::{ErrorKind, Micros, Result};
+use crate::model::{ErrorKind, Result};
 use crate::parallel::in_parallel;
 use crate::storage::Budget;
-use crate::table::{
-    DataFile, Destination, Erasure, ErasureFile, FileEntry, MovedSpan, NewFile, StandIns, UncommittedFiles,
-};
+use crate::table::{Destination, Erasure, ErasureFile, FileEntry, MovedSpan, NewFile, StandIns, UncommittedFiles};
 
 pub struct Rewrite<'a> {
     pub redaction: &'a dyn Redaction,
@@ -105,7 +104,7 @@ impl Rewrite<'_> {
     ) -> Result<HashMap<SpanId, (SpanId, RoaringTreemap)>> {
         let layout = &self.before.layout;
         let at = |(file, span): SpanId| (&holders[file].file, &holders[file].file.spans[span]);
-        let searched = ids.filter(|(file, _)| holders[*file].rows.is_some());
+        let searched = ids.filter(|id| holders[id.0].rows.is_some() && !at(*id).1.rows.is_empty());
         let alike = searched.into_group_map_by(|id| at(*id).0.body_id(at(*id).1, layout.valid_to));
         let alike = alike.into_values().filter(|ids| ids.len() > 1).collect_vec();
         alike
@@ -113,23 +112,21 @@ impl Rewrite<'_> {
             .flatten()
             .map(|id| at(*id))
             .for_each(|(file, span)| file.prefetch(span, &[layout.valid_to], false));
-        let ends = |id: SpanId| -> Result<Vec<Option<Micros>>> {
+        let ends = |id: SpanId| -> Result<ArrayRef> {
             let (file, span) = at(id);
-            let mut ends = Vec::with_capacity(span.rows.len());
-            for batch in file.read(span, &[layout.valid_to], None)? {
-                ends.extend(
-                    batch?.column(0).as_primitive::<TimestampMicrosecondType>().iter().map(|end| layout.end(end)),
-                );
-            }
-            Ok(ends)
+            let batches: Vec<_> = file.read(span, &[layout.valid_to], None)?.try_collect()?;
+            Ok(concat(&batches.iter().map(|batch| batch.column(0).as_ref()).collect_vec())?)
         };
         let found = in_parallel(&alike, |ids| {
             let mut copies = Vec::new();
             let Some(original) = unless_refused(ends(ids[0]))? else { return Ok(copies) };
             for id in ids[1..].iter().filter(|(file, _)| *file >= self.live.len()) {
                 let Some(ends) = unless_refused(ends(*id))? else { continue };
-                let differing = ends.iter().zip(&original).positions(|(end, original)| end != original);
-                let open = differing.map(|row| ends[row].is_none().then_some(row as u64)).collect::<Option<_>>();
+                let times = ends.as_primitive::<TimestampMicrosecondType>();
+                let if_open = |row: usize| {
+                    layout.end(times.is_valid(row).then(|| times.value(row))).is_none().then_some(row as u64)
+                };
+                let open = distinct(&ends, &original)?.values().set_indices().map(if_open).collect::<Option<_>>();
                 copies.extend(open.map(|open| (*id, (ids[0], open))));
             }
             Ok(copies)
@@ -159,11 +156,11 @@ impl Rewrite<'_> {
         if moved.dropped.len() < moved.rows {
             let sink =
                 if file.entry.may_hold_open(&self.before.layout) { &sinks_after.open } else { &sinks_after.history };
-            let group = sink.row_group(self.rows_in_table(file, span, &moved)?)?;
+            let group = self.row_group_in_table(file, span, &moved, sink)?;
             moved.in_table = Some(append(&mut outputs.in_table, group, || sink.take_file())?);
         }
 
-        let encode_aside = |moved: &MovedSpan| self.aside(file, span, moved, &sinks_before.history);
+        let encode_aside = |moved: &MovedSpan| self.row_group_aside(file, span, moved, &sinks_before.history);
         let group = match encode_aside(&moved) {
             // Its values may not fit the table's types. A consumer is then told to delete the rows, and to insert them anew.
             Err(error) if error.kind == ErrorKind::Refused => {
@@ -180,43 +177,6 @@ impl Rewrite<'_> {
         }
         file.forget_span(span);
         Ok(Some(moved))
-    }
-
-    fn rows_in_table<'r>(&'r self, file: &DataFile, span: &Span, moved: &MovedSpan) -> Result<Batches<'r>> {
-        let is_kept = not(&flags(&moved.dropped, span))?;
-        let is_erased = flags(&moved.erased, span);
-        let mut first = 0;
-        Ok(Box::new(file.read(span, &self.before.layout.all_columns(), None)?.map(move |batch| {
-            let mut batch = batch?;
-            let [is_kept, is_erased] = [&is_kept, &is_erased].map(|flags| flags.slice(first, batch.num_rows()));
-            first += batch.num_rows();
-            if let Some(change) = self.redaction.change() {
-                batch = change.apply(&batch, &is_erased)?;
-            }
-            Ok(filter_record_batch(&batch, &is_kept)?)
-        })))
-    }
-
-    /// The rows that only a stand-in needs. Those that are erased keep only their ids.
-    fn aside(&self, file: &DataFile, span: &Span, moved: &MovedSpan, sink: &Sink) -> Result<RowGroup> {
-        let layout = &self.before.layout;
-        let rows = offsets(&(&moved.dropped | &moved.erased));
-        if rows.is_empty() {
-            return sink.row_group(Box::new(std::iter::empty()));
-        }
-        if moved.dropped.is_subset(&moved.erased) {
-            let ids = file.read(span, &[layout.scd_id], Some(&rows))?;
-            return sink.row_group(Box::new(ids.map(|ids| only_ids(&ids?, layout))));
-        }
-        let mut is_erased = rows.iter().map(|row| Some(moved.erased.contains(u64::from(*row))));
-        sink.row_group(Box::new(file.read(span, &layout.all_columns(), Some(&rows))?.map(|batch| {
-            let (schema, mut columns, count) = batch?.into_parts();
-            let is_erased: BooleanArray = is_erased.by_ref().take(count).collect();
-            for column in (0..columns.len()).filter(|column| *column != layout.scd_id) {
-                columns[column] = nullif(&columns[column], &is_erased)?;
-            }
-            Ok(RecordBatch::try_new(schema, columns)?)
-        })))
     }
 
     /// Hands `sink` the table's affected rows with only their ids, and those that stay as they are afterwards.
@@ -255,13 +215,6 @@ fn append(
     };
     let destination = Destination { path: file.name.clone(), first_row: file.writer.rows() as u64 };
     file.writer.append(group).map(|()| destination)
-}
-
-/// Whether each of the span's rows is one of these.
-fn flags(rows: &RoaringTreemap, span: &Span) -> BooleanArray {
-    let mut flags = vec![false; span.rows.len()];
-    rows.iter().for_each(|row| flags[row as usize] = true);
-    flags.into()
 }
 
 fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {

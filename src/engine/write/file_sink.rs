@@ -3,7 +3,6 @@
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
 use arrow::datatypes::TimestampMicrosecondType;
-use itertools::Itertools;
 use parking_lot::Mutex;
 use parquet::basic::{Compression, ZstdLevel};
 
@@ -185,27 +184,11 @@ impl Sink<'_> {
         self.append(self.take_file()?, group.rows, chunks, fingerprints)
     }
 
-    /// Encodes some versions as one row group, on this thread.
-    pub fn row_group(&self, batches: Batches) -> Result<RowGroup> {
-        let mut encoders: Vec<_> =
-            self.compiled.layout.all_columns().into_iter().map(|column| self.encoder(column)).collect();
-        let mut fingerprints = Vec::new();
-        let mut rows = 0;
-        for batch in batches {
-            let batch = batch?;
-            rows += batch.num_rows();
-            self.add_fingerprints(&batch, &mut fingerprints)?;
-            encoders.iter_mut().zip(batch.columns()).try_for_each(|(encoder, values)| encoder.push(values))?;
-        }
-        let chunks = encoders.into_iter().map(Encoder::finish).flatten_ok().collect::<Result<_>>()?;
-        Ok(RowGroup { rows, chunks, fingerprints: self.defined(fingerprints) })
-    }
-
-    fn defined(&self, values: Vec<u64>) -> Option<Fingerprints> {
+    pub fn defined(&self, values: Vec<u64>) -> Option<Fingerprints> {
         self.has_fingerprints().then(|| Fingerprints { definition: self.compiled.fingerprint_definition(None), values })
     }
 
-    fn has_fingerprints(&self) -> bool {
+    pub fn has_fingerprints(&self) -> bool {
         self.is_open && self.compiled.stores_fingerprints
     }
 

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::artifacts;
 use super::runner::{Outcome, Verdict};
 use crate::model::Result;
+use crate::model::secrets::scrub;
 use crate::project::{Kind, Node, Project};
 
 /// A snapshot whose `relation` is a location has neither field.
@@ -24,7 +25,7 @@ pub fn run(project: &Project, node: &Node) -> Result<Outcome<Compiled>> {
     let sql = project.sql(node);
     let compiled_path = sql.map(|_| path_of(project, node));
     sql.zip(compiled_path.as_ref())
-        .map(|(sql, path)| artifacts::write(path, &format!("{}\n", crate::model::secrets::scrub(sql))))
+        .map(|(sql, path)| artifacts::write(path, &format!("{}\n", scrub(sql))))
         .transpose()?;
     Ok(Outcome::new(Verdict::Success, "compiled", Compiled { compiled_code: sql.map(str::to_owned), compiled_path }))
 }

@@ -9,6 +9,7 @@ use super::half_uploads;
 use super::pending_extracts::{Pending, Queue};
 use super::rebuild_guard::Inputs;
 use crate::context::Context;
+use crate::model::secrets::scrub;
 use crate::model::{Error, ExtractKind, Micros, OnLateData, Result, Snapshot, counted, time};
 use crate::storage::StorePath;
 use crate::table::{Applied, State};
@@ -187,7 +188,7 @@ pub fn skipped_too_late(
 /// In another place, nothing but names and sizes can be compared, since each store makes its ETags in its own way.
 fn has_same_bytes(applied: &Applied, now: &Pending) -> bool {
     let known = &applied.provenance;
-    let is_moved = applied.extract != crate::model::secrets::scrub(&now.label);
+    let is_moved = scrub(&applied.extract) != scrub(&now.label);
     // Format 1 recorded no names.
     if known.names_hash.is_empty() {
         return is_moved;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
 use itertools::Itertools;
+use serde::Serialize;
 
 use super::definition::{leaves, queries};
 use crate::commands::erase::{Eraser, commit_and_purge};
@@ -20,7 +21,7 @@ use crate::values::text_format::TextFormat;
 use crate::values::types;
 
 /// What a run did, or would do, to put the stored history under new masks.
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Masked {
     /// The columns that were dropped or hashed.
     pub columns: Vec<String>,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, TimestampMicrosecondArray};
 use arrow::datatypes::TimestampMicrosecondType;
 use hashbrown::HashMap;
 use itertools::Itertools;
@@ -113,7 +113,7 @@ impl<'a> Masking<'a> {
     }
 }
 
-fn times(batch: &RecordBatch, column: usize) -> &arrow::array::TimestampMicrosecondArray {
+fn times(batch: &RecordBatch, column: usize) -> &TimestampMicrosecondArray {
     batch.column(column).as_primitive::<TimestampMicrosecondType>()
 }
 

@@ -2,6 +2,7 @@
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not, nullif};
+use arrow::datatypes::FieldRef;
 use itertools::Itertools;
 use roaring::RoaringTreemap;
 
@@ -75,7 +76,7 @@ impl Rewrite<'_> {
     /// For each of the table's columns afterwards, its stored chunk without the `dropped` rows, if that will do.
     fn reused_chunks(&self, file: &DataFile, span: &Span, dropped: &[u32]) -> Result<Vec<Option<Chunk>>> {
         let positions = types::positions(self.before.layout.schema.fields());
-        let reuse = |field: &arrow::datatypes::FieldRef| {
+        let reuse = |field: &FieldRef| {
             let name = field.name();
             let is_changed = self.redaction.change().is_some_and(|change| change.changes(name));
             // A look-up by key goes by its bounds.

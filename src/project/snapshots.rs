@@ -37,8 +37,10 @@ impl Project {
             return Err(config.at_key("table_properties").error(format!("the property `{own}` is lakesnap's to set")));
         }
         // A secret may happen to be a part of a column's name, so only SQL with a string in it counts.
-        let settings = [&rules.unique_key, &rules.delete_scope, &rules.sequence_by].into_iter().chain(&rules.check_cols);
-        let settings = settings.flatten().chain(&rules.updated_at).chain(&rules.deleted_when).chain(&rules.deduplicate_by);
+        let settings =
+            [&rules.unique_key, &rules.delete_scope, &rules.sequence_by].into_iter().chain(&rules.check_cols);
+        let settings =
+            settings.flatten().chain(&rules.updated_at).chain(&rules.deleted_when).chain(&rules.deduplicate_by);
         let strings = settings.flat_map(|sql| sql.split('\'').skip(1).step_by(2));
         if strings.chain(table_properties.values().map(String::as_str)).any(secrets::are_in) {
             let error = node.at.error("a `DBT_ENV_SECRET_` variable cannot be used in a setting that the table stores");

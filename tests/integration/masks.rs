@@ -153,7 +153,9 @@ fn a_secret_works_in_sql_and_is_scrubbed_from_all_output() {
         sandbox.write("snapshots.yml", format!("sources: [{{name: s, tables: [{table}]}}]\nsnapshots: [{snapshot}]"))
     };
     let run = |arguments: &str| {
-        let run = Run::of(sandbox.command(arguments).env("DBT_ENV_SECRET_SALT", "pep\"per").env("DBT_ENV_SECRET_USER", "dbt"));
+        let run = Run::of(
+            sandbox.command(arguments).env("DBT_ENV_SECRET_SALT", "pep\"per").env("DBT_ENV_SECRET_USER", "dbt"),
+        );
         assert!(!format!("{run}").contains("pep"), "{run}");
         assert_eq!(sandbox.files_holding("pep"), [""; 0]);
         run

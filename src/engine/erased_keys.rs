@@ -14,7 +14,7 @@ use super::{CompiledRules, key};
 use crate::model::{Error, Mask, Micros, Result, normal_name, time};
 use crate::sql::Expression;
 use crate::storage::StorePath;
-use crate::table::{Contents, Erasure, Journal, KeyHashes, State};
+use crate::table::{Contents, Erasure, KeyHashes, State};
 use crate::values::mask::without_trailing_zeros;
 use crate::values::numbers::Number;
 use crate::values::text_format::TextFormat;
@@ -98,7 +98,7 @@ pub fn upgrade_erased_keys(state: &mut State, stored: &Contents, table: &StorePa
     if state.erased_keys.size() == 0 {
         return Ok(());
     }
-    let bytes = std::mem::replace(&mut state.erased_keys, Journal::default()).read(table)?;
+    let bytes = std::mem::take(&mut state.erased_keys).read(table)?;
     let salt = *state.erasure_salt.get_or_insert_with(Uuid::new_v4);
     let compiled = CompiledRules::for_table(stored)?;
     let types = key_types(&compiled, state);

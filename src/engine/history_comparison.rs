@@ -124,8 +124,7 @@ impl Differences {
                 let side = alike.iter().filter(|version| version.is_stored == is_stored);
                 bounds(side, moments)
             });
-            let unequal =
-                stored.iter().zip_longest(&other).find(|pair| pair.clone().both().is_none_or(|(a, b)| a != b));
+            let unequal = stored.iter().zip_longest(&other).find(|pair| pair.both().is_none_or(|(a, b)| a != b));
             let moment = unequal.map(|pair| *pair.reduce(std::cmp::min));
             first_difference = first_difference.into_iter().chain(moment).min();
         }

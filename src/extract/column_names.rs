@@ -79,7 +79,7 @@ pub struct Names {
 impl Names {
     pub fn new(source: &Source, reading: &Reading) -> Result<Self> {
         let stored = reading.known.fields().iter().map(|field| {
-            let known = Some(field.data_type().clone()).filter(|_| !is_untyped(field));
+            let known = (!is_untyped(field)).then(|| field.data_type().clone());
             let expected = Expected {
                 name: field.name().clone(),
                 known,

@@ -72,7 +72,7 @@ impl Found {
         match &column.inference {
             Some(inference) => {
                 let merged = std::mem::take(&mut self.inference).merge(inference);
-                self.inference = if self.is_key { merged.as_spelt() } else { merged };
+                self.inference = if self.is_key { merged.into_spelt() } else { merged };
             }
             None if column.data_type().is_null() || self.types.contains(column.data_type()) => {}
             None => _ = self.types.insert(column.data_type().clone()),

@@ -152,7 +152,7 @@ impl<'a> ReadContext<'a> {
             to => {
                 let json = cells.json || to.is_some_and(DataType::is_nested);
                 let inference = TypeInference::of(cells.iter(), json, &text_format);
-                Some(if has_codes { inference.as_spelt() } else { inference })
+                Some(if has_codes { inference.into_spelt() } else { inference })
             }
         };
         Ok(Column { inference, ..Column::new(expected.clone(), staged(&cells.to_array()?)?) })

@@ -268,7 +268,7 @@ impl TypeInference {
     }
 
     /// For keys, and for JSON strings: `3.1` and `3.10` differ, so a fraction makes them all text.
-    pub fn as_spelt(mut self) -> Self {
+    pub fn into_spelt(mut self) -> Self {
         if let Self::Scalar { number: Some(numbers), .. } = &mut self {
             numbers.has_code |= numbers.scale > 0;
         }

@@ -54,12 +54,7 @@ pub fn random_rules(rng: &mut Rng) -> Rules {
 
 pub fn random_row(rng: &mut Rng, id: i64, updated_at: Micros, has_tier: bool) -> Row {
     let status = [None, Some(""), Some("a"), Some("longer than a view's twelve bytes")][rng.usize(..4)];
-    Row {
-        id,
-        status: status.map(str::to_owned),
-        tier: Some(rng.i64(..3).rem_euclid(3)).filter(|_| has_tier),
-        updated_at,
-    }
+    Row { id, status: status.map(str::to_owned), tier: has_tier.then_some(rng.i64(..3).rem_euclid(3)), updated_at }
 }
 
 /// Keys come, go and return. Their times stand still, go back and leap ahead. A column appears and disappears.

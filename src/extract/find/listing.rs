@@ -167,7 +167,7 @@ impl Listed {
 
     /// The names of the folders between the fixed part of the source's location and a file.
     pub fn folders_of<'a>(&self, file: &'a Object) -> impl Iterator<Item = &'a str> {
-        let path = Some(file.place.relative_to(&self.root)).filter(|_| file.place.is_within(&self.root));
+        let path = file.place.is_within(&self.root).then(|| file.place.relative_to(&self.root));
         path.and_then(|path| path.rsplit_once('/')).into_iter().flat_map(|(folders, _)| folders.split('/'))
     }
 

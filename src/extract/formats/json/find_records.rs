@@ -115,13 +115,13 @@ fn record_length(text: &[u8]) -> Option<usize> {
     let mut at = 0;
     let mut depth = 0;
     loop {
-        at = find(text, at, [b'"', b'{', b'}']);
+        at = find(text, at, *br#""{}"#);
         match text.get(at)? {
             b'{' => depth += 1,
             b'}' if depth == 1 => return Some(at + 1),
             b'}' => depth -= 1,
             _ => loop {
-                at = find(text, at + 1, [b'"', b'\\']);
+                at = find(text, at + 1, *br#""\"#);
                 match text.get(at)? {
                     b'"' => break,
                     _ => at += 1,

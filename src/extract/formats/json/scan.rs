@@ -95,7 +95,7 @@ impl Scanner<'_> {
     #[inline(always)]
     pub fn string(&mut self) -> Result<Cell, Fault> {
         let start = self.at + 1;
-        let end = find(self.text, start, [b'"', b'\\', b'\n']);
+        let end = find(self.text, start, *b"\"\\\n");
         if self.text.get(end) != Some(&b'"') {
             return self.escaped_string();
         }
@@ -115,7 +115,7 @@ impl Scanner<'_> {
     #[inline(always)]
     fn bare(&mut self) -> Result<Cell, Fault> {
         let start = self.at;
-        let end = find(self.text, start, [b',', b'}', b'\n']);
+        let end = find(self.text, start, *b",}\n");
         let word = self.text[start..end].trim_ascii_end();
         let is_number = |word: &[u8]| {
             word.last().is_some_and(u8::is_ascii_digit)

@@ -87,7 +87,7 @@ pub enum Command {
     Rollback(super::maintenance::Rollback),
     /// Remove some keys, or some of their columns, from every version and every file for good
     #[command(
-        after_help = "Examples:\n  lakesnap erase customers_snapshot 3 --dry-run\n  lakesnap erase customers_snapshot --where \"city = 'York'\" --columns name --dry-run"
+        after_help = "Example:\n  lakesnap erase customers_snapshot 3 --dry-run\n  lakesnap erase customers_snapshot --where \"city = 'York'\" --columns name --dry-run"
     )]
     Erase(super::erase::Erase),
     /// Delete the files that no recent commit needs, and the versions past keep_history

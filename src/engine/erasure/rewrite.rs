@@ -148,6 +148,7 @@ impl Rewrite<'_> {
         let mut moved = MovedSpan { rows: span.rows.len() as u64, dropped: all_rows(span), ..MovedSpan::default() };
         moved.erased = rows.as_ref().map_or_else(|| all_rows(span), |rows| rows[index].clone());
         if is_live {
+            file.check(span)?;
             moved.dropped = file.removed_in(span).map(u64::from).collect();
             if self.redaction.change().is_none() {
                 moved.dropped |= &moved.erased;

@@ -9,7 +9,6 @@ import pytest
 
 from scripts.bench.workload import Workload, as_of, select_list
 from scripts.soak.proxy import proxy
-from scripts.support.azure_copies import with_ranged_copies
 from scripts.support.folders import Folder
 from scripts.support.link import link_to
 from scripts.support.projects import SNAPSHOT, Lakesnap, strategy_config
@@ -82,15 +81,14 @@ def test_a_file_that_is_replaced_before_its_copy_is_not_copied(lakesnap: Lakesna
     with proxy(s3.server, lambda _: None) as gateway:
         gateway.before_copy = lambda: table.write(name, content[:1000] + bytes(8) + content[1008:])
         lakesnap.define(s3.through(gateway.url), relation, **LARGE.config)
-        assert "changed while" in lakesnap.run("snapshot", exits=(1,)).stderr
+        assert "changed or disappeared while" in lakesnap.run("snapshot", exits=(1,)).stderr
     assert (gateway.copies, open_table(table).version()) == (0, 0)
 
 
 @pytest.mark.parametrize("has_copies", [True, False])
 def test_azure_copies_blocks_where_it_can(lakesnap: Lakesnap, has_copies: bool) -> None:
-    with azurite() as container, with_ranged_copies(container) as copier:
-        reached = container.through(copier.url) if has_copies else container
-        lakesnap.define(reached, LARGE.publish(container / "raw"), **LARGE.config)
+    with azurite() as container, proxy(container.server, lambda _: None, not has_copies) as copier:
+        lakesnap.define(container.through(copier.url), LARGE.publish(container / "raw"), **LARGE.config)
         lakesnap.run("snapshot")
         lakesnap.run("verify", SNAPSHOT)
         assert rows(container / SNAPSHOT) == LARGE.history()

@@ -24,7 +24,6 @@ from pathlib import Path
 from scripts.soak import trials
 from scripts.soak.proxy import proxy
 from scripts.soak.stage import Stage, Store
-from scripts.support.azure_copies import with_ranged_copies
 from scripts.support.folders import Folder
 from scripts.support.servers import azurite, minio
 
@@ -95,14 +94,15 @@ def main() -> None:
         minio() as bucket,
         proxy(bucket.server, lambda _: None) as counter,
         azurite() as container,
-        with_ranged_copies(container) as copier,
+        proxy(container.server, lambda _: None) as copier,
+        proxy(container.server, lambda _: None, refuses_copies=True) as refuser,
     ):
         stores = {
             "disk": Store(Folder(folder) / "lake"),
             "minio": Store(bucket),
             "minio-copies": Store(bucket, counter.url, has_large_files=True),
             "azurite-copies": Store(container, copier.url, has_large_files=True),
-            "azurite": Store(container, has_large_files=True),
+            "azurite": Store(container, refuser.url, has_large_files=True),
         }
         for kind, count in (counts or {kind: kind.default_count for kind in KINDS}).items():
             start = time.perf_counter()

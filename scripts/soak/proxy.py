@@ -32,8 +32,9 @@ class Proxy:
     url: str = ""
     requests: int = 0
     before_copy: Callable[[], object] = lambda: None
+    refuses_copies: bool = False
     copies: int = 0
-    """How many ranged copies S3 has made."""
+    """How many ranged copies the store has made."""
     injected: list[str] = field(default_factory=list)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -83,11 +84,13 @@ class Handler(BaseHTTPRequestHandler):
         if unconditional:
             # The signature covers the conditions, so the request goes unsigned, to a bucket that allows it.
             headers = {k: v for k, v in headers.items() if not k.lower().startswith(("if-", "authorization", "x-amz"))}
-        is_copy = "x-amz-copy-source" in headers
+        is_copy = "x-amz-copy-source" in headers or "x-ms-copy-source" in headers
+        if is_copy and self.proxy.refuses_copies:
+            return (501, [("Content-Length", "0")], b"")
         if is_copy:
             self.proxy.before_copy()
         reply = exchange(self.proxy.upstream, self.command, self.path, body, headers)
-        self.proxy.copies += is_copy and reply[0] == 200
+        self.proxy.copies += is_copy and reply[0] in (200, 201)
         return reply
 
     def reset(self) -> None:
@@ -97,7 +100,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def proxy(upstream: str, choose: Callable[[int], Fault | None]) -> Iterator[Proxy]:
-    state = Proxy(upstream, choose)
+def proxy(upstream: str, choose: Callable[[int], Fault | None], refuses_copies: bool = False) -> Iterator[Proxy]:
+    state = Proxy(upstream, choose, refuses_copies=refuses_copies)
     with http_server(type("BoundHandler", (Handler,), {"proxy": state})) as state.url:
         yield state

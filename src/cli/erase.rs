@@ -20,7 +20,7 @@ const EXAMPLES: usize = 3;
 #[derive(Args)]
 pub struct Erase {
     /// A snapshot's name, or a table's path or URL. Left out with --select
-    #[arg(required_unless_present = "select", allow_negative_numbers = true)]
+    #[arg(required_unless_present_any = ["select", "selector"], allow_negative_numbers = true)]
     name: Option<String>,
     /// A value of the key; a composite one is written col=value,col=value
     #[arg(value_name = "KEY", allow_negative_numbers = true)]

@@ -154,10 +154,10 @@ impl Repair {
 #[command(group(ArgGroup::new("destination").required(true)))]
 pub struct Rollback {
     /// A snapshot's name, or a table's path or URL
-    #[arg(required_unless_present = "select", conflicts_with_all = ["select", "exclude"])]
+    #[arg(required_unless_present_any = ["select", "selector"], conflicts_with_all = ["select", "selector", "exclude"])]
     name: Option<String>,
     /// The commit to return to, as `log` lists them
-    #[arg(long, value_name = "VERSION", group = "destination", conflicts_with = "select")]
+    #[arg(long, value_name = "VERSION", group = "destination", conflicts_with_all = ["select", "selector"])]
     to_version: Option<u64>,
     /// Keep the extracts up to this moment, or a change log's events, and undo the rest
     #[arg(long, value_name = "TIME", value_parser = instant, group = "destination")]

@@ -29,6 +29,9 @@ pub struct Selecting {
     /// The nodes to leave out
     #[arg(long, value_name = "SELECTOR", num_args = 1..)]
     exclude: Vec<String>,
+    /// The nodes that a selector of selectors.yml picks
+    #[arg(long, value_name = "NAME", conflicts_with = "select")]
+    selector: Option<String>,
     /// A copy of an earlier run's target folder, for result: and source_status:
     #[arg(long, value_name = "FOLDER")]
     state: Option<PathBuf>,
@@ -47,12 +50,16 @@ pub struct Selected<'a> {
 
 impl Selecting {
     pub fn is_given(&self) -> bool {
-        !self.select.is_empty()
+        !self.select.is_empty() || self.selector.is_some()
     }
 
     pub fn pick<'a>(&'a self, session: &'a Session, project: &'a Project, kinds: &[Kind]) -> Result<Selected<'a>> {
-        let selection =
-            Selection { select: self.select.clone(), exclude: self.exclude.clone(), state: self.state.clone() };
+        let selection = Selection {
+            select: self.select.clone(),
+            exclude: self.exclude.clone(),
+            selector: self.selector.clone(),
+            state: self.state.clone(),
+        };
         let (sender, events) = std::sync::mpsc::channel();
         let observer: Observer = std::sync::Arc::new(move |event| _ = sender.send(event));
         let nodes = project.select(&selection, kinds, &observer)?;

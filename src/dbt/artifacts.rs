@@ -7,10 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::runner::Finished;
 use crate::model::{Error, Micros, Result};
-use crate::project::Project;
-
-/// The release of dbt whose schemas these files follow.
-const DBT_VERSION: &str = "1.11.0";
+use crate::project::{DBT_VERSION, INVOCATION_ID, Project};
 
 /// ISO 8601 with microseconds, ending in `Z` or in `+00:00`.
 pub fn stamp(time: Micros, use_z: bool) -> String {
@@ -23,7 +20,7 @@ pub fn document(schema: &str, results: Vec<Json>, started: Micros, ended: Micros
         "dbt_schema_version": format!("https://schemas.getdbt.com/dbt/{schema}.json"),
         "dbt_version": DBT_VERSION,
         "generated_at": stamp(ended, true),
-        "invocation_id": uuid::Uuid::new_v4().to_string(),
+        "invocation_id": *INVOCATION_ID,
         "invocation_started_at": stamp(started, true),
         "env": {"lakesnap_version": env!("CARGO_PKG_VERSION")},
     });

@@ -3,12 +3,14 @@
 use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
+use minijinja::{Value, context};
 use regex::Regex;
 
-use super::jinja::Scope;
+use super::jinja::{Scope, literal};
 use super::node::{Body, Compiled};
+use super::nodes::name_of;
 use super::yaml::Yaml;
-use super::{Kind, Node, Project};
+use super::{Kind, Node, Project, config_keys};
 use crate::model::{Error, Result};
 
 /// Config keys that hold a map, and so are not folders even when they are written without a `+`.
@@ -32,10 +34,15 @@ impl Project {
         node.compiled.get_or_init(|| {
             let scope = Scope::new(&self.jinja, Some(node.handle.clone()));
             *scope.config.lock() = self.declared_config(node);
+            *scope.model.lock() = self.about(node);
             let rendered = self.render(node, &scope);
             let mut config = scope.config.lock().clone();
             let mut parents = scope.parents.lock().clone();
             let checked = node.kind.config_keys().conform(&mut config, &self.jinja);
+            // Folders give it to all their snapshots, and dbt passes it over.
+            if config.text("strategy") == Some("timestamp") && !self.jinja.is_strict(config.at_key("check_cols")) {
+                config.take("check_cols");
+            }
             if let (Err(_), Body::Sql(template)) = (&rendered, &node.body) {
                 parents.extend(self.named_in(&template.text));
             }
@@ -44,9 +51,29 @@ impl Project {
                 sql,
                 config,
                 parents: parents.into_iter().unique().collect(),
-                error: rendered.err().or(checked.err()),
+                error: node.fault.clone().or(rendered.err()).or(checked.err()),
             }
         })
+    }
+
+    /// What dbt tells a template of its node, apart from the config.
+    pub(super) fn about(&self, node: &Node) -> Value {
+        let columns = node.entry.list("columns").iter().map(|column| (name_of(column), literal(column)));
+        context! {
+            name => &node.name,
+            alias => &node.handle.identifier,
+            schema => &node.handle.schema,
+            database => node.handle.database.clone(),
+            unique_id => &node.id,
+            resource_type => node.kind.name(),
+            package_name => self.name(),
+            original_file_path => node.path(),
+            path => node.path().split_once('/').map_or(node.path(), |(_, below)| below),
+            fqn => Value::from_iter(&node.fqn),
+            description => node.description().unwrap_or_default(),
+            columns => Value::from_pairs(columns),
+            version => (),
+        }
     }
 
     /// Like [`Self::compiled`], for a node that must be sound.
@@ -128,7 +155,11 @@ impl Project {
         let config = &self.compiled(node).config;
         let hooks = ["pre_hook", "pre-hook", "post_hook", "post-hook"].into_iter();
         let set = hooks.filter(|hook| !config.list(hook).is_empty());
-        set.map(|hook| format!("{}: `{hook}` is not run, since there is no warehouse", config.at_key(hook))).collect()
+        let hooks =
+            set.map(|hook| format!("{}: `{hook}` is not run, since there is no warehouse", config.at_key(hook)));
+        let unknown = config_keys::SNAPSHOT_CONFIG.unknown_keys(config).filter(|_| node.kind == Kind::Snapshot);
+        let ignored = |error: Error| format!("{}, which is ignored; {}", error.message, error.hint.unwrap_or_default());
+        hooks.chain(unknown.map(ignored)).collect()
     }
 }
 

@@ -8,6 +8,15 @@ fn words(words: &str) -> Vec<String> {
     words.split(' ').map(str::to_owned).collect()
 }
 
+pub fn file_formats() -> Vec<String> {
+    [names_of::<FileFormat>(), words("jsonl ndjson")].concat()
+}
+
+/// The keys that dbt does not have. In its files, where unknown keys pass, a near miss of one of these does not.
+pub const OWN_KEYS: &str = "mask aliases keep_history check_exclude_cols on_late_data deduplicate_by max_deletes max_changes \
+    extract delete_scope sequence_by deleted_when deletion_vectors storage_options timezone ready_marker manifest settle skip \
+    delimiter skip_rows ragged_rows null_values date_format timestamp_format decimal_separator records_path";
+
 const NAME: Key = ("name", Text, "The name by which it is selected and referred to.");
 const DESCRIPTION: Key = ("description", Template, "What it holds.");
 const TAGS: Key = ("tags", Texts, "Names for `--select tag:NAME`.");
@@ -59,7 +68,7 @@ pub const TARGET: Keys = Keys {
         ("database", Text, "The database of tables that name none."),
     ]],
     required: &[],
-    ignored: "",
+    ignored: "profile_name threads dbname project dataset catalog user role warehouse account host port",
 };
 
 pub const DBT_PROJECT: Keys = Keys {
@@ -83,7 +92,7 @@ const EXTERNAL: Keys = Keys {
     title: "an `external` block",
     known: &[&[
         ("location", Text, "A file, folder, glob or Delta table. May hold `{as_of}`, `{source}` and `{table}`."),
-        ("file_format", Choice(|| [names_of::<FileFormat>(), words("jsonl ndjson")].concat()), "Default: detected."),
+        ("file_format", Choice(file_formats), "Default: detected."),
         ("timezone", Text, "The zone of timestamps that have none, such as `Europe/Paris`. Default: UTC."),
         ("ready_marker", Text, "A file, such as `_SUCCESS`, without which an extract is not complete."),
         ("manifest", Text, "A file that lists the files of a complete extract."),
@@ -159,7 +168,7 @@ const SOURCE: Keys = Keys {
     ignored: "loader quoting meta overrides docs",
 };
 
-const SOURCE_TABLE: Keys = Keys {
+pub const SOURCE_TABLE: Keys = Keys {
     title: "a source table",
     known: &[
         SOURCE_KEYS,

@@ -64,7 +64,13 @@ impl Project {
         let columns = entry.list("columns").iter().map(|column| (column, Some(column)));
         for (holder, column) in columns.chain([(&entry, None)]) {
             for declared in holder.list("data_tests").iter().chain(holder.list("tests")) {
-                self.add_test(subject, column, declared, folders)?;
+                match self.add_test(subject, column, declared, folders) {
+                    Err(error) if !self.jinja.is_strict(&declared.at) => {
+                        let name = format!("{}_{}", self.nodes[subject].name, declared.at.line);
+                        self.add_broken(Kind::Test, folders, &name, declared.at.clone(), error);
+                    }
+                    added => added?,
+                }
             }
         }
         Ok(())

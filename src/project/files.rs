@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ignore::gitignore::Gitignore;
+
 use crate::model::{Error, Result};
 
 /// A line of a project file. It prints as `models/orders.sql:12`.
@@ -73,8 +75,15 @@ pub struct Found {
     pub extension: String,
 }
 
-/// The files below `folder` that are not hidden, in name order. A missing folder is empty.
-pub fn below(folder: &Path) -> Result<Vec<Found>> {
+/// The patterns of a project's `.dbtignore`. As in dbt, one that cannot be read matches nothing.
+pub fn ignored(root: &Path) -> Gitignore {
+    Gitignore::new(root.join(".dbtignore")).0
+}
+
+/// The files below `folder` that are neither hidden nor `ignored`, in name order. A missing folder is empty.
+pub fn below(folder: &Path, ignored: &Gitignore) -> Result<Vec<Found>> {
+    let is_ignored =
+        |path: &Path| path.starts_with(ignored.path()) && ignored.matched_path_or_any_parents(path, false).is_ignore();
     let is_hidden = |entry: &walkdir::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
     let text = |part: Option<&std::ffi::OsStr>| part.unwrap_or_default().to_string_lossy().into_owned();
     let mut found = Vec::new();
@@ -84,7 +93,7 @@ pub fn below(folder: &Path) -> Result<Vec<Found>> {
     let walk = walkdir::WalkDir::new(folder).min_depth(1).follow_links(true).sort_by_file_name();
     for entry in walk.into_iter().filter_entry(|entry| !is_hidden(entry)) {
         let path = match entry {
-            Ok(entry) if entry.file_type().is_file() => entry.into_path(),
+            Ok(entry) if entry.file_type().is_file() && !is_ignored(entry.path()) => entry.into_path(),
             Ok(_) => continue,
             Err(error) => return Err(Error::config(format!("the project's files cannot be listed: {error}"))),
         };

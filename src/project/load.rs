@@ -8,15 +8,10 @@ use itertools::Itertools;
 use super::files::{self, At, Found, Text};
 use super::jinja::{Jinja, blocks};
 use super::node::Body;
+use super::properties::Properties;
 use super::yaml::{Data, Yaml};
 use super::{Kind, Project, config_keys};
 use crate::model::{Error, Result};
-
-/// A YAML file of sources, snapshots and the like.
-pub(super) struct Properties {
-    pub yaml: Yaml,
-    pub folders: Vec<String>,
-}
 
 impl Project {
     /// Reads the project file at `config` and the dbt files beside it. `vars` is the YAML map given to `--vars`.
@@ -27,11 +22,12 @@ impl Project {
         };
         let root = config.parent().unwrap_or(&config).to_owned();
         let mut settings = Yaml::parse(&Text::read(&root, &config)?)?;
-        let dbt_file = root.join("dbt_project.yml");
-        let mut dbt = if dbt_file.is_file() { Yaml::parse(&Text::read(&root, &dbt_file)?)? } else { Yaml::default() };
+        let mut dbt = dbt_file(&root, &root.join("dbt_project.yml"))?;
 
         let mut jinja = Jinja::default();
-        jinja.vars = Arc::new(all_vars(&dbt, &settings, vars)?);
+        jinja.profile = dbt.text("profile").map(Arc::from);
+        jinja.project_file = settings.at.file.clone();
+        jinja.vars = Arc::new(all_vars(&dbt, &dbt_file(&root, &root.join("vars.yml"))?, &settings, vars)?);
         if let Some(mut target) = settings.take("target") {
             config_keys::TARGET.conform(&mut target, &jinja)?;
             jinja.target = Arc::new(target);
@@ -42,7 +38,18 @@ impl Project {
 
         let hooks = ["on-run-start", "on-run-end"].into_iter().filter(|hook| !dbt.list(hook).is_empty());
         let warnings = hooks.map(|hook| format!("{}: `{hook}` is not run", dbt.at_key(hook))).collect();
-        let mut project = Self { root, settings, dbt, jinja, nodes: Vec::new(), warnings, tables: Default::default() };
+        let mut project = Self {
+            selectors: dbt_file(&root, &root.join("selectors.yml")),
+            root,
+            settings,
+            dbt,
+            jinja,
+            nodes: Vec::new(),
+            by_name: Default::default(),
+            faults: Vec::new(),
+            warnings,
+            tables: Default::default(),
+        };
         project.read_macros()?;
         let mut properties = vec![Properties { yaml: project.settings.clone(), folders: Vec::new() }];
         properties.extend(project.read_files(&config)?);
@@ -68,13 +75,27 @@ impl Project {
         let own = self.folders("macro-paths", "macros").into_iter().chain(generic_tests);
         let mut folders: Vec<_> = own.map(|folder| (self.name().to_owned(), folder)).collect();
         for installed in self.folders("packages-install-path", "dbt_packages") {
-            let packages = std::fs::read_dir(installed).into_iter().flatten().flatten();
-            folders
-                .extend(packages.map(|at| (at.file_name().to_string_lossy().into_owned(), at.path().join("macros"))));
+            for package in
+                std::fs::read_dir(installed).into_iter().flatten().flatten().map(|entry| entry.path()).sorted()
+            {
+                let own = dbt_file(&self.root, &package.join("dbt_project.yml")).unwrap_or_default();
+                let name = own
+                    .string("name")
+                    .unwrap_or_else(|| package.file_name().unwrap_or_default().to_string_lossy().into_owned());
+                let paths = |key, default: &str| {
+                    if own.get(key).is_some() { own.strings(key) } else { vec![default.to_owned()] }
+                };
+                let tests = paths("test-paths", "tests").into_iter().map(|path| package.join(path).join("generic"));
+                let macros = paths("macro-paths", "macros").into_iter().map(|path| package.join(path));
+                folders.extend(macros.chain(tests).map(|folder| (name.clone(), folder)));
+            }
         }
+        let ignored = files::ignored(&self.root);
         for (package, folder) in folders {
-            for file in files::below(&folder)?.iter().filter(|file| file.extension == "sql") {
-                self.jinja.add_macros(&package, &Text::read(&self.root, &file.path)?)?;
+            for file in files::below(&folder, &ignored)?.iter().filter(|file| file.extension == "sql") {
+                let added = Text::read(&self.root, &file.path).and_then(|text| self.jinja.add_macros(&package, &text));
+                self.warnings
+                    .extend(added.err().map(|error| format!("{}; the file's macros may be missing", error.message)));
             }
         }
         Ok(())
@@ -84,6 +105,7 @@ impl Project {
     fn read_files(&mut self, project_file: &Path) -> Result<Vec<Properties>> {
         let mut seen = std::collections::HashSet::from([project_file.to_owned(), self.root.join("dbt_project.yml")]);
         let mut properties = Vec::new();
+        let ignored = files::ignored(&self.root);
         for (kind, key, default) in [
             (Some(Kind::Snapshot), "snapshot-paths", "snapshots"),
             (Some(Kind::Model), "model-paths", "models"),
@@ -93,14 +115,18 @@ impl Project {
             (None, "macro-paths", "macros"),
         ] {
             for folder in self.folders(key, default) {
-                for file in files::below(&folder)? {
+                for file in files::below(&folder, &ignored)? {
                     match kind {
                         _ if matches!(file.extension.as_str(), "yml" | "yaml") && seen.insert(file.path.clone()) => {
-                            let mut yaml = Yaml::parse(&Text::read(&self.root, &file.path)?)?;
-                            config_keys::PROPERTY_FILE.conform(&mut yaml, &self.jinja)?;
+                            let yaml = self.read_properties(Text::read(&self.root, &file.path));
                             properties.push(Properties { yaml, folders: file.folders });
                         }
-                        Some(kind) => self.read_file(kind, file)?,
+                        Some(kind) => {
+                            if let Err(error) = self.read_file(kind, &file) {
+                                let at = At { file: files::shown(&self.root, &file.path).into(), line: 0 };
+                                self.add_broken(kind, &file.folders, &file.stem, at, error);
+                            }
+                        }
                         None => {}
                     }
                 }
@@ -109,30 +135,31 @@ impl Project {
         Ok(properties)
     }
 
-    fn read_file(&mut self, kind: Kind, Found { path, mut folders, stem, extension }: Found) -> Result<()> {
+    fn read_file(&mut self, kind: Kind, Found { path, folders, stem, extension }: &Found) -> Result<()> {
+        let mut folders = folders.clone();
         match (kind, extension.as_str()) {
             (Kind::Seed, "csv") => {
-                let at = At { file: files::shown(&self.root, &path).into(), line: 0 };
-                self.add(kind, &folders, &stem, at, Body::Files(path.to_string_lossy().into_owned()));
+                let at = At { file: files::shown(&self.root, path).into(), line: 0 };
+                self.add(kind, &folders, stem, at, Body::Files(path.to_string_lossy().into_owned()));
             }
             (Kind::Snapshot, "sql") => {
-                let file = Text::read(&self.root, &path)?;
+                let file = Text::read(&self.root, path)?;
                 let blocks = blocks(&file)?;
                 if blocks.is_empty() && !file.text.contains("snapshot") {
                     self.warnings.push(format!("{} holds no `{{% snapshot NAME %}}` block", file.at.file));
                 }
-                folders.push(stem);
+                folders.push(stem.clone());
                 for block in blocks.iter().filter(|block| block.kind == "snapshot") {
                     self.add(kind, &folders, &block.name, block.rest.at.clone(), Body::Sql(block.content()));
                 }
             }
             (Kind::Test, _) if folders.first().is_some_and(|name| name == "generic" || name == "fixtures") => {}
             (Kind::Model | Kind::Analysis | Kind::Test, "sql") => {
-                let file = Text::read(&self.root, &path)?;
+                let file = Text::read(&self.root, path)?;
                 if kind == Kind::Analysis {
                     folders.insert(0, "analysis".to_owned());
                 }
-                self.add(kind, &folders, &stem, file.at.clone(), Body::Sql(file));
+                self.add(kind, &folders, stem, file.at.clone(), Body::Sql(file));
             }
             _ => {}
         }
@@ -140,14 +167,22 @@ impl Project {
     }
 }
 
-/// Lowest first: `dbt_project.yml`, its vars under the project's name, the project file, and `--vars`.
-fn all_vars(dbt: &Yaml, settings: &Yaml, given: Option<&str>) -> Result<Yaml> {
+/// One of dbt's YAML files, which is empty if it is not there.
+fn dbt_file(root: &Path, path: &Path) -> Result<Yaml> {
+    if path.is_file() { Yaml::parse_as_dbt(&Text::read(root, path)?) } else { Ok(Yaml::default()) }
+}
+
+/// Lowest first: `dbt_project.yml` and `vars.yml`, their vars under the project's name, the project file, and `--vars`.
+fn all_vars(dbt: &Yaml, vars_file: &Yaml, settings: &Yaml, given: Option<&str>) -> Result<Yaml> {
     let at = At { file: "--vars".into(), line: 1 };
     let given = given.map(|text| Yaml::parse(&Text { at, text: text.to_owned() })).transpose()?;
-    let scoped = dbt.get("vars").and_then(|vars| vars.get(dbt.text("name")?)).filter(|vars| vars.is_map());
+    let of_dbt = [dbt, vars_file].into_iter().filter_map(|file| file.get("vars"));
+    let scoped = of_dbt.clone().filter_map(|vars| vars.get(dbt.text("name")?)).filter(|vars| vars.is_map());
     let mut vars = Yaml::default();
-    for level in [dbt.get("vars"), scoped, settings.get("vars"), given.as_ref()].into_iter().flatten() {
-        if !matches!(&level.data, Data::Map(map) if map.keys().all(|name| !name.contains(':'))) {
+    for level in of_dbt.chain(scoped).chain(settings.get("vars")).chain(&given) {
+        // In `{a:1}` the whole pair is a name with no value. Packages have names such as `dbt_date:time_zone`.
+        let lacks_space = |(name, value): (&String, &Yaml)| name.contains(':') && value.is_null();
+        if !matches!(&level.data, Data::Map(map) if !map.iter().any(lacks_space)) {
             return Err(level.at.error("vars must be a YAML map").hint("write `{name: value}`, with the space"));
         }
         level.entries().for_each(|(name, value)| vars.set(name, value.clone()));

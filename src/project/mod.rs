@@ -12,19 +12,23 @@ mod graph;
 mod jinja;
 mod json_schema;
 mod load;
+mod names;
 mod node;
 mod nodes;
 mod privacy;
+mod properties;
 mod query;
 mod rules;
 mod select;
+mod selectors;
 mod snapshots;
 mod sources;
 mod yaml;
 mod yaml_validation;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 pub use data_tests::DataTest;
 pub use freshness::{Freshness, LoadedAt, Threshold};
@@ -34,6 +38,9 @@ pub use select::Selection;
 
 use crate::model::{Error, Location, Result};
 
+/// The release of dbt that templates are told of, and whose schemas the artifacts follow.
+pub const DBT_VERSION: &str = "1.11.0";
+pub static INVOCATION_ID: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().to_string());
 pub const RUN_RESULTS_FILE: &str = "run_results.json";
 pub const SOURCES_FILE: &str = "sources.json";
 
@@ -45,7 +52,12 @@ pub struct Project {
     /// `dbt_project.yml`, which is empty if there is none.
     dbt: yaml::Yaml,
     jinja: jinja::Jinja,
+    /// `selectors.yml`, which is empty if there is none.
+    selectors: Result<yaml::Yaml>,
     nodes: Vec<Node>,
+    by_name: HashMap<(Kind, String), usize>,
+    /// What is wrong with the YAML of dbt's files, until it is given to the nodes.
+    faults: Vec<properties::Fault>,
     warnings: Vec<String>,
     /// Each snapshot whose table is known, with that table.
     tables: OnceLock<Vec<(usize, Location)>>,
@@ -73,7 +85,7 @@ impl Project {
 
     /// The node of this name among some kinds. A source table's name is `source.table`.
     pub fn find(&self, kinds: &[Kind], name: &str) -> Option<&Node> {
-        self.nodes.iter().find(|node| node.name == name && kinds.contains(&node.kind))
+        kinds.iter().find_map(|kind| self.by_name.get(&(*kind, name.to_owned()))).map(|index| &self.nodes[*index])
     }
 
     fn require(&self, kinds: &[Kind], name: &str, noun: &str) -> Result<&Node> {

@@ -11,7 +11,7 @@ use super::yaml_validation::Keys;
 use crate::model::Error;
 
 /// What a node is, by dbt's name for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     /// One table of a source.
@@ -72,6 +72,8 @@ pub struct Node {
     /// Its entry in a YAML file, which is empty if it has none.
     pub(super) entry: Yaml,
     pub(super) body: Body,
+    /// What is wrong with its file or its entry, which matters only once something needs it.
+    pub(super) fault: Option<Error>,
     pub(super) compiled: OnceLock<Compiled>,
 }
 

@@ -1,15 +1,14 @@
 //! Turning the entries of YAML files into nodes, and giving every node its names.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use super::files::{self, At, Text};
 use super::jinja::{Handle, is_call_of};
-use super::load::Properties;
 use super::node::Body;
+use super::properties::{Fault, Properties};
 use super::yaml::Yaml;
 use super::{Kind, Node, Project};
-use crate::model::Result;
+use crate::model::{Error, Result};
 
 impl Project {
     pub(super) fn add(&mut self, kind: Kind, folders: &[String], name: &str, at: At, body: Body) -> &mut Node {
@@ -33,9 +32,16 @@ impl Project {
             at,
             handle,
             body,
+            fault: None,
             compiled: Default::default(),
         });
+        self.by_name.entry((kind, name.to_owned())).or_insert(index);
         &mut self.nodes[index]
+    }
+
+    /// Adds a node whose definition cannot be read, so that whatever needs it fails with the cause.
+    pub(super) fn add_broken(&mut self, kind: Kind, folders: &[String], name: &str, at: At, error: Error) {
+        self.add(kind, folders, name, at, Body::Sql(Text::default())).fault = Some(error);
     }
 
     /// `files` starts with the project file.
@@ -45,29 +51,33 @@ impl Project {
             files.iter().flat_map(move |file| file.yaml.list(kind.plural()).iter().map(|entry| (entry, &file.folders)))
         };
         for (entry, folders) in entries(Kind::Snapshot) {
-            if let Some(relation) = entry.get("relation") {
-                let body = self.relation(relation)?;
-                self.add(Kind::Snapshot, folders, name_of(entry), entry.at.clone(), body);
+            match entry.get("relation").map(|relation| self.relation(relation)) {
+                Some(Ok(body)) => _ = self.add(Kind::Snapshot, folders, name_of(entry), entry.at.clone(), body),
+                Some(Err(error)) if self.jinja.is_strict(&entry.at) => return Err(error),
+                Some(Err(error)) => self.add_broken(Kind::Snapshot, folders, name_of(entry), entry.at.clone(), error),
+                None => {}
             }
         }
-        self.register_names()?;
+        self.register_names();
 
         let mut described: HashMap<usize, Vec<String>> = HashMap::new();
         for kind in &Kind::ALL[1..] {
             // The project file goes last, so that it can add to what a dbt project says.
             for (entry, folders) in entries(*kind).collect::<Vec<_>>().into_iter().rev() {
-                match self.find(&[*kind], name_of(entry)).map(|node| node.index) {
-                    Some(index) => {
-                        self.nodes[index].entry.overlay(entry);
+                let versions = entry.get("versions").map(|_| self.register_versions(entry));
+                for entry in versions.as_deref().unwrap_or(std::slice::from_ref(entry)) {
+                    if let Some(index) = self.describe(*kind, entry)? {
                         described.entry(index).or_insert_with(|| folders.clone());
                     }
-                    None if *kind == Kind::Snapshot => {
-                        return Err(entry.at.error(format!("snapshot `{}` needs a `relation`", name_of(entry))).hint(
-                            "set it to `source('SOURCE', 'TABLE')` or a location, or write a `{% snapshot %}` block",
-                        ));
-                    }
-                    None => self.warnings.push(format!("{}: no file defines `{}`", entry.at, name_of(entry))),
                 }
+            }
+        }
+        for Fault { kind, name, error } in std::mem::take(&mut self.faults) {
+            let is_named =
+                |node: &Node| node.name == name || node.kind == Kind::Source && node.fqn[node.fqn.len() - 2] == name;
+            for node in self.nodes.iter_mut().filter(|node| kind.is_none_or(|kind| kind == node.kind) && is_named(node))
+            {
+                node.fault.get_or_insert_with(|| error.clone());
             }
         }
         for index in 0..self.nodes.len() {
@@ -77,6 +87,23 @@ impl Project {
             self.add_tests_of(index, &folders)?;
         }
         Ok(())
+    }
+
+    /// Lays an entry over the node that it names, if there is one.
+    fn describe(&mut self, kind: Kind, entry: &Yaml) -> Result<Option<usize>> {
+        let name = name_of(entry);
+        let found = self.find(&[kind], name).map(|node| node.index);
+        match found {
+            Some(index) => self.nodes[index].entry.overlay(entry),
+            None if kind == Kind::Snapshot && self.jinja.is_strict(&entry.at) => {
+                return Err(entry
+                    .at
+                    .error(format!("snapshot `{name}` needs a `relation`"))
+                    .hint("set it to `source('SOURCE', 'TABLE')` or a location, or write a `{% snapshot %}` block"));
+            }
+            None => self.warnings.push(format!("{}: no file defines `{name}`", entry.at)),
+        }
+        Ok(found)
     }
 
     /// A source in the project file also adds its keys to the one of the same name in a dbt project's files.
@@ -138,26 +165,6 @@ impl Project {
             Some(text) => Ok(Body::Files(files::resolve(&self.root, text))),
             None => Err(relation.at.error("`relation` is empty")),
         }
-    }
-
-    /// Makes nodes known to `ref` and `source`.
-    fn register_names(&mut self) -> Result<()> {
-        for node in &self.nodes {
-            let names = match node.kind {
-                Kind::Source => &mut self.jinja.sources,
-                Kind::Seed | Kind::Model | Kind::Snapshot => &mut self.jinja.refs,
-                Kind::Analysis | Kind::Test => continue,
-            };
-            if let Some(first) = Arc::make_mut(names).insert(node.name.clone(), node.handle.clone()) {
-                let first = &self.nodes[first.node];
-                return Err(node.at.error(format!(
-                    "{node} has the same name as the {} at {}",
-                    first.kind.name(),
-                    first.at
-                )));
-            }
-        }
-        Ok(())
     }
 }
 

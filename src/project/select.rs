@@ -21,6 +21,8 @@ pub struct Selection {
     /// Everything, if it is empty.
     pub select: Vec<String>,
     pub exclude: Vec<String>,
+    /// The name of one in `selectors.yml`.
+    pub selector: Option<String>,
     /// The `target/` folder of an earlier run, for `result:` and `source_status:`.
     pub state: Option<PathBuf>,
 }
@@ -38,8 +40,14 @@ impl Project {
             }
             Ok::<_, Error>(chosen)
         };
-        let included =
-            if selection.select.is_empty() { (0..self.nodes.len()).collect() } else { union(&selection.select)? };
+        let is_unspecified =
+            selection.select.is_empty() && selection.exclude.is_empty() && selection.selector.is_none();
+        let selector = if is_unspecified { self.default_selector()? } else { selection.selector.as_deref() };
+        let included = match selector {
+            Some(name) => self.selector(name, &|spec| union(&[spec.to_owned()]), 0)?,
+            None if selection.select.is_empty() => (0..self.nodes.len()).collect(),
+            None => union(&selection.select)?,
+        };
         let mut chosen = &included - &union(&selection.exclude)?;
         chosen.retain(|index| kinds.contains(&self.nodes[*index].kind) && self.is_enabled(&self.nodes[*index]));
         Ok(self.in_order(&chosen))
@@ -180,7 +188,8 @@ mod tests {
         let project = Project::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("snapshots.yml"), None).unwrap();
         let observer: Observer = std::sync::Arc::new(|_| {});
         let chosen = |select: &str, exclude: &str| -> Result<Nodes> {
-            let selection = Selection { select: vec![select.into()], exclude: vec![exclude.into()], state: None };
+            let selection =
+                Selection { select: vec![select.into()], exclude: vec![exclude.into()], ..Selection::default() };
             Ok(project.select(&selection, &Kind::ALL, &observer)?.iter().map(|node| node.index).collect())
         };
         let pieces = "orders_snapshot * ? [ ] { } . / : + @ 2 tag: source: path: config. result: shop .sql";

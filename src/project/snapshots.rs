@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use minijinja::value::merge_maps;
 use minijinja::{Value, context};
 
 use super::jinja::Scope;
@@ -125,17 +126,9 @@ impl Project {
         let name = match (config.string(&format!("target_{part}")), self.jinja.target.text(part), custom) {
             (Some(literal), ..) => literal,
             _ if self.jinja.has_macro(&generator) => {
-                let about = context! {
-                    name => &node.name,
-                    unique_id => &node.id,
-                    resource_type => "snapshot",
-                    package_name => self.name(),
-                    original_file_path => node.path(),
-                    fqn => Value::from_iter(&node.fqn),
-                    tags => Value::from_iter(self.tags(node)),
-                    config => super::jinja::literal(config),
-                    version => (),
-                };
+                let compiled =
+                    context! { tags => Value::from_iter(self.tags(node)), config => super::jinja::literal(config) };
+                let about = merge_maps([self.about(node), compiled]);
                 Scope::new(&self.jinja, None).call_positional(&generator, &[custom.into(), about])?
             }
             (_, Some(default), Some(custom)) if part == "schema" => format!("{default}_{custom}"),

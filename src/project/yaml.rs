@@ -1,10 +1,12 @@
 //! YAML in which every value knows its line, and keeps its text until a key says what type it has.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use indexmap::IndexMap;
+use regex::Regex;
 use yaml_rust2::parser::{Event, Parser};
-use yaml_rust2::scanner::TScalarStyle;
+use yaml_rust2::scanner::{Scanner, TScalarStyle};
 
 use super::files::{At, Text};
 use crate::model::{Error, Result};
@@ -44,16 +46,22 @@ impl Yaml {
     }
 
     pub fn parse(source: &Text) -> Result<Self> {
-        // It comes with text pasted from a web page, and cannot be seen.
-        Self::read(source).map_err(|error| match source.text.find('\u{a0}') {
-            Some(offset) => error.hint(format!("{} holds a no-break space; use a plain one", source.at_offset(offset))),
-            None => error,
-        })
+        Self::read(source, false).map_err(|error| with_hint_on_spaces(error, source))
     }
 
-    fn read(source: &Text) -> Result<Self> {
+    /// Like [`Self::parse`], with what dbt's parser allows: a repeated key's last value counts, and the lines within quotes or
+    /// brackets may have any indentation.
+    pub fn parse_as_dbt(source: &Text) -> Result<Self> {
+        let read = Self::read(source, true).or_else(|error| match indent_continued_lines(&source.text) {
+            Some(text) => Self::read(&Text { at: source.at.clone(), text }, true),
+            None => Err(error),
+        });
+        read.map_err(|error| with_hint_on_spaces(error, source))
+    }
+
+    fn read(source: &Text, allows_repeats: bool) -> Result<Self> {
         let parser = Parser::new_from_str(&source.text);
-        let mut reader = Reader { parser, at: source.at.clone(), anchors: HashMap::new(), values: 0 };
+        let mut reader = Reader { parser, at: source.at.clone(), anchors: HashMap::new(), values: 0, allows_repeats };
         let mut document = None;
         loop {
             match reader.next()? {
@@ -186,6 +194,45 @@ impl Yaml {
     }
 }
 
+/// It comes with text pasted from a web page, and cannot be seen.
+fn with_hint_on_spaces(error: Error, source: &Text) -> Error {
+    match source.text.find('\u{a0}') {
+        Some(offset) => error.hint(format!("{} holds a no-break space; use a plain one", source.at_offset(offset))),
+        None => error,
+    }
+}
+
+/// The text with more indentation wherever the parser finds too little within quotes or brackets, where it means nothing.
+fn indent_continued_lines(text: &str) -> Option<String> {
+    /// The text is scanned once for each.
+    const MOST_PLACES: usize = 1000;
+    let mut lines: Vec<_> = text.split('\n').map(str::to_owned).collect();
+    for places in 0..MOST_PLACES {
+        let text = lines.join("\n");
+        let mut scanner = Scanner::new(text.chars());
+        scanner.by_ref().for_each(drop);
+        let Some(error) = scanner.get_error().filter(|error| error.info().starts_with("invalid indentation")) else {
+            return (places > 0).then_some(text);
+        };
+        let line = error.marker().line();
+        let continued = match error.info().ends_with("quoted scalar") {
+            true => line..line + lines_within_quotes(&lines[line - 1..], error.marker().col())?,
+            false => line - 1..line,
+        };
+        let depth = lines[..line].iter().rev().take(64).map(|line| line.len() - line.trim_start().len()).max()?;
+        lines.get_mut(continued)?.iter_mut().for_each(|line| line.insert_str(0, &" ".repeat(depth + 4)));
+    }
+    None
+}
+
+/// How many lines after the first belong to the quoted text that starts in it at `column`.
+fn lines_within_quotes(lines: &[String], column: usize) -> Option<usize> {
+    static QUOTED: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?s)^(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*')"#).expect("the pattern is valid"));
+    let text: String = lines.join("\n").chars().skip(column).collect();
+    Some(QUOTED.find(&text)?.as_str().matches('\n').count())
+}
+
 /// Builds values from the parser's events.
 struct Reader<'a> {
     parser: Parser<std::str::Chars<'a>>,
@@ -194,6 +241,7 @@ struct Reader<'a> {
     /// Each anchored value, with the number of values in it.
     anchors: HashMap<usize, (Yaml, usize)>,
     values: usize,
+    allows_repeats: bool,
 }
 
 impl Reader<'_> {
@@ -258,7 +306,7 @@ impl Reader<'_> {
             let name = key.scalar().ok_or_else(|| key.at.error("a key must be a name").hint(QUOTE_BRACES))?;
             let event = self.next()?;
             let value = Yaml { at: key.at.clone(), data: self.value(event, depth)?.data };
-            if let Some(first) = map.insert(name.to_owned(), value) {
+            if let Some(first) = map.insert(name.to_owned(), value).filter(|_| !self.allows_repeats) {
                 return Err(key.at.error(format!("`{name}` is already set on line {}", first.at.line)));
             }
         }
@@ -289,6 +337,17 @@ mod tests {
     #[test]
     fn a_repeated_key_names_both_lines() {
         assert_eq!(parse("a: 1\nb: 2\na: 3").unwrap_err().message, "a.yml:3: `a` is already set on line 1");
+    }
+
+    #[test]
+    fn dbts_files_may_repeat_keys_and_indent_loosely() {
+        let text =
+            "a:\n  - b: 1\n    b: \"x \\\"\n  y\n\nz\"\n    c: [\n  p,\n'q\nr'\n]\n    d: 'it''s\n    so'\ne: 2\n";
+        let yaml = Yaml::parse_as_dbt(&Text { at: At::default(), text: text.into() }).unwrap();
+        let entry = &yaml.list("a")[0];
+        assert_eq!([entry.text("b"), entry.text("d")], [Some("x \" y\nz"), Some("it's so")]);
+        assert_eq!(entry.strings("c"), ["p", "q r"]);
+        assert_eq!(yaml.at_key("e").line, 14);
     }
 
     #[test]

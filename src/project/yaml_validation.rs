@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value as Json;
 
+use super::config_keys::OWN_KEYS;
 use super::jinja::Jinja;
 use super::yaml::{Data, Yaml};
 use crate::model::{Error, Result, nearest};
@@ -75,10 +76,16 @@ impl Keys {
         let Data::Map(map) = &mut yaml.data else {
             return Err(yaml.at.error(format!("{} must be a map of keys to values", self.title)));
         };
+        // Only people read these, and dbt takes nearly anything for one.
+        map.retain(|name, value| name != "description" || value.scalar().is_some() || jinja.is_strict(&value.at));
         for (name, value) in map {
             match self.shape_of(name) {
                 Some(shape) => shape.conform(name, value, jinja)?,
-                None if self.ignores(name) => {}
+                // Passing it over would store the column in the clear.
+                None if name == "mask" && self.ignores(name) => {
+                    return Err(value.at.error("`mask` belongs beside a column's `name`"));
+                }
+                None if self.ignores(name) || !jinja.is_strict(&value.at) && !self.is_near_own_key(name) => {}
                 None => return Err(self.unknown(name, value)),
             }
         }
@@ -86,6 +93,18 @@ impl Keys {
             Some(missing) => Err(yaml.at.error(format!("{} needs a `{missing}`", self.title))),
             None => Ok(()),
         }
+    }
+
+    fn is_near_own_key(&self, name: &str) -> bool {
+        let name = name.to_lowercase();
+        let mut own = self.all().map(|key| key.0).filter(|key| OWN_KEYS.split_whitespace().any(|own| own == *key));
+        own.any(|key| strsim::damerau_levenshtein(key, &name) <= if key.len() < 9 { 1 } else { 2 })
+    }
+
+    /// The error that each key would be in the project file, for those that this kind of map does not have.
+    pub fn unknown_keys(&self, yaml: &Yaml) -> impl Iterator<Item = Error> {
+        let unknown = yaml.entries().filter(|(name, _)| self.shape_of(name).is_none() && !self.ignores(name));
+        unknown.map(|(name, value)| self.unknown(name, value))
     }
 
     fn unknown(&self, name: &str, value: &Yaml) -> Error {

@@ -127,7 +127,7 @@ fn a_fault_in_a_template_is_told_with_its_line() {
             "open_orders.sql:2: `ref` goes round in a cycle: `open_orders` -> `totals_snap` -> `open_orders`",
         ),
         ("\nselect * from {{ source('raw', 'order') }}", "open_orders.sql:2: there is no source table `raw.order`"),
-        ("\nselect {{ colum }}", "open_orders.sql:2: undefined value"),
+        ("\nselect {{ colum.name }}", "open_orders.sql:2: undefined value"),
         ("\n{% if %}", "open_orders.sql:2: syntax error"),
         ("{{ faill() }}", "open_orders.sql:1: there is no macro `faill`\nhint: did you mean `fail`?"),
         ("{{ fail() }}", "open_orders.sql:1: macros/m.sql:2: no way"),
@@ -147,9 +147,9 @@ fn a_fault_in_a_template_is_told_with_its_line() {
     }
     let sandbox = shop();
     sandbox.write("snapshots/a.sql", "{% snapshot a %}\n{{ config(\n  uniq_key='id') }}\nselect 1\n{% endsnapshot %}");
-    sandbox.run("compile --select a").exits(2).reports("snapshots/a.sql:3: unknown key `uniq_key`");
+    sandbox.ok("compile --select a").reports("snapshots/a.sql:3: unknown key `uniq_key`");
     sandbox.write("snapshots/a.sql", "\n{% snapshot a %}select 1");
-    sandbox.run("list").exits(2).reports("snapshots/a.sql:2: snapshot `a` has no `{% endsnapshot %}`");
+    sandbox.run("compile --select a").exits(2).reports("snapshots/a.sql:2: snapshot `a` has no `{% endsnapshot %}`");
 }
 
 #[test]

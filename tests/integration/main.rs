@@ -6,6 +6,7 @@ mod cli;
 mod config;
 mod damage;
 mod dbt_freshness;
+mod dbt_leniency;
 mod dbt_project;
 mod dbt_scenarios;
 mod dbt_tests;

@@ -42,6 +42,18 @@ select child.from_field from orphans right semi join child on child.from_field =
 {{ custom_schema_name | trim if custom_schema_name is not none and target.name == 'prod' else target.schema }}
 {%- endmacro %}
 
+{% macro default__generate_schema_name(custom_schema_name, node) -%}
+{{ target.schema if custom_schema_name is none else target.schema ~ '_' ~ custom_schema_name | trim }}
+{%- endmacro %}
+
+{% macro default__generate_database_name(custom_database_name=none, node=none) -%}
+{{ target.database if custom_database_name is none else custom_database_name }}
+{%- endmacro %}
+
+{% macro default__generate_alias_name(custom_alias_name=none, node=none) -%}
+{{ custom_alias_name | trim if custom_alias_name else node.name }}
+{%- endmacro %}
+
 {% macro is_incremental() %}{{ return(false) }}{% endmacro %}
 {% macro should_full_refresh() %}{{ return(false) }}{% endmacro %}
 {% macro should_store_failures() %}{{ return(false) }}{% endmacro %}

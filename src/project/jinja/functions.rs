@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use minijinja::value::{Kwargs, Object, from_args};
+use minijinja::value::{Kwargs, Object, from_args, merge_maps};
 use minijinja::{ErrorKind, State, Value, context};
 
+use super::Jinja;
 use super::scope::{Frame, Returned, Scope, raise};
 use super::values::{Handle, from_yaml, to_yaml};
 use crate::model::Error;
@@ -27,12 +28,11 @@ pub(super) fn lookup(frame: &Frame, name: &str) -> Option<Value> {
         "config" => Value::from_object(Config(frame.clone())),
         "this" => Value::from_object(scope.this.clone()?),
         "project_name" => Value::from(&jinja.project),
-        "target" => context! {
-            name => jinja.target.text("name").unwrap_or("prod"),
-            schema => jinja.target.text("schema").unwrap_or("main"),
-            database => jinja.target.text("database").unwrap_or_default(),
-            type => "lakesnap",
-        },
+        "target" => target(jinja),
+        "model" => {
+            let config = context! { config => super::literal(&scope.config.lock()) };
+            merge_maps([scope.model.lock().clone(), config])
+        }
         "return" => function(frame, |_, arguments| Err(raise(Returned(from_args::<(Value,)>(arguments)?.0)))),
         "exceptions" => context! {
             raise_compiler_error => function(frame, |_, arguments| {
@@ -51,6 +51,29 @@ pub(super) fn lookup(frame: &Frame, name: &str) -> Option<Value> {
         _ if jinja.packages.contains_key(name) => Value::from_object(Package(frame.clone(), name.to_owned())),
         _ => return None,
     })
+}
+
+/// Adapters have their own names for the database and the schema.
+fn target(jinja: &Jinja) -> Value {
+    let name = jinja.target.text("name").unwrap_or("prod");
+    let schema = jinja.target.text("schema").unwrap_or("main");
+    let database = jinja.target.text("database").unwrap_or_default();
+    let defaults = context! {
+        name,
+        schema,
+        database,
+        target_name => name,
+        profile_name => jinja.profile.as_deref().unwrap_or(&jinja.project),
+        dataset => schema,
+        dbname => database,
+        project => database,
+        catalog => database,
+        threads => 1,
+        type => "lakesnap",
+    };
+    let given =
+        jinja.target.entries().filter(|(key, value)| !value.is_null() && !["name", "schema", "database"].contains(key));
+    merge_maps([defaults, Value::from_pairs(given.map(|(key, value)| (key, super::literal(value))))])
 }
 
 struct Function<F>(Frame, F);

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod bounds;
+mod changeable;
 mod functions;
 mod scope;
 mod values;
@@ -13,7 +14,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock};
 
 use minijinja::value::{Rest, ValueOrKwargs};
-use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
+use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
 
 pub use blocks::blocks;
 pub use scope::Scope;
@@ -21,6 +22,7 @@ pub use values::Handle;
 
 use super::files::{At, Text};
 use super::yaml::Yaml;
+use super::{DBT_VERSION, INVOCATION_ID};
 use crate::model::Result;
 
 /// The package of the macros that dbt itself provides.
@@ -28,11 +30,16 @@ const BUILT_IN: &str = "dbt";
 /// Stops a loop that would never end. No real template comes near it.
 const MAX_INSTRUCTIONS: u64 = 20_000_000;
 
-static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
+/// For dbt's files, whose macros rely on an undefined name printing as nothing.
+static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| environment(UndefinedBehavior::Lenient));
+/// For the project file, where a misspelt name would leave a silent gap in a location.
+static STRICT_ENVIRONMENT: LazyLock<Environment<'static>> =
+    LazyLock::new(|| environment(UndefinedBehavior::SemiStrict));
+
+fn environment(undefined: UndefinedBehavior) -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_auto_escape_callback(|_| AutoEscape::None);
-    // A misspelt name would otherwise leave a silent gap in the SQL.
-    environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+    environment.set_undefined_behavior(undefined);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.set_fuel(Some(MAX_INSTRUCTIONS));
     environment.set_debug(true);
@@ -40,13 +47,20 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     for filter in ["as_bool", "as_number", "as_text", "as_native"] {
         environment.add_filter(filter, |value: Value| value);
     }
-    environment.add_function("__growable__", values::Growable::wrap);
+    environment.add_function("__changeable__", changeable::wrap);
     environment.add_function("__bounded__", bounds::bounded);
     environment.add_function("log", |_: Rest<ValueOrKwargs>| "");
     environment.add_function("print", |_: Rest<ValueOrKwargs>| "");
     environment.add_global("execute", true);
+    environment.add_global("dbt_version", DBT_VERSION);
+    environment.add_global("invocation_id", INVOCATION_ID.as_str());
+    environment.add_global("flags", context! { FULL_REFRESH => false, STORE_FAILURES => false, EMPTY => false });
+    environment.add_function("fromjson", |text: &str, default: Option<Value>| {
+        let parsed = serde_json::from_str::<serde_json::Value>(text);
+        parsed.map_or(default.unwrap_or(Value::from(())), |parsed| Value::from(minijinja::value::Serde(parsed)))
+    });
     environment
-});
+}
 
 /// Macros by name. Each text runs from the end of the macro's name to its closing tag.
 type Macros = HashMap<String, Text>;
@@ -55,8 +69,12 @@ type Macros = HashMap<String, Text>;
 #[derive(Clone, Default)]
 pub struct Jinja {
     pub project: Arc<str>,
+    /// The name of the project file, as messages give it.
+    pub project_file: Arc<str>,
     pub vars: Arc<Yaml>,
     pub target: Arc<Yaml>,
+    /// The `profile` of `dbt_project.yml`.
+    pub profile: Option<Arc<str>>,
     packages: Arc<BTreeMap<String, Macros>>,
     /// What `ref` finds.
     pub refs: Arc<BTreeMap<String, Handle>>,
@@ -65,6 +83,11 @@ pub struct Jinja {
 }
 
 impl Jinja {
+    /// Whether a line is lakesnap's own, and not that of a dbt file, which is read as leniently as dbt reads it.
+    pub fn is_strict(&self, at: &At) -> bool {
+        at.file == self.project_file
+    }
+
     pub fn add_built_in_macros(&mut self) -> Result<()> {
         let at = At { file: "built-in macro".into(), line: 1 };
         self.add_macros(BUILT_IN, &Text { at, text: include_str!("dbt.sql").to_owned() })
@@ -76,9 +99,10 @@ impl Jinja {
         for block in blocks(file)?.into_iter().filter(|block| block.kind != "snapshot") {
             let name = if block.kind == "test" { format!("test_{}", block.name) } else { block.name };
             let at = block.rest.at.clone();
-            if let Some(first) = macros.insert(name.clone(), block.rest) {
+            if let Some(first) = macros.get(&name) {
                 return Err(at.error(format!("macro `{name}` is already defined at {}", first.at)));
             }
+            macros.insert(name, block.rest);
         }
         Ok(())
     }

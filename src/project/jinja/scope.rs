@@ -12,7 +12,7 @@ use regex::Regex;
 
 use super::bounds::bounded;
 use super::values::{Handle, from_yaml};
-use super::{ENVIRONMENT, Jinja, functions, has_jinja};
+use super::{ENVIRONMENT, Jinja, STRICT_ENVIRONMENT, functions, has_jinja};
 use crate::model::{Error, Result};
 use crate::project::files::{At, Text};
 use crate::project::yaml::Yaml;
@@ -30,6 +30,8 @@ pub struct Scope {
     pub parents: Mutex<Vec<usize>>,
     /// The node's config, with what `config` calls have set.
     pub config: Mutex<Yaml>,
+    /// What `model` holds, apart from the config.
+    pub model: Mutex<Value>,
     /// The outermost template, in which `config` calls are looked for to learn their lines.
     pub(super) template: Mutex<Text>,
     depth: AtomicUsize,
@@ -63,8 +65,8 @@ pub(super) fn raise(error: impl std::error::Error + Send + Sync + 'static) -> mi
 
 impl Scope {
     pub fn new(jinja: &Jinja, this: Option<Handle>) -> Arc<Self> {
-        let (parents, config, template, depth) = Default::default();
-        Arc::new(Self { jinja: jinja.clone(), this, parents, config, template, depth })
+        let (parents, config, model, template, depth) = Default::default();
+        Arc::new(Self { jinja: jinja.clone(), this, parents, config, model, template, depth })
     }
 
     fn frame(self: &Arc<Self>, package: &str, locals: Value) -> Value {
@@ -78,7 +80,8 @@ impl Scope {
 
     fn render_text(self: &Arc<Self>, text: &str, at: &At) -> Result<String> {
         let text = with_checked_assignments(text);
-        let rendered = ENVIRONMENT.render_str(&text, self.frame(&self.jinja.project, context! {}));
+        let environment = if self.jinja.is_strict(at) { &STRICT_ENVIRONMENT } else { &ENVIRONMENT };
+        let rendered = environment.render_str(&text, self.frame(&self.jinja.project, context! {}));
         rendered.map_err(|error| self.located(&error, &text, at))
     }
 
@@ -97,7 +100,10 @@ impl Scope {
             let value = compiled.and_then(|compiled| compiled.eval(self.frame(&self.jinja.project, context! {})));
             value.map_err(|error| self.located(&error, expression, at))
         })?;
-        if value.is_undefined() { Err(at.error(format!("`{}` is not defined", expression.trim()))) } else { Ok(value) }
+        if value.is_undefined() && self.jinja.is_strict(at) {
+            return Err(at.error(format!("`{}` is not defined", expression.trim())));
+        }
+        Ok(value)
     }
 
     /// Calls one of the project's macros with named arguments.
@@ -223,7 +229,9 @@ fn with_checked_assignments(text: &str) -> Cow<'_, str> {
         let Some(value) = found.get(4).map(|value| value.as_str()) else { return found[0].to_owned() };
         let checked = match found.get(3) {
             Some(_) => format!("__bounded__(({value}), {})", &found[2]),
-            None if value.starts_with('[') && value.ends_with(']') => format!("__growable__(__bounded__(({value})))"),
+            None if value.starts_with(['[', '{']) || value.starts_with("dict(") => {
+                format!("__changeable__(__bounded__(({value})))")
+            }
             None => format!("__bounded__(({value}))"),
         };
         format!("{}{checked}{}", &found[1], &found[5])

@@ -1,11 +1,10 @@
-//! Jinja values: relations, lists that grow, and conversions to and from YAML.
+//! Jinja values: relations, and conversions to and from YAML.
 
 use std::fmt;
 use std::sync::Arc;
 
-use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind, from_args};
+use minijinja::value::{Object, ObjectRepr, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value};
-use parking_lot::Mutex;
 
 use crate::project::files::At;
 use crate::project::quoted;
@@ -53,50 +52,6 @@ impl Object for Handle {
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.sql_name())
-    }
-}
-
-/// A list that `append` and `extend` change in place, as dbt macros expect. minijinja's own lists are immutable.
-#[derive(Debug)]
-pub struct Growable(Mutex<Vec<Value>>);
-
-impl Growable {
-    pub fn wrap(value: Value) -> Result<Value, Error> {
-        if value.kind() != ValueKind::Seq {
-            return Ok(value);
-        }
-        Ok(Value::from_object(Self(Mutex::new(value.try_iter()?.collect()))))
-    }
-}
-
-impl Object for Growable {
-    fn repr(self: &Arc<Self>) -> ObjectRepr {
-        ObjectRepr::Seq
-    }
-
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.0.lock().get(key.as_usize()?).cloned()
-    }
-
-    fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Seq(self.0.lock().len())
-    }
-
-    fn call_method(self: &Arc<Self>, _: &mut State<'_, '_>, method: &str, args: &[Value]) -> Result<Value, Error> {
-        let added = match method {
-            "append" => vec![from_args::<(Value,)>(args)?.0],
-            "extend" => from_args::<(Value,)>(args)?.0.try_iter()?.collect(),
-            _ => return Err(ErrorKind::UnknownMethod.into()),
-        };
-        let holder = Value::from_dyn_object(self.clone());
-        let added = super::bounds::bounded(Value::from(added), Some(holder.clone()))?;
-        let added: Vec<_> = added.try_iter()?.collect();
-        self.0.lock().extend(added);
-        // A list that is extended with itself doubles.
-        if method == "extend" {
-            super::bounds::bounded(holder, None)?;
-        }
-        Ok(Value::from(()))
     }
 }
 

@@ -76,7 +76,7 @@ impl Project {
 
     /// Applies a snapshot's pending extracts, oldest first. After an error, those before it stay applied.
     pub fn snapshot(&self, name: &str, options: &Options, context: &Context) -> Result<Summary> {
-        let snapshot = self.0.snapshot(name)?;
+        let snapshot = context.runtime.enter(|| commands::snapshot::define(&self.0, name, context))?;
         context.runtime.enter(|| commands::snapshot::run(&snapshot, options, context, &|_| Ok(()), &mut |_| {}))
     }
 }

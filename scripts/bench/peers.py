@@ -192,7 +192,7 @@ def dbt_duckdb(job: Job) -> float:
 
 
 def spark_merge(job: Job) -> float:
-    """Needs `requirements-spark.txt`, so it is imported only when it runs."""
+    """PySpark is slow to import, so it is imported only when it runs."""
     from scripts.bench import spark
 
     return spark.timed_merge(job)

@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import Any
 
 from delta import configure_spark_with_delta_pip
-from pyspark.sql import SparkSession
 
 from scripts.bench.peers import Job
 from scripts.support.folders import Folder
+from scripts.support.spark import builder
 
 HADOOP_AWS = "org.apache.hadoop:hadoop-aws:3.5.0"
 """Of the same release as the Hadoop in the pinned Spark."""
@@ -25,12 +25,6 @@ def session(store: Folder, scratch: str) -> Any:
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
         "spark.driver.memory": "8g",
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.ui.enabled": "false",
-        "spark.ui.showConsoleProgress": "false",
-        "spark.sql.warehouse.dir": scratch,
-        "spark.sql.session.timeZone": "UTC",
         "spark.sql.parquet.inferTimestampNTZ.enabled": "false",
         "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
         # The defaults of 200 and 50 are meant for a cluster.
@@ -46,8 +40,7 @@ def session(store: Folder, scratch: str) -> Any:
             "spark.hadoop.fs.s3a.access.key": store.options["aws_access_key_id"],
             "spark.hadoop.fs.s3a.secret.key": store.options["aws_secret_access_key"],
         }
-    builder = SparkSession.builder.master("local[*]").config(map=settings)
-    return configure_spark_with_delta_pip(builder, extra_packages=[HADOOP_AWS]).getOrCreate()
+    return configure_spark_with_delta_pip(builder(scratch, settings), extra_packages=[HADOOP_AWS]).getOrCreate()
 
 
 def url_of(folder: Folder) -> str:

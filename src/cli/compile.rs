@@ -21,7 +21,7 @@ impl Compile {
         let selected =
             self.selecting.pick(session, project, &[Kind::Model, Kind::Snapshot, Kind::Analysis, Kind::Test])?;
         let results = selected.run(
-            |node, _| dbt::compile::run(project, node),
+            |node, ctx| dbt::compile::run(project, node, ctx),
             |finished, compiled| {
                 // Tests come along with what they test, and would bury the SQL that was asked for.
                 let is_bystander =

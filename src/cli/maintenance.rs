@@ -263,7 +263,7 @@ impl Import {
     pub fn run(self, session: &Session) -> Result<Status> {
         let Session { console, context, .. } = session;
         let dry_run = self.flag.dry_run;
-        let snapshot = session.project()?.snapshot(&self.name)?;
+        let snapshot = commands::snapshot::define(session.project()?, &self.name, &session.context)?;
         let done = commands::import::run(&snapshot, &self.from, dry_run, context)?;
         let versions = counted(done.versions, "version");
         let keys = counted(done.keys, "key");

@@ -148,7 +148,7 @@ impl Query {
         rows.print(session, || {
             let mut query = match tables.is_empty() || session.global.config.exists() {
                 true => session.project()?.adhoc(&sql)?,
-                false => model::Query { sql, relations: Default::default() },
+                false => model::Query { sql, ..Default::default() },
             };
             for (name, url) in tables {
                 query.relations.retain(|known, _| !same_name(known, &name));

@@ -154,7 +154,7 @@ pub fn apply(
     let console = &session.console;
     let name = &node.name;
     let mut reports = Vec::new();
-    let snapshot = session.project()?.snapshot(name)?;
+    let snapshot = commands::snapshot::define(session.project()?, name, ctx)?;
     let result = commands::snapshot::run(&snapshot, options, ctx, gate, &mut |report: &Report| {
         let Applied { as_of, counts, version, schema_changes, .. } = &report.applied;
         let commit = if options.dry_run { "dry run".to_owned() } else { format!("commit {version}") };

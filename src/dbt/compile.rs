@@ -1,4 +1,4 @@
-//! `compile`: rendering a node's SQL into `target/compiled/`, without reading any data.
+//! `compile`: rendering a node's SQL into `target/compiled/`, and checking it. Only a template that asks for data reads any.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -6,9 +6,13 @@ use serde::Serialize;
 
 use super::artifacts;
 use super::runner::{Outcome, Verdict};
-use crate::model::Result;
+use crate::commands::snapshot::queries;
+use crate::context::Context;
+use crate::history::relations::{Opener, Pick};
 use crate::model::secrets::scrub;
+use crate::model::{ErrorKind, Input, Result};
 use crate::project::{Kind, Node, Project};
+use crate::sql;
 
 /// A snapshot whose `relation` is a location has neither field.
 #[derive(Serialize)]
@@ -17,17 +21,39 @@ pub struct Compiled {
     pub compiled_path: Option<PathBuf>,
 }
 
-pub fn run(project: &Project, node: &Node) -> Result<Outcome<Compiled>> {
-    match node.kind {
-        Kind::Snapshot => drop(project.snapshot(&node.name)?),
-        _ => drop(project.query(node)?),
+pub fn run(project: &Project, node: &Node, ctx: &Context) -> Result<Outcome<Compiled>> {
+    let query = match node.kind {
+        Kind::Snapshot => match project.snapshot(&node.name)?.input {
+            Input::Query(query) => Some(query),
+            Input::Source(_) => None,
+        },
+        _ => Some(project.query(node)?),
+    };
+    let mut sql = project.sql(node).map(str::to_owned);
+    let mut message = "compiled";
+    for (position, query) in query.iter().flat_map(queries).enumerate() {
+        let rendered = match query.template.as_ref().map(|_| Opener::new(ctx, &Pick::default()).rendered(query)) {
+            None => query.sql.clone(),
+            Some(Ok(rendered)) => rendered,
+            Some(Err(error)) if error.kind == ErrorKind::Config => return Err(error),
+            // There may be no extract yet.
+            Some(Err(_)) => {
+                message = "compiled in part, as a template reads tables that cannot be opened";
+                continue;
+            }
+        };
+        sql::check(&rendered, &query.settings)
+            .map_err(|error| if position == 0 { error } else { error.within(&query.label) })?;
+        if position == 0 {
+            sql = sql.map(|_| rendered);
+        }
     }
-    let sql = project.sql(node);
+    let sql = sql.as_deref();
     let compiled_path = sql.map(|_| path_of(project, node));
     sql.zip(compiled_path.as_ref())
         .map(|(sql, path)| artifacts::write(path, &format!("{}\n", scrub(sql))))
         .transpose()?;
-    Ok(Outcome::new(Verdict::Success, "compiled", Compiled { compiled_code: sql.map(str::to_owned), compiled_path }))
+    Ok(Outcome::new(Verdict::Success, message, Compiled { compiled_code: sql.map(str::to_owned), compiled_path }))
 }
 
 /// As in dbt, a file that can define several nodes becomes a folder.

@@ -62,8 +62,8 @@ impl<'a> Tester<'a> {
 
     pub fn run(&self, node: &Node, ctx: &Context) -> Result<Outcome<Tested>> {
         let DataTest { query, fail_calc, warn_if, error_if, limit } = self.project.test(node)?;
-        let tables = [("failing".to_owned(), Table::View(self.open(&query, ctx)?))].into();
-        let select = |sql: String| Select { sql, tables: Clone::clone(&tables) };
+        let failing = Table::View(self.open(&query, ctx)?.into());
+        let select = |sql: String| Select::over(sql, "failing", failing.clone());
         let now = self.pick.as_of.unwrap_or(ctx.now);
 
         let rows = limit.map_or("failing".to_owned(), |limit| format!("(select * from failing limit {limit})"));
@@ -96,17 +96,12 @@ impl<'a> Tester<'a> {
     }
 
     fn open(&self, query: &Query, ctx: &Context) -> Result<Select> {
-        let table = |name: &str, relation: &Relation| {
-            let open = || Opener::new(ctx, &self.pick).table(name, relation);
-            match relation {
-                Relation::Model(query) => self.open(query, ctx).map(Table::View),
-                Relation::Source(_) => self.opening(relation).get_or_init(open).clone(),
-                Relation::Snapshot(_) => open(),
-            }
+        let kept_open = |name: &str, source: &Relation| {
+            self.opening(source).get_or_init(|| Opener::new(ctx, &self.pick).table(name, source)).clone()
         };
-        let tables =
-            query.relations.iter().map(|(name, relation)| Ok::<_, Error>((name.clone(), table(name, relation)?)));
-        Ok(Select { sql: query.sql.clone(), tables: tables.try_collect()? })
+        let mut opener = Opener::new(ctx, &self.pick);
+        opener.shared_sources = Some(&kept_open);
+        opener.select(query)
     }
 
     fn opening(&self, source: &Relation) -> Opening {

@@ -14,7 +14,7 @@ use super::runner::{Finished, Outcome, Verdict};
 use crate::context::Context;
 use crate::extract::{self, Extract, Reading};
 use crate::history::relations::{Opener, Pick};
-use crate::model::{Error, Event, Micros, Result, Source, same_name, time};
+use crate::model::{Error, Event, Micros, Result, Source, SqlSettings, same_name, time};
 use crate::project::{Freshness, LoadedAt, Node, Project, Threshold};
 use crate::sql::{Select, Table};
 
@@ -35,7 +35,7 @@ pub fn run(project: &Project, node: &Node, criteria: Freshness, ctx: &Context) -
     let pick = Pick::default();
     let loaded_at = match project.loaded_at(node)? {
         LoadedAt::Query(query) => one_time(&Opener::new(ctx, &pick).select(&query)?, "`loaded_at_query`", ctx)?,
-        LoadedAt::Field(field) => latest(&source, &field, criteria.filter.as_deref(), ctx)?,
+        LoadedAt::Field(field) => latest(&source, &field, criteria.filter.as_deref(), project.sql_settings(), ctx)?,
         LoadedAt::Modified => {
             criteria.filter.iter().for_each(|_| ctx.warn("`filter` has no effect without `loaded_at_field`"));
             pick.listed(&source, ctx)?.modified()
@@ -73,7 +73,13 @@ pub fn result(finished: &Finished<Measured>) -> Json {
     }
 }
 
-fn latest(source: &Source, field: &str, filter: Option<&str>, ctx: &Context) -> Result<Option<Micros>> {
+fn latest(
+    source: &Source,
+    field: &str,
+    filter: Option<&str>,
+    settings: &SqlSettings,
+    ctx: &Context,
+) -> Result<Option<Micros>> {
     let known = Schema::empty();
     let scratch = ctx.scratch();
     let reading = Reading::new(&known, &scratch, &ctx.observer);
@@ -83,10 +89,10 @@ fn latest(source: &Source, field: &str, filter: Option<&str>, ctx: &Context) -> 
         (ctx.observer)(Event::Note("the load time is from Parquet statistics".into()));
         return Ok(time);
     }
-    let expression = column.map_or(field.to_owned(), |_| crate::project::quoted(field));
+    let expression = column.map_or(field.to_owned(), |_| settings.dialect.quote(field));
     let sql = format!("select max({expression}\n) from extracted where {}", filter.unwrap_or("true"));
     let tables = [("extracted".to_owned(), Table::Scan(Arc::new(extract)))].into();
-    one_time(&Select { sql, tables }, &format!("`loaded_at_field` (`{field}`)"), ctx)
+    one_time(&Select { sql, settings: settings.clone(), tables }, &format!("`loaded_at_field` (`{field}`)"), ctx)
 }
 
 /// `None` unless the footers give the answer exactly.

@@ -74,7 +74,7 @@ impl CompiledRules {
     pub fn new(layout: &Layout, rules: &Rules, zone: chrono_tz::Tz, now: Micros) -> Result<Self> {
         let data = layout.data_schema();
         let one = |setting: &str, text: &String| {
-            Expression::compile(text, &data, now).map_err(|error| error.within(format_args!("`{setting}`")))
+            Expression::compile(text, &data, &rules.sql, now).map_err(|error| error.within(format_args!("`{setting}`")))
         };
         let all =
             |setting: &str, texts: &[String]| texts.iter().map(|text| one(setting, text)).collect::<Result<Vec<_>>>();
@@ -96,7 +96,11 @@ impl CompiledRules {
                     .try_collect()?
             }
         };
-        let order = rules.deduplicate_by.as_ref().map(|text| Expression::compile_order(text, &data, now)).transpose();
+        let order = rules
+            .deduplicate_by
+            .as_ref()
+            .map(|text| Expression::compile_order(text, &data, &rules.sql, now))
+            .transpose();
         let latest_first = SortOptions { descending: true, nulls_first: false };
         let sequence = all("sequence_by", &rules.sequence_by)?.into_iter().map(|term| (term, latest_first));
         let order =
@@ -256,7 +260,7 @@ impl CompiledRules {
         let terms = present.map(|checked| {
             let input_types = checked.inputs.fields().iter().map(|field| types::type_name(field.data_type()));
             let as_json = if self.json_columns.contains(&checked.name) { " as json" } else { "" };
-            format!("{}:{}{as_json}", checked.name, input_types.sorted().join(","))
+            format!("{}{}:{}{as_json}", checked.name, checked.settings, input_types.sorted().join(","))
         });
         xxh3_64(terms.sorted().join("\n").as_bytes()) ^ u64::from(self.cuts_times)
     }

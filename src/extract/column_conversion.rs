@@ -24,6 +24,8 @@ pub struct ColumnConversion {
     pub data_type: DataType,
     pub declared: bool,
     pub date_order: Option<DateOrder>,
+    /// Whether its times had a zone where they came from, if that shows.
+    pub has_zone: Option<bool>,
     /// Present if its values are hashed, once they have the `data_type`.
     pub mask_key: Option<Arc<MaskKey>>,
     /// No message may quote its values.

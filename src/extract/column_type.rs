@@ -13,13 +13,13 @@ use super::read_context::ReadContext;
 use super::stored_values::{self, TextAs};
 use super::text::quoted;
 use super::type_inference::{MAX_FIELDS, TypeInference};
-use crate::model::{Error, ErrorKind, HIDDEN, Result};
+use crate::model::{Error, ErrorKind, HIDDEN, Result, same_name};
 use crate::parallel::in_parallel;
 use crate::values::cast::always_fits;
 use crate::values::column_notes::ColumnNotes;
 use crate::values::seen::Seen;
 use crate::values::times::DateOrder;
-use crate::values::types::{is_text, leaves, storable, type_name, widen};
+use crate::values::types::{is_text, leaves, names_zone, storable, type_name, widen};
 
 /// What the parts hold of one column.
 pub struct Found {
@@ -28,6 +28,7 @@ pub struct Found {
     /// No file has it, and the source's `columns` do.
     pub is_only_listed: bool,
     is_key: bool,
+    shows_zone: bool,
     /// The types of the parts in which it has one.
     types: IndexSet<DataType>,
     /// Of the parts in which it is cells.
@@ -51,6 +52,7 @@ impl Found {
             required: false,
             is_only_listed: true,
             is_key: context.reading.is_key(&expected.name),
+            shows_zone: false,
             types: IndexSet::new(),
             inference: TypeInference::Blank,
             seen: (!is_settled).then_some(Seen::Nothing),
@@ -62,6 +64,7 @@ impl Found {
     pub fn add(&mut self, part: &Part, column: &Column) -> Result<()> {
         self.required |= !column.optional;
         self.is_only_listed &= matches!(&column.values, Values::Constant(value) if value.is_null(0));
+        self.shows_zone |= column.shows_offset.unwrap_or(matches!(column.data_type(), DataType::Timestamp(_, Some(_))));
         self.notes.add_meaning(&column.expected.notes);
         if part.origin.shows_separator {
             self.separator = Some(part.origin.text_format.decimal_separator.into());
@@ -120,6 +123,7 @@ impl Found {
             data_type,
             declared: self.expected.declared.is_some() || notes.was_text,
             date_order: self.date_order().or(either).or(settled_order),
+            has_zone: self.has_zone(context),
             mask_key: context.mask_key.clone().filter(|_| self.expected.mask.is_some()),
             hides_values: context.reading.hides_values || self.expected.mask.is_some(),
         };
@@ -137,6 +141,15 @@ impl Found {
         let seen = self.seen.clone().map(|seen| seen.or(notes.seen.as_ref().unwrap_or(&Seen::Nothing)));
         notes.seen = seen.map(|seen| seen.within(data_type)).filter(|seen| !seen.is_whole());
         Ok((notes.into_field(name, target.stored_type().clone()), target))
+    }
+
+    fn has_zone(&self, context: &ReadContext) -> Option<bool> {
+        let mut declared = context.source.columns.iter().filter(|column| same_name(&column.name, &self.expected.name));
+        match declared.find_map(|column| column.data_type.as_deref()) {
+            _ if context.options.timezone.is_some_and(|zone| zone != chrono_tz::UTC) => Some(true),
+            Some(name) => names_zone(name),
+            None => self.shows_zone.then_some(true),
+        }
     }
 
     /// The types to try, best first.

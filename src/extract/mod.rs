@@ -150,6 +150,10 @@ impl Extract {
         self.targets.iter().any(|target| target.mask_key.is_some() && target.name == name)
     }
 
+    pub fn has_zone(&self, column: usize) -> Option<bool> {
+        self.targets.get(column)?.has_zone
+    }
+
     pub fn is_parquet(&self) -> bool {
         self.parts.iter().any(|part| part.parquet.is_some())
     }

@@ -61,6 +61,8 @@ pub(super) struct Column {
     pub values: Values,
     /// For cells of a text format that are still text: what they could be read as.
     pub inference: Option<TypeInference>,
+    /// For cells of a text format: whether the first is a time that says how far it is from UTC.
+    pub shows_offset: Option<bool>,
     /// Whether it is there only if it holds a value somewhere, as after a trailing delimiter.
     pub optional: bool,
     /// Its values are those that the table gets, and so are not hashed again.
@@ -79,7 +81,15 @@ pub(super) enum Values {
 
 impl Column {
     pub fn new(expected: Arc<Expected>, values: Values) -> Self {
-        Self { expected, values, inference: None, optional: false, is_converted: false, void_rows: Vec::new() }
+        Self {
+            expected,
+            values,
+            inference: None,
+            shows_offset: None,
+            optional: false,
+            is_converted: false,
+            void_rows: Vec::new(),
+        }
     }
 
     pub fn data_type(&self) -> &DataType {

@@ -21,6 +21,7 @@ use crate::values::json_text::is_variant;
 use crate::values::mask::MaskKey;
 use crate::values::seen::Seen;
 use crate::values::text_format::{self, TextFormat};
+use crate::values::times::Moment;
 use crate::values::types::{is_text, leaves};
 
 /// The most rows in a part that is made of batches.
@@ -139,6 +140,9 @@ impl<'a> ReadContext<'a> {
         let seen = expected.notes.seen.as_ref().filter(|_| expected.declared.is_none() && expected.known.is_some());
         let is_settled = |typed: &ArrayRef| seen.is_none_or(|seen| seen.clone().or(&Seen::of_array(typed)) == *seen);
         let has_codes = cells.has_quoted_fraction && expected.declared.is_none();
+        let first =
+            cells.iter().flatten().find(|cell| !cell.is_empty()).and_then(|cell| Moment::parse(cell, &text_format));
+        let shows_offset = Some(first.is_some_and(|moment| moment.offset.is_some()));
         let inference = match expected.data_type() {
             Some(to) if is_text(to) && seen.is_none() => None,
             Some(to)
@@ -147,7 +151,7 @@ impl<'a> ReadContext<'a> {
                     && let Ok(typed) = text_format::parse(cells.iter(), to, &text_format)
                     && is_settled(&typed) =>
             {
-                return Ok(Column::new(expected.clone(), staged(&typed)?));
+                return Ok(Column { shows_offset, ..Column::new(expected.clone(), staged(&typed)?) });
             }
             to => {
                 let json = cells.json || to.is_some_and(DataType::is_nested);
@@ -155,7 +159,7 @@ impl<'a> ReadContext<'a> {
                 Some(if has_codes { inference.into_spelt() } else { inference })
             }
         };
-        Ok(Column { inference, ..Column::new(expected.clone(), staged(&cells.to_array()?)?) })
+        Ok(Column { inference, shows_offset, ..Column::new(expected.clone(), staged(&cells.to_array()?)?) })
     }
 
     /// Gives every part that lacks the column `name` this one cell in all its rows, at `position` or at the end.

@@ -163,6 +163,7 @@ impl ExtractSpec {
                 data_type: field.data_type().clone(),
                 declared,
                 date_order,
+                has_zone: None,
                 mask_key: None,
                 hides_values: false,
             }

@@ -27,7 +27,8 @@ pub struct KeyParts {
 impl KeyParts {
     pub fn new(rules: &Rules, schema: &Schema) -> Result<Self> {
         // A key cannot read the clock, so any time will do.
-        let parts: Vec<_> = rules.unique_key.iter().map(|part| Expression::compile(part, schema, 0)).try_collect()?;
+        let parts: Vec<_> =
+            rules.unique_key.iter().map(|part| Expression::compile(part, schema, &rules.sql, 0)).try_collect()?;
         let inputs = parts.iter().flat_map(|part| part.inputs.fields()).map(|field| schema.index_of(field.name()));
         Ok(Self { columns: inputs.process_results(|columns| columns.unique().collect())?, parts })
     }

@@ -6,6 +6,7 @@ pub mod key_join;
 pub mod keys;
 pub mod relations;
 mod rows;
+mod seeds;
 pub mod version_scan;
 
 pub use rows::Rows;

@@ -1,5 +1,6 @@
 //! The vocabulary that every other folder shares: resolved definitions, times, errors and progress events.
 
+mod dialect;
 mod endpoint;
 mod error;
 mod event;
@@ -7,8 +8,10 @@ mod names;
 pub mod secrets;
 mod snapshot;
 mod source;
+mod template;
 pub mod time;
 
+pub use dialect::{Dialect, SqlFunction, SqlSettings};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, HIDDEN, Result};
 pub use event::{Event, Observer};
@@ -20,4 +23,5 @@ pub use snapshot::{
 pub use source::{
     ColumnSpec, FileFormat, Location, Mask, RaggedRows, ReadOptions, Source, StoredMask, StoredMasks, debezium,
 };
+pub use template::{Answer, Answerer, Question, Template};
 pub use time::Micros;

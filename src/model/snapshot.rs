@@ -1,11 +1,12 @@
 //! A snapshot's definition: what it reads, where its table is, and the rules of its history.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ColumnSpec, Location, Micros, Source};
+use super::{ColumnSpec, Location, Micros, Source, SqlSettings, Template};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
@@ -24,7 +25,7 @@ pub struct Snapshot {
 }
 
 /// Where a snapshot's rows come from.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Input {
     /// All the rows and columns of one source, which need no SQL.
     Source(Box<Source>),
@@ -32,17 +33,23 @@ pub enum Input {
 }
 
 /// A SELECT with its Jinja rendered.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Query {
+    /// Its node, as messages give it.
+    pub label: String,
     pub sql: String,
+    /// Gives the SQL to run in place of `sql`, where that depends on the data or on the time.
+    pub template: Option<Template>,
+    pub settings: SqlSettings,
     /// What each table name in the SQL stands for.
     pub relations: BTreeMap<String, Relation>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Relation {
     Source(Box<Source>),
-    Model(Query),
+    /// Queries that read one model share the pointer.
+    Model(Arc<Query>),
     /// A snapshot's table, with all its history.
     Snapshot(Location),
 }
@@ -71,6 +78,22 @@ pub struct Rules {
     /// Columns or SQL expressions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sequence_by: Vec<String>,
+    /// The dialect of the snapshot's SQL, and the functions that the expressions here call.
+    #[serde(skip_serializing_if = "SqlSettings::is_default")]
+    pub sql: SqlSettings,
+}
+
+impl Rules {
+    /// Every setting that may be a SQL expression.
+    pub fn expressions(&self) -> impl Iterator<Item = &str> {
+        let lists = [&self.unique_key, &self.delete_scope, &self.sequence_by].into_iter().chain(&self.check_cols);
+        lists
+            .flatten()
+            .chain(&self.updated_at)
+            .chain(&self.deleted_when)
+            .chain(&self.deduplicate_by)
+            .map(String::as_str)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -47,6 +47,9 @@ pub struct Source {
     pub location: Location,
     pub options: ReadOptions,
     pub columns: Vec<ColumnSpec>,
+    /// Its columns get the types that dbt gives a seed's.
+    #[serde(skip)]
+    pub is_dbt_seed: bool,
 }
 
 impl Source {

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use minijinja::{Value, context};
 use regex::Regex;
 
-use super::jinja::{Scope, literal};
+use super::jinja::{Job, Render, Rendered, literal};
 use super::node::{Body, Compiled};
 use super::nodes::name_of;
 use super::yaml::Yaml;
@@ -32,12 +32,14 @@ const MAP_KEYS: [&str; 12] = [
 impl Project {
     pub(super) fn compiled<'a>(&self, node: &'a Node) -> &'a Compiled {
         node.compiled.get_or_init(|| {
-            let scope = Scope::new(&self.jinja, Some(node.handle.clone()));
-            *scope.config.lock() = self.declared_config(node);
-            *scope.model.lock() = self.about(node);
-            let rendered = self.render(node, &scope);
-            let mut config = scope.config.lock().clone();
-            let mut parents = scope.parents.lock().clone();
+            let job = Job {
+                jinja: self.jinja.clone(),
+                this: Some(node.handle.clone()),
+                config: self.declared_config(node),
+                model: self.about(node),
+                render: self.renderer(node),
+            };
+            let Rendered { sql: rendered, template, mut config, mut parents } = job.run();
             let checked = node.kind.config_keys().conform(&mut config, &self.jinja);
             // Folders give it to all their snapshots, and dbt passes it over.
             if config.text("strategy") == Some("timestamp") && !self.jinja.is_strict(config.at_key("check_cols")) {
@@ -46,9 +48,9 @@ impl Project {
             if let (Err(_), Body::Sql(template)) = (&rendered, &node.body) {
                 parents.extend(self.named_in(&template.text));
             }
-            let sql = rendered.as_deref().map_or("", trimmed).to_owned();
             Compiled {
-                sql,
+                sql: rendered.clone().unwrap_or_default(),
+                template,
                 config,
                 parents: parents.into_iter().unique().collect(),
                 error: node.fault.clone().or(rendered.err()).or(checked.err()),
@@ -87,11 +89,16 @@ impl Project {
         self.compiled(node).error.as_ref()
     }
 
-    fn render(&self, node: &Node, scope: &Arc<Scope>) -> Result<String> {
+    fn renderer(&self, node: &Node) -> Render {
         match &node.body {
-            Body::Sql(template) => scope.render(template),
-            Body::Test(test) => self.render_test(node, test, scope),
-            Body::Table(_) | Body::Files(_) => Ok(String::new()),
+            Body::Sql(template) => template.renderer(),
+            Body::Test(test) => {
+                let test = test.clone();
+                let subject = self.nodes[test.subject].handle.clone();
+                let at = node.at.clone();
+                Arc::new(move |scope| test.render(&subject, &at, scope))
+            }
+            Body::Table(_) | Body::Files(_) => Arc::new(|_| Ok(String::new())),
         }
     }
 
@@ -161,8 +168,4 @@ impl Project {
         let ignored = |error: Error| format!("{}, which is ignored; {}", error.message, error.hint.unwrap_or_default());
         hooks.chain(unknown.map(ignored)).collect()
     }
-}
-
-fn trimmed(sql: &str) -> &str {
-    sql.trim().trim_end_matches(';').trim_end()
 }

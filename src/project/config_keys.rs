@@ -2,7 +2,9 @@
 
 use super::yaml_validation::Shape::{Any, Choice, Count, Flag, List, Map, Pairs, Template, Text, Texts};
 use super::yaml_validation::{Key, Keys, names_of};
-use crate::model::{ExtractKind, FileFormat, HardDeletes, Mask, OnLateData, OnSchemaChange, RaggedRows, Strategy};
+use crate::model::{
+    Dialect, ExtractKind, FileFormat, HardDeletes, Mask, OnLateData, OnSchemaChange, RaggedRows, Strategy,
+};
 
 fn words(words: &str) -> Vec<String> {
     words.split(' ').map(str::to_owned).collect()
@@ -49,6 +51,8 @@ pub const PROJECT_FILE: Keys = Keys {
         &[
             ("name", Text, "The project's name in ids. Default: that of `dbt_project.yml`, else `lakesnap`."),
             ("warehouse", Text, "The folder or URL under which tables live. Default: `warehouse/` beside this file."),
+            ("dialect", Choice(names_of::<Dialect>), "The warehouse whose syntax and values the SQL has."),
+            ("functions", List(&Map(&FUNCTION)), "SQL functions that the warehouse has and the dialect does not."),
             ("vars", Any, "Values for `var()`. `--vars` overrides them."),
             ("target", Map(&TARGET), "What `target` holds in Jinja."),
             STORAGE_OPTIONS,
@@ -58,6 +62,18 @@ pub const PROJECT_FILE: Keys = Keys {
     ],
     required: &[],
     ignored: OTHER_PROPERTIES,
+};
+
+const FUNCTION: Keys = Keys {
+    title: "a function",
+    known: &[&[
+        ("name", Text, "The name by which SQL calls it, with any schema or none."),
+        DESCRIPTION,
+        ("arguments", Texts, "The names of its arguments."),
+        ("expression", Text, "Its value, in the project's dialect."),
+    ]],
+    required: &["name", "expression"],
+    ignored: "",
 };
 
 pub const TARGET: Keys = Keys {
@@ -287,7 +303,16 @@ const META_COLUMNS: Keys = Keys {
 
 const MODEL: Keys = Keys {
     title: "a model",
-    known: &[&[NAME, DESCRIPTION, ("config", Map(&MODEL_CONFIG), "Tags and whether it is enabled."), COLUMNS], TESTS],
+    known: &[
+        &[
+            NAME,
+            DESCRIPTION,
+            ("config", Map(&MODEL_CONFIG), "Tags and whether it is enabled."),
+            ("external", Map(&EXTERNAL), "An export of the model, which is read in place of its SQL."),
+            COLUMNS,
+        ],
+        TESTS,
+    ],
     required: &["name"],
     ignored: "meta docs tags group access constraints contract versions latest_version deprecation_date time_spine \
         quote_columns semantic_model metrics agg_time_dimension derived_semantics primary_entity",

@@ -4,22 +4,24 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use md5::{Digest, Md5};
-use minijinja::Value;
+use minijinja::value::ValueKind;
+use minijinja::{Value, context};
 
-use super::files::Text;
-use super::jinja::{Scope, literal};
+use super::files::{At, Text};
+use super::jinja::{Handle, Scope, literal};
 use super::node::Body;
 use super::nodes::name_of;
 use super::yaml::{Data, Yaml};
 use super::yaml_validation::suggest;
-use super::{Kind, Node, Project, config_keys, quoted};
+use super::{Kind, Node, Project, config_keys};
 use crate::model::{Query, Result};
 
 /// One use of a test macro on a source, model or snapshot.
+#[derive(Clone)]
 pub(super) struct GenericTest {
     /// As written, such as `unique` or `dbt_utils.recency`.
     name: String,
-    subject: usize,
+    pub subject: usize,
     arguments: Yaml,
     /// Whether `column_name` is known not to be an expression.
     is_quoted: bool,
@@ -28,6 +30,54 @@ pub(super) struct GenericTest {
 impl GenericTest {
     pub fn bare_name(&self) -> &str {
         self.name.rsplit('.').next().unwrap_or_default()
+    }
+
+    pub fn render(&self, subject: &Handle, at: &At, scope: &Arc<Scope>) -> Result<String> {
+        scope.parents.lock().push(subject.node);
+        let filter = scope.config.lock().get("where").cloned();
+        let model = match filter {
+            Some(filter) => {
+                let text = filter.scalar().unwrap_or_default().to_owned();
+                let condition = scope.render(&Text { at: filter.at, text })?;
+                Value::from(format!("(select * from {} where {condition}\n) as dbt_subquery", subject.sql_name()))
+            }
+            None => Value::from_object(subject.clone()),
+        };
+        let mut arguments = vec![("model".to_owned(), model)];
+        for (key, value) in self.arguments.entries() {
+            arguments.push((
+                key.to_owned(),
+                match (key, scope.argument(value)?) {
+                    ("column_name" | "field", name)
+                        if self.is_quoted && key != "field" || !is_expression(&name.to_string()) =>
+                    {
+                        Value::from(subject.dialect.quote(&name.to_string()))
+                    }
+                    (_, value) => value,
+                },
+            ));
+        }
+        let name = format!("{}test_{}", self.name.trim_end_matches(self.bare_name()), self.bare_name());
+        if !scope.jinja.has_macro(&name) {
+            let error = at.error(format!("there is no test `{}`", self.name));
+            let fix = format!("define it, install its package, or pass `--exclude test_name:{}`", self.bare_name());
+            return Err(suggest(
+                error,
+                &self.name,
+                scope.jinja.test_names().filter(|_| !self.name.contains('.')),
+                &fix,
+            ));
+        }
+        let needed: &[&str] = match self.name.as_str() {
+            "unique" | "not_null" => &["column_name"],
+            "accepted_values" => &["column_name", "values"],
+            "relationships" => &["column_name", "to", "field"],
+            _ => &[],
+        };
+        match needed.iter().find(|key| self.arguments.get(key).is_none()) {
+            Some(missing) => Err(at.error(format!("`{}` needs `{missing}`", self.name))),
+            None => scope.call(&name, arguments).map_err(|error| error.within(at)),
+        }
     }
 }
 
@@ -99,60 +149,12 @@ impl Project {
         let is_quoted = column.and_then(|column| column.flag("quote")) == Some(true);
         let test = GenericTest { name, subject, arguments, is_quoted };
         let name = own_name.as_ref().and_then(Yaml::scalar).map_or_else(|| dbt_name(&test, tested), str::to_owned);
-        let digest =
-            Md5::digest(format!("{} {} {} {}", tested.id, test.name, literal(&test.arguments), literal(&config)));
+        let digest = dbt_hash(&name, &test, tested);
         let node = self.add(Kind::Test, folders, &name, declared.at.clone(), Body::Test(test.into()));
-        node.id = format!("{}.{:02x}", node.id, digest[..5].iter().format(""));
+        node.id = format!("{}.{:02x}", node.id, digest[11..].iter().format(""));
         node.entry.set("config", config);
         description.into_iter().for_each(|text| node.entry.set("description", text));
         Ok(())
-    }
-
-    pub(super) fn render_test(&self, node: &Node, test: &GenericTest, scope: &Arc<Scope>) -> Result<String> {
-        let subject = &self.nodes[test.subject];
-        scope.parents.lock().push(subject.index);
-        let filter = scope.config.lock().get("where").cloned();
-        let model = match filter {
-            Some(filter) => {
-                let text = filter.scalar().unwrap_or_default().to_owned();
-                let condition = scope.render(&Text { at: filter.at, text })?;
-                Value::from(format!(
-                    "(select * from {} where {condition}\n) as dbt_subquery",
-                    subject.handle.sql_name()
-                ))
-            }
-            None => Value::from_object(subject.handle.clone()),
-        };
-        let mut arguments = vec![("model".to_owned(), model)];
-        for (key, value) in test.arguments.entries() {
-            arguments.push((
-                key.to_owned(),
-                match (key, scope.argument(value)?) {
-                    ("column_name" | "field", name)
-                        if test.is_quoted && key != "field" || !is_expression(&name.to_string()) =>
-                    {
-                        Value::from(quoted(&name.to_string()))
-                    }
-                    (_, value) => value,
-                },
-            ));
-        }
-        let name = format!("{}test_{}", test.name.trim_end_matches(test.bare_name()), test.bare_name());
-        if !self.jinja.has_macro(&name) {
-            let error = node.at.error(format!("there is no test `{}`", test.name));
-            let fix = format!("define it, install its package, or pass `--exclude test_name:{}`", test.bare_name());
-            return Err(suggest(error, &test.name, self.jinja.test_names().filter(|_| !test.name.contains('.')), &fix));
-        }
-        let needed: &[&str] = match test.name.as_str() {
-            "unique" | "not_null" => &["column_name"],
-            "accepted_values" => &["column_name", "values"],
-            "relationships" => &["column_name", "to", "field"],
-            _ => &[],
-        };
-        match needed.iter().find(|key| test.arguments.get(key).is_none()) {
-            Some(missing) => Err(node.at.error(format!("`{}` needs `{missing}`", test.name))),
-            None => scope.call(&name, arguments).map_err(|error| error.within(&node.at)),
-        }
     }
 }
 
@@ -190,7 +192,7 @@ fn take_config(options: &mut Yaml) -> Yaml {
 fn is_expression(text: &str) -> bool {
     let is_call = text.match_indices('(').any(|(at, _)| !text[..at].ends_with(' '));
     let has_operator = ["||", "::", " + ", " * ", "['"].iter().any(|operator| text.contains(operator));
-    is_call || has_operator || text.starts_with('"') || text.to_lowercase().starts_with("case when ")
+    is_call || has_operator || text.starts_with(['"', '`']) || text.to_lowercase().starts_with("case when ")
 }
 
 /// Such as `source_accepted_values_shop_orders_status__new__paid`.
@@ -202,9 +204,7 @@ fn dbt_name(test: &GenericTest, subject: &Node) -> String {
     });
     let word = |part: &Yaml| {
         let text = match literal(part) {
-            flag if flag.kind() == minijinja::value::ValueKind::Bool => {
-                if flag.is_true() { "True" } else { "False" }.to_owned()
-            }
+            flag if flag.kind() == ValueKind::Bool => if flag.is_true() { "True" } else { "False" }.to_owned(),
             value => value.to_string(),
         };
         let is_kept = |letter: &char| letter.is_ascii_alphanumeric() || *letter == '_';
@@ -214,4 +214,39 @@ fn dbt_name(test: &GenericTest, subject: &Node) -> String {
     let package = test.name.trim_end_matches(test.bare_name()).replace('.', "_");
     let source = if subject.kind == Kind::Source { "source_" } else { "" };
     format!("{package}{source}{}_{}_{}", test.bare_name(), subject.name.replace('.', "_"), parts.map(word).join("__"))
+}
+
+/// What dbt ends a test's id with: the hash of its name and of Python's print of its metadata.
+fn dbt_hash(name: &str, test: &GenericTest, subject: &Node) -> [u8; 16] {
+    let relation = match subject.name.split_once('.').filter(|_| subject.kind == Kind::Source) {
+        Some((source, table)) => format!("source('{source}', '{table}')"),
+        None => format!("ref('{}')", subject.name),
+    };
+    let mut arguments = test.arguments.clone();
+    let model = format!("{{{{ get_where_subquery({relation}) }}}}");
+    arguments.set("model", Yaml { at: subject.at.clone(), data: Data::Quoted(model) });
+    let package = test.name.rsplit_once('.').map(|(package, _)| package);
+    let metadata = context! { kwargs => literal(&arguments), name => test.bare_name(), namespace => package };
+    Md5::digest(format!("{name}{}", python_print(&metadata))).into()
+}
+
+/// dbt sorts keys, and makes text of every scalar.
+fn python_print(value: &Value) -> String {
+    let items = || value.try_iter().into_iter().flatten();
+    let text = match value.kind() {
+        ValueKind::Seq => return format!("[{}]", items().map(|item| python_print(&item)).join(", ")),
+        ValueKind::Map => {
+            let pair =
+                |key| format!("{}: {}", python_print(&key), python_print(&value.get_item(&key).unwrap_or_default()));
+            return format!("{{{}}}", items().sorted().map(pair).join(", "));
+        }
+        ValueKind::None => "None".to_owned(),
+        ValueKind::Bool => if value.is_true() { "True" } else { "False" }.to_owned(),
+        _ => value.to_string().replace('\\', "\\\\").replace('\n', "\\n"),
+    };
+    if text.contains('\'') && !text.contains('"') {
+        format!("\"{text}\"")
+    } else {
+        format!("'{}'", text.replace('\'', "\\'"))
+    }
 }

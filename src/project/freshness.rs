@@ -18,10 +18,23 @@ pub struct Freshness {
 }
 
 /// An age. One that lacks either half sets no limit.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Threshold {
     pub count: Option<u64>,
     pub period: Option<String>,
+}
+
+/// dbt's schema for `sources.json` has no seconds.
+impl Serialize for Threshold {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.period.as_deref() {
+            Some("second") => {
+                serde_json::json!({"count": self.count.map(|count| count.div_ceil(60)), "period": "minute"})
+            }
+            period => serde_json::json!({"count": self.count, "period": period}),
+        }
+        .serialize(serializer)
+    }
 }
 
 impl Threshold {

@@ -10,12 +10,17 @@ use super::jinja::{Jinja, blocks};
 use super::node::Body;
 use super::properties::Properties;
 use super::yaml::{Data, Yaml};
-use super::{Kind, Project, config_keys};
-use crate::model::{Error, Result};
+use super::{Kind, Project, config_keys, dialect};
+use crate::model::{Dialect, Error, Result};
 
 impl Project {
     /// Reads the project file at `config` and the dbt files beside it. `vars` is the YAML map given to `--vars`.
     pub fn load(config: &Path, vars: Option<&str>) -> Result<Self> {
+        Self::load_in(config, vars, None)
+    }
+
+    /// `dialect` takes the place of the project's own.
+    pub(super) fn load_in(config: &Path, vars: Option<&str>, dialect: Option<Dialect>) -> Result<Self> {
         let Some(config) = std::path::absolute(config).ok().filter(|path| path.is_file()) else {
             return Err(Error::config(format!("there is no project file at `{}`", config.display()))
                 .hint("pass `--config FILE`, or write one with `lakesnap init LOCATION`"));
@@ -35,12 +40,21 @@ impl Project {
         config_keys::DBT_PROJECT.conform(&mut dbt, &jinja)?;
         config_keys::PROJECT_FILE.conform(&mut settings, &jinja)?;
         jinja.project = dbt.text("name").or(settings.text("name")).unwrap_or("lakesnap").into();
+        let default = || match dbt.entries().next() {
+            Some(_) => dialect::of_profile(&root, &jinja).unwrap_or(Dialect::Common),
+            None => Dialect::Datafusion,
+        };
+        let dialect = dialect.or(settings.choice("dialect")).unwrap_or_else(default);
+        jinja.sql = Arc::new(dialect::settings(&settings, dialect)?);
 
         let hooks = ["on-run-start", "on-run-end"].into_iter().filter(|hook| !dbt.list(hook).is_empty());
         let warnings = hooks.map(|hook| format!("{}: `{hook}` is not run", dbt.at_key(hook))).collect();
         let mut project = Self {
             selectors: dbt_file(&root, &root.join("selectors.yml")),
             root,
+            config: config.clone(),
+            given_vars: vars.map(str::to_owned),
+            in_other_dialects: Default::default(),
             settings,
             dbt,
             jinja,
@@ -51,6 +65,11 @@ impl Project {
             tables: Default::default(),
         };
         project.read_macros()?;
+        if ["", "default__"].iter().any(|prefix| project.jinja.has_macro(&format!("{prefix}snapshot_hash_arguments"))) {
+            project
+                .warnings
+                .push("the macro `snapshot_hash_arguments` is not called: `dbt_scd_id` is always dbt's default".into());
+        }
         let mut properties = vec![Properties { yaml: project.settings.clone(), folders: Vec::new() }];
         properties.extend(project.read_files(&config)?);
         project.add_properties(&properties)?;
@@ -59,11 +78,10 @@ impl Project {
 
     /// The folders of a `*-paths` key.
     fn folders(&self, key: &str, default: &str) -> Vec<PathBuf> {
-        let is_dbt_project = self.dbt.entries().next().is_some();
         let names = match self.dbt.get(key) {
             Some(_) => self.dbt.strings(key),
             // Outside a dbt project, folders of these names are most likely something else.
-            None if !is_dbt_project && matches!(default, "seeds" | "tests" | "dbt_packages") => Vec::new(),
+            None if !self.is_dbt_project() && matches!(default, "seeds" | "tests" | "dbt_packages") => Vec::new(),
             None => vec![default.to_owned()],
         };
         names.iter().map(|name| PathBuf::from(files::resolve(&self.root, name))).unique().collect()

@@ -6,6 +6,7 @@
 mod compile;
 mod config_keys;
 mod data_tests;
+mod dialect;
 mod files;
 mod freshness;
 mod graph;
@@ -36,7 +37,7 @@ pub use json_schema::json_schema;
 pub use node::{Kind, Node};
 pub use select::Selection;
 
-use crate::model::{Error, Location, Result};
+use crate::model::{Dialect, Error, Location, Result};
 
 /// The release of dbt that templates are told of, and whose schemas the artifacts follow.
 pub const DBT_VERSION: &str = "1.11.0";
@@ -47,6 +48,10 @@ pub const SOURCES_FILE: &str = "sources.json";
 /// A project file, with the dbt files beside it.
 pub struct Project {
     root: PathBuf,
+    config: PathBuf,
+    given_vars: Option<String>,
+    /// By [`Dialect`]'s position, of which `Common` is the last.
+    in_other_dialects: Box<[OnceLock<Result<Project>>; Dialect::Common as usize + 1]>,
     /// The project file's own top-level keys.
     settings: yaml::Yaml,
     /// `dbt_project.yml`, which is empty if there is none.
@@ -66,6 +71,10 @@ pub struct Project {
 impl Project {
     pub fn name(&self) -> &str {
         &self.jinja.project
+    }
+
+    fn is_dbt_project(&self) -> bool {
+        self.dbt.entries().next().is_some()
     }
 
     /// What loading found odd.
@@ -95,9 +104,4 @@ impl Project {
             yaml_validation::suggest(error, name, names, "`lakesnap list` shows what it has")
         })
     }
-}
-
-/// A name as SQL writes it.
-pub fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }

@@ -8,7 +8,7 @@ use super::files::{At, Text};
 use super::jinja::Handle;
 use super::yaml::Yaml;
 use super::yaml_validation::Keys;
-use crate::model::Error;
+use crate::model::{Error, Relation, Result, Template};
 
 /// What a node is, by dbt's name for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, clap::ValueEnum)]
@@ -75,11 +75,13 @@ pub struct Node {
     /// What is wrong with its file or its entry, which matters only once something needs it.
     pub(super) fault: Option<Error>,
     pub(super) compiled: OnceLock<Compiled>,
+    /// What SQL that names it reads.
+    pub(super) relation: OnceLock<Result<Relation>>,
 }
 
 pub(super) enum Body {
     Sql(Text),
-    /// A source table, with the entry of its source.
+    /// A source table, with the entry of its source, or a model that is read from an export.
     Table(Yaml),
     /// A seed's file, or the location that a snapshot has for its `relation`.
     Files(String),
@@ -89,6 +91,7 @@ pub(super) enum Body {
 /// What rendering a node's Jinja tells. After a failure it holds what was learnt until then.
 pub(super) struct Compiled {
     pub sql: String,
+    pub template: Option<Template>,
     /// With every level of defaults laid under it.
     pub config: Yaml,
     pub parents: Vec<usize>,

@@ -1,6 +1,7 @@
 //! Turning the entries of YAML files into nodes, and giving every node its names.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::files::{self, At, Text};
 use super::jinja::{Handle, is_call_of};
@@ -20,6 +21,7 @@ impl Project {
             database: self.jinja.target.string("database"),
             schema: self.jinja.target.text("schema").unwrap_or("main").to_owned(),
             identifier: name.to_owned(),
+            dialect: self.jinja.sql.dialect,
         };
         let own_parts = name.splitn(if kind == Kind::Source { 2 } else { 1 }, '.');
         self.nodes.push(Node {
@@ -34,6 +36,7 @@ impl Project {
             body,
             fault: None,
             compiled: Default::default(),
+            relation: Default::default(),
         });
         self.by_name.entry((kind, name.to_owned())).or_insert(index);
         &mut self.nodes[index]
@@ -57,6 +60,9 @@ impl Project {
                 Some(Err(error)) => self.add_broken(Kind::Snapshot, folders, name_of(entry), entry.at.clone(), error),
                 None => {}
             }
+        }
+        for entry in files[0].yaml.list("models").iter().filter(|entry| entry.get("external").is_some()) {
+            self.add_export(entry);
         }
         self.register_names();
 
@@ -87,6 +93,19 @@ impl Project {
             self.add_tests_of(index, &folders)?;
         }
         Ok(())
+    }
+
+    /// Makes a model a table that is read from files. It may be one that has no SQL here, such as a package's.
+    fn add_export(&mut self, entry: &Yaml) {
+        let name = name_of(entry);
+        if self.find(&[Kind::Model], name).is_none() {
+            self.add(Kind::Model, &[], name, entry.at.clone(), Body::Sql(Text::default()));
+        }
+        for node in self.nodes.iter_mut().filter(|node| node.kind == Kind::Model && node.name == name) {
+            node.body = Body::Table(Yaml::empty(entry.at.clone()));
+            node.fault = None;
+        }
+        Arc::make_mut(&mut self.jinja.exports).insert(name.to_owned());
     }
 
     /// Lays an entry over the node that it names, if there is one.
@@ -143,6 +162,7 @@ impl Project {
             database: source.string("database"),
             schema: source.text("schema").unwrap_or(name_of(source)).to_owned(),
             identifier: table.text("identifier").unwrap_or(name_of(&table)).to_owned(),
+            ..node.handle.clone()
         };
         node.entry = table;
     }

@@ -1,30 +1,21 @@
 //! Joining a node's SQL to what it reads, and seeing through SQL that only passes a table on.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
 
-use datafusion::common::TableReference;
-use datafusion::sql::parser::DFParser;
-use datafusion::sql::resolve::resolve_table_references;
-use datafusion::sql::sqlparser::ast::{self, SetExpr, Statement, TableFactor};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::ast::{self, ObjectName, SetExpr, Statement, TableFactor, visit_relations};
 use itertools::Itertools;
 
 use super::files::{At, Text};
-use super::jinja::Scope;
+use super::jinja::Job;
 use super::node::Body;
 use super::{Kind, Node, Project};
-use crate::model::{Error, Query, Relation, Result, same_name};
-
-/// Every use of a model holds a copy of its query, so models that share parents multiply.
-const MAX_EXPANSIONS: usize = 10_000;
+use crate::model::{Query, Relation, Result, Template, same_name};
+use crate::sql::{mentions, one_query};
 
 /// The nodes between the one asked for and the one in hand.
-#[derive(Default)]
-struct Trail<'a> {
-    nodes: Vec<&'a Node>,
-    expansions: usize,
-}
+type Trail = Vec<usize>;
 
 impl Project {
     /// The rows of a model, analysis, seed or source table (`source.table`).
@@ -54,9 +45,20 @@ impl Project {
         let text = Text { at: At { file: "the query".into(), line: 1 }, text: sql.to_owned() };
         let mut query = self.render_query(&text, None)?;
         // SQL that does not parse is left for running it to report.
-        let statements = DFParser::parse_sql(&query.sql).unwrap_or_default();
-        let tables = statements.iter().flat_map(|statement| resolve_table_references(statement, true));
-        let mut names = tables.flat_map(|(tables, _)| tables).map(|table| table.to_string()).collect_vec();
+        let statement = one_query(&query.sql, query.settings.dialect).ok();
+        let mut names = Vec::new();
+        _ = visit_relations(&statement, |name| {
+            names.push(dotted(name));
+            ControlFlow::<()>::Continue(())
+        });
+        // The names of a query's own CTEs are no nodes.
+        if let Some(Statement::Query(select)) = &statement {
+            let ctes = select.with.iter().flat_map(|with| &with.cte_tables).collect_vec();
+            let is_own = |name: &String| {
+                ctes.iter().any(|cte| same_name(&cte.alias.name.value, name) && !reads(&cte.query, name))
+            };
+            names.retain(|name| !is_own(name));
+        }
         let as_of = regex::Regex::new(r#"(?i)\bas_of\s*\(\s*['"]?([^'",]+)"#).expect("the pattern is valid");
         names.extend(as_of.captures_iter(&query.sql).map(|call| call[1].to_owned()));
         for name in names {
@@ -71,50 +73,70 @@ impl Project {
 
     /// Renders SQL that is not a node's own.
     pub(super) fn render_query(&self, template: &Text, this: Option<&Node>) -> Result<Query> {
-        let scope = Scope::new(&self.jinja, this.map(|node| node.handle.clone()));
-        let sql = scope.render(template)?;
-        let parents = scope.parents.lock().iter().map(|parent| &self.nodes[*parent]).collect_vec();
-        self.bind(sql, parents.into_iter().chain(this), &mut Trail::default())
+        let job = Job {
+            jinja: self.jinja.clone(),
+            this: this.map(|node| node.handle.clone()),
+            config: Default::default(),
+            model: Default::default(),
+            render: template.renderer(),
+        };
+        let rendered = job.run();
+        let parents = rendered.parents.iter().map(|parent| &self.nodes[*parent]);
+        self.bind(rendered.sql?, rendered.template, parents.chain(this), &mut Trail::default())
     }
 
-    fn expand<'a>(&'a self, node: &'a Node, trail: &mut Trail<'a>) -> Result<Query> {
+    fn expand(&self, node: &Node, trail: &mut Trail) -> Result<Query> {
         let compiled = self.sound(node)?;
         if let Body::Table(_) | Body::Files(_) = node.body {
             let relations = [(node.handle.key(), Relation::Source(self.source(node)?.into()))].into();
-            return Ok(Query { sql: format!("select * from {}", node.handle.sql_name()), relations });
+            let sql = format!("select * from {}", node.handle.sql_name());
+            return Ok(Query {
+                label: node.to_string(),
+                sql,
+                template: None,
+                settings: self.sql_settings().clone(),
+                relations,
+            });
         }
-        if compiled.sql.is_empty() {
+        if compiled.sql.is_empty() && compiled.template.is_none() {
             return Err(node.at.error(format!("{node} has no SQL")));
         }
         if let Some(off) = self.parents(node).find(|parent| !self.is_enabled(parent)) {
             return Err(self.at_mention(node, off).error(format!("{off} is disabled")));
         }
-        trail.expansions += 1;
-        if trail.nodes.iter().any(|earlier| earlier.index == node.index) || trail.expansions > MAX_EXPANSIONS {
+        if trail.contains(&node.index) {
             self.check_acyclic(node)?;
-            return Err(Error::config(format!("the models that it reads are used over {MAX_EXPANSIONS} times in all")));
         }
-        trail.nodes.push(node);
+        trail.push(node.index);
         let itself = Some(node).filter(|node| node.kind == Kind::Snapshot);
-        let query = self.bind(compiled.sql.clone(), self.parents(node).chain(itself), trail);
-        trail.nodes.pop();
-        query
+        let query = self.bind(compiled.sql.clone(), compiled.template.clone(), self.parents(node).chain(itself), trail);
+        trail.pop();
+        Ok(Query { label: node.to_string(), ..query? })
     }
 
     /// A node that is named only in Jinja, as in a `depends_on` hint, is not read.
-    fn bind<'a>(&'a self, sql: String, nodes: impl Iterator<Item = &'a Node>, trail: &mut Trail<'a>) -> Result<Query> {
+    fn bind<'a>(
+        &self,
+        sql: String,
+        template: Option<Template>,
+        nodes: impl Iterator<Item = &'a Node>,
+        trail: &mut Trail,
+    ) -> Result<Query> {
         let mut relations = BTreeMap::new();
-        for node in nodes.filter(|node| mentions(&sql, &node.handle.sql_name())) {
+        for node in nodes.filter(|node| template.is_some() || mentions(&sql, &node.handle.sql_name())) {
             relations.insert(node.handle.key(), self.relation_of(node, trail)?);
         }
-        Ok(Query { sql, relations })
+        Ok(Query { label: String::new(), sql, template, settings: self.sql_settings().clone(), relations })
     }
 
-    fn relation_of<'a>(&'a self, node: &'a Node, trail: &mut Trail<'a>) -> Result<Relation> {
-        match node.kind {
+    fn relation_of(&self, node: &Node, trail: &mut Trail) -> Result<Relation> {
+        // A cycle comes back here before there is a value, which `get_or_init` would wait for.
+        let relation = node.relation.get().cloned().unwrap_or_else(|| match node.kind {
             Kind::Snapshot => self.table(node).map(Relation::Snapshot),
+            Kind::Seed => Ok(Relation::Source(self.source(node)?.into())),
             _ => self.expand(node, trail).map(simplified),
-        }
+        });
+        node.relation.get_or_init(|| relation).clone()
     }
 
     fn check_acyclic(&self, node: &Node) -> Result<()> {
@@ -140,15 +162,27 @@ impl Project {
     }
 }
 
-/// Whether SQL holds a name anywhere but on a line that is a comment.
-fn mentions(sql: &str, name: &str) -> bool {
-    sql.lines().any(|line| line.contains(name) && !line.trim_start().starts_with("--"))
+fn dotted(name: &ObjectName) -> String {
+    name.0.iter().filter_map(|part| part.as_ident()).map(|part| &part.value).join(".")
+}
+
+fn reads(query: &ast::Query, table: &str) -> bool {
+    let is_it = |name: &ObjectName| {
+        if same_name(&dotted(name), table) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    visit_relations(query, is_it).is_break()
 }
 
 fn simplified(mut query: Query) -> Relation {
-    let statements = Parser::parse_sql(&GenericDialect, &query.sql).unwrap_or_default();
-    let table = if let [Statement::Query(select)] = statements.as_slice() { passed_on(select, &[]) } else { None };
-    table.and_then(|name| query.relations.remove(&name)).unwrap_or(Relation::Model(query))
+    let table = match one_query(&query.sql, query.settings.dialect) {
+        Ok(Statement::Query(select)) if query.template.is_none() => passed_on(&select, &[]),
+        _ => None,
+    };
+    // A seed gets dbt's types where SQL opens it.
+    let is_seed =
+        |name: &String| matches!(query.relations.get(name), Some(Relation::Source(source)) if source.is_dbt_seed);
+    let table = table.filter(|name| !is_seed(name));
+    table.and_then(|name| query.relations.remove(&name)).unwrap_or_else(|| Relation::Model(Arc::new(query)))
 }
 
 /// The table whose rows and columns a query gives unchanged, seen through CTEs and subqueries.
@@ -179,10 +213,11 @@ fn passed_on(query: &ast::Query, outer: &[&ast::Cte]) -> Option<String> {
     {
         return None;
     }
-    if let TableFactor::Derived { subquery, .. } = from {
-        return passed_on(subquery, &ctes);
-    }
-    let name = TableReference::parse_str(&plain).to_string();
+    let name = match from {
+        TableFactor::Derived { subquery, .. } => return passed_on(subquery, &ctes),
+        TableFactor::Table { name, .. } => dotted(name),
+        _ => return None,
+    };
     match ctes.iter().rposition(|cte| same_name(&cte.alias.name.value, &name)) {
         Some(at) if ctes[at].alias.columns.is_empty() => passed_on(&ctes[at].query, &ctes[..at]),
         Some(_) => None,
@@ -196,7 +231,10 @@ mod tests {
 
     fn is_passed_on(sql: &str) -> bool {
         let relations = [("s.t".to_owned(), Relation::Source(Box::default()))].into();
-        matches!(simplified(Query { sql: sql.replace('$', r#""s"."t""#), relations }), Relation::Source(_))
+        matches!(
+            simplified(Query { sql: sql.replace('$', r#""s"."t""#), relations, ..Query::default() }),
+            Relation::Source(_)
+        )
     }
 
     #[test]

@@ -28,6 +28,7 @@ pub(super) fn rules(config: &Yaml, is_debezium: bool) -> Result<Rules> {
         delete_scope: expressions(config, "delete_scope")?,
         deleted_when: expressions(config, "deleted_when")?.pop(),
         sequence_by: expressions(config, "sequence_by")?,
+        ..Rules::default()
     };
     if is_debezium {
         complete_for_debezium(&mut rules, config);

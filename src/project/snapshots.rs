@@ -25,7 +25,8 @@ impl Project {
         let reads_events = sources.any(|node| self.source(node).is_ok_and(is_debezium));
         // What is upstream may be another snapshot's source.
         let is_log = config.choice("extract") == Some(ExtractKind::Changes);
-        let rules = rules::rules(config, reads_events && is_log)?;
+        let mut rules = rules::rules(config, reads_events && is_log)?;
+        rules.sql = self.sql_settings().used_by(rules.expressions());
         let table = self.table(node)?;
         let input = self.input(node, &rules)?;
         if matches!(&input, Input::Source(source) if is_debezium(Source::clone(source))) && !is_log {
@@ -39,9 +40,7 @@ impl Project {
         }
         // A secret may happen to be a part of a column's name, so only SQL with a string in it counts.
         let settings =
-            [&rules.unique_key, &rules.delete_scope, &rules.sequence_by].into_iter().chain(&rules.check_cols);
-        let settings =
-            settings.flatten().chain(&rules.updated_at).chain(&rules.deleted_when).chain(&rules.deduplicate_by);
+            rules.expressions().chain(rules.sql.functions.values().map(|function| function.expression.as_str()));
         let strings = settings.flat_map(|sql| sql.split('\'').skip(1).step_by(2));
         if strings.chain(table_properties.values().map(String::as_str)).any(secrets::are_in) {
             let error = node.at.error("a `DBT_ENV_SECRET_` variable cannot be used in a setting that the table stores");

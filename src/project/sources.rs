@@ -7,14 +7,14 @@ use super::nodes::name_of;
 use super::yaml::Yaml;
 use super::yaml_validation::suggest;
 use super::{Kind, Node, Project, files};
-use crate::model::{ColumnSpec, FileFormat, Location, ReadOptions, Result, Source, same_name};
+use crate::model::{ColumnSpec, Dialect, FileFormat, Location, ReadOptions, Result, Source, same_name};
 
 impl Project {
     /// The files of a source table or a seed, or of a snapshot whose `relation` is a location.
     pub fn source(&self, node: &Node) -> Result<Source> {
         let config = &self.sound(node)?.config;
         if let (Kind::Seed, Body::Files(path)) = (node.kind, &node.body) {
-            return Ok(seed(path, config));
+            return Ok(seed(path, config, self.jinja.sql.dialect != Dialect::Datafusion));
         }
         let parent = if let Body::Table(source) = &node.body { Some(source) } else { None };
         let mut external = Yaml::empty(node.at.clone());
@@ -34,7 +34,12 @@ impl Project {
         };
         let mut columns = Vec::new();
         add_columns(&mut columns, node.entry.list("columns"));
-        Ok(Source { location: Location { url, storage_options }, options: read_options(&external)?, columns })
+        Ok(Source {
+            location: Location { url, storage_options },
+            options: read_options(&external)?,
+            columns,
+            is_dbt_seed: false,
+        })
     }
 
     fn location_of_table(&self, node: &Node, external: &Yaml) -> Result<String> {
@@ -65,13 +70,15 @@ impl Project {
     }
 }
 
-fn seed(path: &str, config: &Yaml) -> Source {
+fn seed(path: &str, config: &Yaml, is_dbt_seed: bool) -> Source {
     let typed = |(name, data_type)| ColumnSpec { name, data_type: Some(data_type), ..ColumnSpec::default() };
     let file_format = Some(FileFormat::Csv);
     let delimiter = config.string("delimiter");
+    let null_values = is_dbt_seed.then(|| ["", "null", "NULL", "Null"].map(str::to_owned).into());
     Source {
+        is_dbt_seed,
         location: Location::new(path),
-        options: ReadOptions { file_format, delimiter, ..ReadOptions::default() },
+        options: ReadOptions { file_format, delimiter, null_values, ..ReadOptions::default() },
         columns: config.pairs("column_types").into_iter().map(typed).collect(),
     }
 }

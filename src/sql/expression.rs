@@ -1,25 +1,24 @@
 //! A config value that is a column's name or a SQL expression, compiled to run on batches.
 
 use std::ops::ControlFlow;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimestampMicrosecondType};
-use datafusion::common::DFSchema;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, Volatility};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, ExprSchema};
+use datafusion::logical_expr::{Expr, ExprSchemable, Volatility};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::sql::sqlparser::ast::{self, Ident, visit_expressions_mut};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::microseconds::expression_in_micros;
-use crate::model::{Error, Micros, Result, nearest, same_name, time};
+use super::dialect::coercion::{coerce, convert};
+use super::dialect::types::{result_type, zoneless};
+use super::dialect::{tokens, translate};
+use super::models::column_in_dialect;
+use super::planner::{Planner, physical};
+use crate::model::{Dialect, Error, Micros, Result, SqlSettings, nearest, same_name, time};
 use crate::values::column_notes::is_untyped;
 use crate::values::{cast, types};
 
@@ -28,6 +27,8 @@ pub struct Expression {
     /// A column's own spelling, or the SQL as it was written.
     pub name: String,
     pub data_type: DataType,
+    /// What else decides its value: empty for a column, and under the default settings.
+    pub settings: String,
     /// The columns that it reads.
     pub inputs: SchemaRef,
     /// Whether its value depends on when it runs, as that of `now()` does.
@@ -38,25 +39,30 @@ pub struct Expression {
 
 impl Expression {
     /// A text that is exactly a column's name is that column, and is never parsed. `now()` is `now`.
-    pub fn compile(text: &str, schema: &Schema, now: Micros) -> Result<Self> {
+    pub fn compile(text: &str, schema: &Schema, settings: &SqlSettings, now: Micros) -> Result<Self> {
         match find(schema, text) {
             Some(column) => Self::column(schema, column),
-            None => Self::from_ast(text, parse(text, schema, |parser| parser.parse_expr())?, schema, now),
+            None => Self::from_ast(text, parse(text, schema, settings, Parser::parse_expr)?, schema, settings, now),
         }
     }
 
     /// Compiles an `ORDER BY` list. NULLs come last unless it says otherwise, so `desc` prefers rows that have a value.
-    pub fn compile_order(text: &str, schema: &Schema, now: Micros) -> Result<Vec<(Self, SortOptions)>> {
+    pub fn compile_order(
+        text: &str,
+        schema: &Schema,
+        settings: &SqlSettings,
+        now: Micros,
+    ) -> Result<Vec<(Self, SortOptions)>> {
         let order = |descending, nulls_first| SortOptions { descending, nulls_first };
         let (name, direction) = text.trim().rsplit_once(' ').unwrap_or_default();
         let directed = ["asc", "desc"].iter().position(|word| same_name(word, direction)).zip(find(schema, name));
         if let Some((direction, column)) = find(schema, text).map(|column| (0, column)).or(directed) {
             return Ok(vec![(Self::column(schema, column)?, order(direction == 1, false))]);
         }
-        let terms = parse(text, schema, |parser| parser.parse_comma_separated(Parser::parse_order_by_expr))?;
+        let terms = parse(text, schema, settings, |parser| parser.parse_comma_separated(Parser::parse_order_by_expr))?;
         let compile = |term: ast::OrderByExpr| {
             let options = order(term.options.asc == Some(false), term.options.nulls_first == Some(true));
-            Ok((Self::from_ast(&term.expr.to_string(), term.expr, schema, now)?, options))
+            Ok((Self::from_ast(&term.expr.to_string(), term.expr, schema, settings, now)?, options))
         };
         terms.into_iter().map(compile).collect()
     }
@@ -67,15 +73,19 @@ impl Expression {
         Ok(Self {
             name: field.name().clone(),
             data_type: field.data_type().clone(),
+            settings: String::new(),
             inputs,
             reads_clock: false,
             program: None,
         })
     }
 
-    fn from_ast(text: &str, mut ast: ast::Expr, schema: &Schema, now: Micros) -> Result<Self> {
-        static SESSION: LazyLock<SessionState> =
-            LazyLock::new(|| SessionStateBuilder::new().with_default_features().build());
+    fn from_ast(text: &str, mut ast: ast::Expr, schema: &Schema, settings: &SqlSettings, now: Micros) -> Result<Self> {
+        let invalid = |error: Error| {
+            let cause = error.message.trim_start_matches("the SQL is not valid: ");
+            Error { hint: error.hint.clone(), ..Error::config(format!("the SQL `{text}` is not valid: {cause}")) }
+        };
+        let translation = translate(&mut ast, settings).map_err(invalid)?;
         let mut columns = Vec::new();
         let unknown = visit_expressions_mut(&mut ast, |node| {
             let is_path = matches!(node, ast::Expr::CompoundIdentifier(_));
@@ -105,30 +115,23 @@ impl Expression {
             return Self::column(schema, *column);
         }
         let inputs = Arc::new(schema.project(&columns)?);
-        let plan = || -> datafusion::error::Result<_> {
+        let plan = || -> Result<_> {
             let schema = Arc::new(DFSchema::try_from(inputs.clone())?);
-            let logical =
-                SESSION.create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr: ast, alias: None }, &schema)?;
+            let logical = Planner::for_config(&translation).expression(ast, &schema)?;
             let reads_clock = logical.exists(|node| {
                 let is_clock = |call: &datafusion::logical_expr::expr::ScalarFunction| {
                     call.args.is_empty() && call.func.signature().volatility != Volatility::Immutable
                 };
                 Ok(matches!(node, Expr::ScalarFunction(call) if is_clock(call)))
             })?;
-            let context = SimplifyContext::builder()
-                .with_schema(schema.clone())
-                .with_query_execution_start_time(chrono::DateTime::from_timestamp_micros(now));
-            let simplifier = ExprSimplifier::new(context.build());
-            let coerced = expression_in_micros(simplifier.coerce(logical, &schema)?, &schema)?;
-            let simplified = simplifier.simplify(simplifier.coerce(coerced, &schema)?)?;
-            let program = SESSION.create_physical_expr(simplified, &schema)?;
+            let program = physical(in_dialect(logical, &schema, settings.dialect)?, &schema, now)?;
             Ok((program.data_type(&inputs)?, reads_clock, program))
         };
-        let (data_type, reads_clock, program) = plan()
-            .map_err(|error| Error::config(format!("the SQL `{text}` is not valid: {}", error.strip_backtrace())))?;
+        let (data_type, reads_clock, program) = plan().map_err(invalid)?;
         Ok(Self {
             name: text.to_owned(),
             data_type: types::as_stored(&data_type)?,
+            settings: if settings.is_default() { String::new() } else { serde_json::json!(settings).to_string() },
             inputs,
             reads_clock,
             program: Some(program),
@@ -158,10 +161,31 @@ impl Expression {
                 .hint("nothing was written; change the expression so that it holds for every row")
         };
         let values = program.evaluate(&inputs).and_then(|values| values.into_array(batch.num_rows()));
-        let values = values.map_err(|error| failed(error.strip_backtrace()))?;
+        let values = values.map_err(|error| match Error::wrapped_in(&error) {
+            Some(ours) => ours.within(format_args!("`{}`", self.name)),
+            None => failed(error.strip_backtrace()),
+        })?;
         cast::lossless(&values, &self.data_type, chrono_tz::UTC)
             .map_err(|cast_error| failed(format!("`{}` cannot be stored", cast_error.value)))
     }
+}
+
+fn in_dialect(expr: Expr, schema: &DFSchema, dialect: Dialect) -> Result<Expr> {
+    if dialect == Dialect::Datafusion {
+        return Ok(expr);
+    }
+    let presented = expr.transform_up(|node| match node.try_as_col().map(|column| schema.field_from_column(column)) {
+        Some(field) => Ok(Transformed::yes(column_in_dialect(node.clone(), field?, None, dialect))),
+        None => Ok(Transformed::no(node)),
+    });
+    let expr = coerce(presented?.data, schema, dialect)?;
+    // A table's instants were shown as the clocks of UTC show them, whatever the zone of its source.
+    let reads_instants = schema.fields().iter().any(|field| *field.data_type() == types::instant());
+    let to = match expr.get_type(schema)? {
+        found if found == zoneless() && reads_instants => types::instant(),
+        found => result_type(&found, dialect)?,
+    };
+    convert(expr, &to, schema, dialect)
 }
 
 fn find(schema: &Schema, name: &str) -> Option<usize> {
@@ -183,14 +207,19 @@ pub fn no_column(name: &str, schema: &Schema) -> Error {
         .hint(format_args!("nothing was written; {fix}"))
 }
 
-fn parse<T>(text: &str, schema: &Schema, part: impl Fn(&mut Parser<'static>) -> Result<T, ParserError>) -> Result<T> {
-    let parsed = Parser::new(&GenericDialect).try_with_sql(text).and_then(|mut parser| {
-        let parsed = part(&mut parser)?;
-        parser.expect_token(&Token::EOF).map(|_| parsed)
-    });
+fn parse<T>(
+    text: &str,
+    schema: &Schema,
+    settings: &SqlSettings,
+    part: impl Fn(&mut Parser<'static>) -> Result<T, ParserError>,
+) -> Result<T> {
+    let parsed = tokens::parse(text, settings.dialect, part);
     parsed.map_err(|error| match text.chars().all(|c| c.is_alphanumeric() || " _".contains(c)) {
         true => no_column(text, schema),
-        false => Error::config(format!("`{text}` is neither a column nor valid SQL: {error}")),
+        false => Error::config(format!(
+            "`{text}` is neither a column nor valid SQL: {}",
+            error.message.trim_start_matches("the SQL does not parse: ")
+        )),
     })
 }
 
@@ -202,7 +231,6 @@ pub fn constant_time(sql: &str) -> Result<Micros> {
     let invalid =
         || Error::config(format!("`{sql}` is not a fixed date or time")).hint("write one such as `9999-12-31`");
     let nothing = Schema::empty();
-    let ast = parse(sql, &nothing, |parser| parser.parse_expr()).map_err(|_| invalid())?;
     // Warehouses name these conversions in many ways, and DataFusion's own end in the year 2262.
     let conversion = regex::Regex::new(
         r"(?i)^\s*(?:to_)?(?:date|datetime|timestamp)(?:_\w+)?\s*\(\s*'([^']+)'\s*(?:,\s*'y[^']*'\s*)?\)\s*$",
@@ -210,8 +238,11 @@ pub fn constant_time(sql: &str) -> Result<Micros> {
     if let Some(time) = conversion.map_err(Error::internal)?.captures(sql).and_then(|call| time::parse(&call[1])) {
         return Ok(time);
     }
-    let expression =
-        Expression::from_ast(sql, ast, &nothing, 0).ok().filter(|found| !found.reads_clock).ok_or_else(invalid)?;
+    // A fixed time is the same in any dialect that can read it.
+    let dialects = [Dialect::Datafusion, Dialect::Bigquery, Dialect::Snowflake, Dialect::Postgres, Dialect::Spark];
+    let compiled =
+        dialects.into_iter().find_map(|dialect| Expression::compile(sql, &nothing, &SqlSettings::of(dialect), 0).ok());
+    let expression = compiled.filter(|found| !found.reads_clock).ok_or_else(invalid)?;
     let one_row = RecordBatch::try_new_with_options(
         Arc::new(nothing),
         vec![],
@@ -237,6 +268,8 @@ mod tests {
             "'9999-12-31 00:00:00'::timestamp",
             "timestamp '9999-12-31'",
             "to_timestamp('9999-12-31')",
+            "date(9999, 12, 31)",
+            "'9999-12-31'::timestamp_ntz",
             "to_date('9999-12-31', 'YYYY-MM-DD')",
         ];
         for sql in spellings {

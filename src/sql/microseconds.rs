@@ -21,6 +21,7 @@ pub fn analyzer_rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
     let mut rules = Analyzer::new().rules;
     rules.push(Arc::new(ToMicros));
     rules.push(Arc::new(TypeCoercion::new()));
+    rules.push(Arc::new(super::dialect::Corrections));
     rules
 }
 

@@ -8,15 +8,13 @@ use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use arrow::datatypes::{DataType, Fields};
-use datafusion::error::DataFusionError;
-use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, SelectItem, TableFactor, VisitMut, VisitorMut};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use itertools::Itertools;
 
-use crate::model::{Error, Result, normal_name, same_name};
+use super::dialect::tokens::{syntax, syntax_error, tokenize};
+use crate::model::{Dialect, Error, Result, normal_name, same_name};
 
 /// The table function that gives a snapshot's rows at a moment.
 pub const AS_OF: &str = "as_of";
@@ -48,45 +46,33 @@ impl Spellings {
 }
 
 /// Parses one query over `tables`, which together have `columns`. Any other statement is refused.
-pub fn parse(sql: &str, tables: &[&str], columns: &Fields) -> Result<(Statement, Spellings)> {
-    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location();
-    let mut tokens = tokens.map_err(|error| DataFusionError::from(ParserError::from(error)))?;
+pub fn parse(sql: &str, dialect: Dialect, tables: &[&str], columns: &Fields) -> Result<(ast::Statement, Spellings)> {
+    let mut tokens = tokenize(sql, dialect)?;
     let mut spellings = Spellings::default();
-    _ = one_query(tokens.clone())?.visit(&mut spellings);
+    _ = query_of(tokens.clone(), dialect)?.visit(&mut spellings);
     spellings.learn_fields(columns);
     tables.iter().for_each(|table| _ = spellings.learn(table));
+    // The keys in `payload:user.Id` are data.
+    let mut in_json_path = false;
     for token in &mut tokens {
-        if let Token::Word(word) = &mut token.token {
-            word.value = spellings.learn(&word.value).to_owned();
+        match &mut token.token {
+            Token::Word(word) if !in_json_path => word.value = spellings.learn(&word.value).to_owned(),
+            Token::Word(_) | Token::Period | Token::LBracket | Token::Number(..) | Token::RBracket => {}
+            other => in_json_path = *other == Token::Colon && dialect == Dialect::Snowflake,
         }
     }
-    let mut query = one_query(tokens)?;
+    let mut query = query_of(tokens, dialect)?;
     _ = query.visit(&mut TableNames { tables, spellings: &spellings });
-    Ok((Statement::Statement(query), spellings))
+    Ok((query, spellings))
 }
 
-/// The names in FROM that are no calls of table functions, in order.
-pub fn tables_read(statement: &Statement) -> Vec<String> {
-    struct Tables(Vec<String>);
-    impl ast::Visitor for Tables {
-        type Break = Infallible;
-
-        fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Infallible> {
-            if let TableFactor::Table { name, args: None, .. } = factor {
-                self.0.extend(name.0.last().and_then(|part| part.as_ident()).map(|part| part.value.clone()));
-            }
-            ControlFlow::Continue(())
-        }
-    }
-    let mut tables = Tables(Vec::new());
-    if let Statement::Statement(query) = statement {
-        _ = ast::Visit::visit(query, &mut tables);
-    }
-    tables.0
+/// Whether SQL holds a name anywhere but on a line that is a comment.
+pub fn mentions(sql: &str, name: &str) -> bool {
+    sql.lines().any(|line| line.contains(name) && !line.trim_start().starts_with("--"))
 }
 
 /// Whether a query does more with a name than select or exclude it. One that does not parse may.
-pub fn computes_with(sql: &str, column: &str) -> bool {
+pub fn computes_with(sql: &str, dialect: Dialect, column: &str) -> bool {
     /// Counts the mentions of the column that are not a whole item of a SELECT.
     struct Uses<'a>(&'a str, isize);
     impl Uses<'_> {
@@ -119,18 +105,25 @@ pub fn computes_with(sql: &str, column: &str) -> bool {
             ControlFlow::Continue(())
         }
     }
-    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location();
-    let Some(query) = tokens.ok().and_then(|tokens| one_query(tokens).ok()) else { return true };
+    let Ok(query) = one_query(sql, dialect) else { return true };
     let mut uses = Uses(column, 0);
     _ = ast::Visit::visit(&query, &mut uses);
     uses.1 > 0
 }
 
-fn one_query(tokens: Vec<TokenWithSpan>) -> Result<Box<ast::Statement>> {
-    match DFParserBuilder::new(tokens).build()?.parse_statements()?.into_iter().exactly_one() {
-        Ok(Statement::Statement(statement)) if matches!(*statement, ast::Statement::Query(_)) => Ok(statement),
-        _ => Err(not_a_query()),
+pub fn one_query(sql: &str, dialect: Dialect) -> Result<ast::Statement> {
+    query_of(tokenize(sql, dialect)?, dialect)
+}
+
+fn query_of(tokens: Vec<TokenWithSpan>, dialect: Dialect) -> Result<ast::Statement> {
+    let first_word =
+        tokens.iter().find_map(|token| if let Token::Word(word) = &token.token { Some(word) } else { None });
+    if first_word.is_some_and(|word| ["copy", "create", "explain"].iter().any(|other| same_name(other, &word.value))) {
+        return Err(not_a_query());
     }
+    let statements = Parser::new(syntax(dialect)).with_tokens_with_locations(tokens).parse_statements();
+    let statement = statements.map_err(syntax_error)?.into_iter().exactly_one().ok();
+    statement.filter(|statement| matches!(statement, ast::Statement::Query(_))).ok_or_else(not_a_query)
 }
 
 pub fn not_a_query() -> Error {

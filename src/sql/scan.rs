@@ -37,6 +37,11 @@ pub trait Scan: Send + Sync + 'static {
     /// Frees what was fetched of a part.
     fn forget(&self, _part: usize) {}
 
+    /// Whether a column of timestamps has a time zone in the warehouse, if that is known.
+    fn has_zone(&self, _column: usize) -> Option<bool> {
+        None
+    }
+
     /// The source table as it was at `time`, if these rows are its history.
     fn as_of(&self, _time: Micros) -> Result<Option<Arc<dyn Scan>>> {
         Ok(None)

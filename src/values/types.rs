@@ -217,6 +217,13 @@ pub fn names_json(text: &str) -> bool {
     ["json", "jsonb", "variant"].iter().any(|name| same_name(name, text))
 }
 
+/// Whether a SQL type name says that a timestamp has a zone, or that it has none. `timestamp` says neither.
+pub fn names_zone(text: &str) -> Option<bool> {
+    let text = text.to_lowercase();
+    let has_any = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    if has_any(&["ntz", "without", "datetime"]) { Some(false) } else { has_any(&["tz", "zone"]).then_some(true) }
+}
+
 fn named_type(text: &str) -> Option<DataType> {
     use DataType::*;
     let text = text.trim();

@@ -134,7 +134,7 @@ fn a_fault_in_a_template_is_told_with_its_line() {
         ("{{ fail(1, 2) }}", "open_orders.sql:1: the call of `fail` does not fit it"),
         ("{{ forever() }}", "more than 30 deep"),
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "ran out of fuel"),
-        ("{{ run_query('select 1') }}", "a template cannot run SQL"),
+        ("{% do run_query('drop table x') %}select 1", "the SQL must be one query"),
         ("select '{{ env_var('LAKESNAP_MASK_KEY', 'x') }}'", "cannot be used in a template"),
     ] {
         let sandbox = shop();

@@ -10,6 +10,7 @@ mod dbt_leniency;
 mod dbt_project;
 mod dbt_scenarios;
 mod dbt_tests;
+mod dialects;
 mod docs;
 mod erasures;
 mod evolving;

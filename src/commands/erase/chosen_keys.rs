@@ -65,8 +65,8 @@ pub fn choose(request: &Request, contents: &Contents, ctx: &Context) -> Result<K
         add_from_file(&mut keys, rows, named.parts(), contents, ctx)?;
     }
     if let Some(sql) = &request.condition {
-        let condition =
-            Expression::compile(sql, &contents.schema, ctx.now).map_err(|error| error.within("`--where`"))?;
+        let condition = Expression::compile(sql, &contents.schema, &contents.state.rules.sql, ctx.now)
+            .map_err(|error| error.within("`--where`"))?;
         if condition.data_type != DataType::Boolean {
             let kind = types::type_name(&condition.data_type);
             return Err(Error::config(format!("`--where` gives a {kind}, and must be a condition")));

@@ -118,6 +118,6 @@ fn sample_hashes(extract: &Arc<dyn Scan>, columns: Vec<usize>, ctx: &Context) ->
 fn is_unique(extract: &Arc<dyn Scan>, columns: &[String], ctx: &Context) -> Result<bool> {
     let key = columns.iter().map(|name| format!("\"{}\"", name.replace('"', "\"\""))).join(", ");
     let sql = format!("select 1 from extract_rows group by {key} having count(*) > 1 limit 1");
-    let query = Select { sql, tables: [("extract_rows".to_owned(), Table::Scan(extract.clone()))].into() };
+    let query = Select::over(sql, "extract_rows", Table::Scan(extract.clone()));
     sql::select(&query, ctx.now, &ctx.budget)?.1.process_results(|mut batches| batches.all(|rows| rows.num_rows() == 0))
 }

@@ -1,10 +1,15 @@
 //! What a snapshot reads, and what of its definition gives its history a meaning.
 
+use std::collections::HashSet;
+
 use arrow::datatypes::Schema;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::model::{Input, Location, Query, Relation, Rules, Snapshot, Source, same_name};
+use crate::context::Context;
+use crate::model::{Dialect, ErrorKind, Input, Location, Query, Relation, Result, Rules, Snapshot, Source, same_name};
+use crate::project::Project;
+use crate::table::Table;
 
 pub fn digest(value: &impl serde::Serialize) -> String {
     format!("{:032x}", xxh3_128(&serde_json::to_vec(value).unwrap_or_default()))
@@ -29,12 +34,34 @@ pub fn leaves(input: &Input) -> (Vec<&Source>, Vec<&Location>) {
     (sources, tables)
 }
 
+/// A query and the models that it reads, each once and before those that it reads itself.
 pub fn queries(query: &Query) -> Vec<&Query> {
-    let models = query
-        .relations
-        .values()
-        .filter_map(|relation| if let Relation::Model(model) = relation { Some(model) } else { None });
-    std::iter::once(query).chain(models.flat_map(queries)).collect()
+    let mut found = Vec::new();
+    let mut seen = HashSet::new();
+    let mut pending = vec![query];
+    while let Some(query) = pending.pop() {
+        if seen.insert(std::ptr::from_ref(query)) {
+            found.push(query);
+            pending.extend(query.relations.values().rev().filter_map(|relation| match relation {
+                Relation::Model(model) => Some(&**model),
+                _ => None,
+            }));
+        }
+    }
+    found
+}
+
+/// A project's snapshot. Unless the project names a dialect, one whose table exists keeps the table's.
+pub fn define(project: &Project, name: &str, ctx: &Context) -> Result<Snapshot> {
+    let location = project.has_default_dialect().then(|| project.table_of(name)).transpose()?.flatten();
+    let stored = match location.map(|location| Table::open(&ctx.stores.place(&location)?)) {
+        Some(Ok(Some(table))) => Some(table.contents.state.rules.sql.dialect),
+        Some(Err(error)) if error.kind == ErrorKind::Storage => return Err(error),
+        // Running the snapshot tells what is wrong with its table.
+        _ => None,
+    };
+    let kept = stored.filter(|dialect| *dialect != Dialect::Common).unwrap_or(project.sql_settings().dialect);
+    project.in_dialect(kept)?.snapshot(name)
 }
 
 /// The zone of the snapshot's zoneless times, where its sources agree on one.
@@ -56,7 +83,15 @@ pub fn definition(snapshot: &Snapshot) -> String {
     });
     let sql = match &snapshot.input {
         Input::Source(_) => Vec::new(),
-        Input::Query(query) => queries(query).into_iter().map(|query| &query.sql).collect(),
+        Input::Query(query) => {
+            let with_functions = |query: &Query| {
+                let functions = query.settings.used_by([query.sql.as_str()]).functions;
+                let definitions =
+                    functions.into_values().flat_map(|function| [function.arguments.join(","), function.expression]);
+                std::iter::once(query.sql.clone()).chain(definitions)
+            };
+            queries(query).into_iter().flat_map(with_functions).collect()
+        }
     };
     digest(&(&snapshot.rules, reading.collect_vec(), sql, snapshot.deletion_vectors, &snapshot.table_properties))
 }

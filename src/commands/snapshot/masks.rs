@@ -11,7 +11,7 @@ use crate::commands::erase::{Eraser, commit_and_purge};
 use crate::context::Context;
 use crate::engine::erasure::{KeyNotes, Masking, RowChange};
 use crate::engine::{self, CompiledRules, ErasedKeys};
-use crate::model::{ColumnSpec, Error, Input, Mask, Result, Snapshot, StoredMask, normal_name};
+use crate::model::{ColumnSpec, Error, Input, Mask, Query, Result, Snapshot, StoredMask, normal_name};
 use crate::sql;
 use crate::storage::StorePath;
 use crate::table::{self, Contents, Erasure, ErasureKind, State, Table, Transaction};
@@ -205,7 +205,11 @@ fn check_passed_through(snapshot: &Snapshot, spec: &ColumnSpec, is_stored: bool)
     let Input::Query(query) = &snapshot.input else { return Ok(()) };
     let (sources, tables) = leaves(&snapshot.input);
     let name = &spec.name;
-    let is_used = queries(query).iter().any(|query| spec.names().any(|name| sql::computes_with(&query.sql, name)));
+    let uses = |query: &&Query| {
+        query.template.is_some()
+            || spec.names().any(|name| sql::computes_with(&query.sql, query.settings.dialect, name))
+    };
+    let is_used = queries(query).iter().any(uses);
     if !is_used && (!is_stored || sources.len() + tables.len() == 1) {
         return Ok(());
     }

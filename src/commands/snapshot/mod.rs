@@ -28,6 +28,8 @@ use self::merge::{Merge, Opened, Verdict};
 use self::pending_extracts::Pending;
 pub use self::replay::Replayed;
 use super::{cluster, conflict_retry};
+pub use definition::{define, queries};
+
 use crate::context::Context;
 use crate::extract;
 use crate::history::relations::Pick;

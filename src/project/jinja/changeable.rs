@@ -8,10 +8,13 @@ use minijinja::{Error, ErrorKind, State, Value};
 use parking_lot::Mutex;
 
 use super::bounds::bounded;
+use super::introspection::is_result;
+use super::values::Handle;
 
 /// A copy of a list or a dict that can be changed, as can those within it. Any other value stays as it is.
 pub fn wrap(value: Value) -> Result<Value, Error> {
-    if value.downcast_object_ref::<List>().is_some() || value.downcast_object_ref::<Dict>().is_some() {
+    let is_changeable = value.downcast_object_ref::<List>().is_some() || value.downcast_object_ref::<Dict>().is_some();
+    if is_changeable || value.downcast_object_ref::<Handle>().is_some() || is_result(&value) {
         return Ok(value);
     }
     Ok(match value.kind() {

@@ -7,15 +7,18 @@ use std::sync::Arc;
 use minijinja::value::{Kwargs, Object, from_args, merge_maps};
 use minijinja::{ErrorKind, State, Value, context};
 
-use super::Jinja;
 use super::scope::{Frame, Returned, Scope, raise};
 use super::values::{Handle, from_yaml, to_yaml};
-use crate::model::Error;
+use super::{Jinja, introspection, modules};
+use crate::model::{Dialect, Error, Question};
+use crate::project::INVOCATION_ID;
 use crate::project::yaml::Yaml;
 use crate::project::yaml_validation::suggest;
 use crate::values::mask::KEY_VARIABLE;
 
-type Outcome = Result<Value, minijinja::Error>;
+const EXPORT_IT: &str = "export it, and give it an `external` location under `models:` in the project file";
+
+pub(super) type Outcome = Result<Value, minijinja::Error>;
 
 pub(super) fn lookup(frame: &Frame, name: &str) -> Option<Value> {
     let scope = &frame.scope;
@@ -29,6 +32,20 @@ pub(super) fn lookup(frame: &Frame, name: &str) -> Option<Value> {
         "this" => Value::from_object(scope.this.clone()?),
         "project_name" => Value::from(&jinja.project),
         "target" => target(jinja),
+        "execute" => Value::from(scope.is_executing()),
+        "__dialect__" => Value::from(jinja.sql.dialect.to_string()),
+        "modules" => modules::modules(frame),
+        "run_started_at" => modules::now(frame).map_or_else(Value::from, Value::from),
+        // What parsing gives is part of a snapshot's definition, which must not change with every run.
+        "invocation_id" if !scope.is_setting() => match scope.ask(Question::Now) {
+            Ok(answer) => Value::from(answer.map_or("", |_| INVOCATION_ID.as_str())),
+            Err(error) => Value::from(error),
+        },
+        "invocation_id" => Value::from(INVOCATION_ID.as_str()),
+        "builtins" => context! { ref => function(frame, reference), source => function(frame, source) },
+        "api" => context! {
+            Column => context! { translate_type => function(frame, |_, arguments| Ok(from_args::<(Value,)>(arguments)?.0)) },
+        },
         "model" => {
             let config = context! { config => super::literal(&scope.config.lock()) };
             merge_maps([scope.model.lock().clone(), config])
@@ -42,11 +59,18 @@ pub(super) fn lookup(frame: &Frame, name: &str) -> Option<Value> {
         },
         "adapter" => context! {
             dispatch => function(frame, dispatch),
-            quote => function(frame, |_, arguments| Ok(crate::project::quoted(from_args::<(&str,)>(arguments)?.0).into())),
-            get_columns_in_relation => function(frame, needs_warehouse),
-            get_relation => function(frame, needs_warehouse),
+            quote => function(frame, |frame, arguments| {
+                Ok(frame.scope.jinja.sql.dialect.quote(from_args::<(&str,)>(arguments)?.0).into())
+            }),
+            type => function(frame, |frame, _| Ok(adapter_type(&frame.scope.jinja).into())),
+            get_columns_in_relation => function(frame, introspection::columns_in_relation),
+            get_relation => function(frame, introspection::get_relation),
         },
-        "run_query" | "statement" | "load_result" | "load_relation" => function(frame, needs_warehouse),
+        "run_query" => function(frame, introspection::run_query),
+        "statement" => Value::from_object(introspection::Statement(frame.clone())),
+        "load_result" => function(frame, introspection::load_result),
+        "load_relation" | "load_cached_relation" => function(frame, introspection::load_relation),
+        "get_columns_in_relation" => function(frame, introspection::columns_in_relation),
         _ if jinja.find_macro(&frame.package, name).is_some() => macro_named(frame, name.to_owned()),
         _ if jinja.packages.contains_key(name) => Value::from_object(Package(frame.clone(), name.to_owned())),
         _ => return None,
@@ -69,16 +93,23 @@ fn target(jinja: &Jinja) -> Value {
         project => database,
         catalog => database,
         threads => 1,
-        type => "lakesnap",
+        type => adapter_type(jinja),
     };
     let given =
         jinja.target.entries().filter(|(key, value)| !value.is_null() && !["name", "schema", "database"].contains(key));
     merge_maps([defaults, Value::from_pairs(given.map(|(key, value)| (key, super::literal(value))))])
 }
 
+fn adapter_type(jinja: &Jinja) -> String {
+    match jinja.sql.dialect {
+        Dialect::Datafusion | Dialect::Common => "lakesnap".to_owned(),
+        warehouse => warehouse.to_string(),
+    }
+}
+
 struct Function<F>(Frame, F);
 
-fn function(frame: &Frame, body: impl Fn(&Frame, &[Value]) -> Outcome + Send + Sync + 'static) -> Value {
+pub(super) fn function(frame: &Frame, body: impl Fn(&Frame, &[Value]) -> Outcome + Send + Sync + 'static) -> Value {
     Value::from_object(Function(frame.clone(), body))
 }
 
@@ -118,8 +149,14 @@ fn dispatch(frame: &Frame, arguments: &[Value]) -> Outcome {
     let package = package.or(named.get("macro_namespace")?).unwrap_or(&frame.package);
     let jinja = &frame.scope.jinja;
     let packages = [&jinja.project, package];
-    let mut candidates =
-        packages.iter().flat_map(|package| ["lakesnap", "default"].map(|to| format!("{package}.{to}__{name}")));
+    let adapter = adapter_type(jinja);
+    let parent = match jinja.sql.dialect {
+        Dialect::Redshift => "postgres",
+        Dialect::Databricks => "spark",
+        _ => "default",
+    };
+    let prefixes = ["lakesnap", &adapter, parent, "default"];
+    let mut candidates = packages.iter().flat_map(|package| prefixes.map(|to| format!("{package}.{to}__{name}")));
     let found = candidates.find(|candidate| jinja.has_macro(candidate));
     Ok(macro_named(
         frame,
@@ -130,22 +167,19 @@ fn dispatch(frame: &Frame, arguments: &[Value]) -> Outcome {
     ))
 }
 
-fn needs_warehouse(_: &Frame, _: &[Value]) -> Outcome {
-    let error = Error::config("a template cannot run SQL or look at a table's columns while it is compiled");
-    Err(raise(error.hint("write out the columns or values, or use `select * exclude (...)`")))
-}
-
 fn reference(frame: &Frame, arguments: &[Value]) -> Outcome {
     let (first, second, version): (&str, Option<&str>, Kwargs) = from_args(arguments)?;
     let jinja = &frame.scope.jinja;
     let mut name = second.unwrap_or(first).to_owned();
-    if second.is_some() && first != &*jinja.project {
-        return Err(raise(Error::config(format!("`{name}` is a model of package `{first}`, and those are not read"))));
+    if second.is_some() && first != &*jinja.project && !jinja.exports.contains(&name) {
+        let error = Error::config(format!("`{name}` is a model of package `{first}`, and those are not read"));
+        return Err(raise(error.hint(EXPORT_IT)));
     }
     if let Some(version) = version.get::<Option<Value>>("v")?.or(version.get("version")?) {
         name = format!("{name}_v{version}");
     }
-    parent(&frame.scope, &jinja.refs, &name, "model or snapshot", "a model is a `.sql` file under `models/`")
+    let fix = format!("a model is a `.sql` file under `models/`; for a package's or one in Python, {EXPORT_IT}");
+    parent(&frame.scope, &jinja.refs, &name, "model or snapshot", &fix)
 }
 
 fn source(frame: &Frame, arguments: &[Value]) -> Outcome {

@@ -7,23 +7,28 @@ mod blocks;
 mod bounds;
 mod changeable;
 mod functions;
+mod introspection;
+mod modules;
+mod phases;
 mod scope;
 mod values;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, LazyLock};
 
+use itertools::Itertools;
 use minijinja::value::{Rest, ValueOrKwargs};
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
 
 pub use blocks::blocks;
+pub use phases::{Job, Render, Rendered};
 pub use scope::Scope;
 pub use values::Handle;
 
+use super::DBT_VERSION;
 use super::files::{At, Text};
 use super::yaml::Yaml;
-use super::{DBT_VERSION, INVOCATION_ID};
-use crate::model::Result;
+use crate::model::{Result, SqlSettings};
 
 /// The package of the macros that dbt itself provides.
 const BUILT_IN: &str = "dbt";
@@ -51,10 +56,21 @@ fn environment(undefined: UndefinedBehavior) -> Environment<'static> {
     environment.add_function("__bounded__", bounds::bounded);
     environment.add_function("log", |_: Rest<ValueOrKwargs>| "");
     environment.add_function("print", |_: Rest<ValueOrKwargs>| "");
-    environment.add_global("execute", true);
+    environment.add_filter("__shifted__", modules::shifted);
     environment.add_global("dbt_version", DBT_VERSION);
-    environment.add_global("invocation_id", INVOCATION_ID.as_str());
-    environment.add_global("flags", context! { FULL_REFRESH => false, STORE_FAILURES => false, EMPTY => false });
+    environment.add_global(
+        "flags",
+        context! { FULL_REFRESH => false, STORE_FAILURES => false, EMPTY => false, WHICH => "snapshot" },
+    );
+    environment.add_function("tojson", |value: Value, _: Rest<ValueOrKwargs>| serde_json::to_string(&value).ok());
+    environment.add_function("local_md5", |text: &str| hex::encode(<md5::Md5 as md5::Digest>::digest(text)));
+    environment
+        .add_function("set", |items: Value| Ok::<_, minijinja::Error>(Value::from_iter(items.try_iter()?.unique())));
+    environment.add_function("zip", |lists: Rest<Value>| {
+        let length = lists.iter().filter_map(Value::len).min().unwrap_or(0);
+        let items = |position| Value::from_iter(lists.iter().filter_map(|list| list.get_item_by_index(position).ok()));
+        Value::from_iter((0..length).map(items))
+    });
     environment.add_function("fromjson", |text: &str, default: Option<Value>| {
         let parsed = serde_json::from_str::<serde_json::Value>(text);
         parsed.map_or(default.unwrap_or(Value::from(())), |parsed| Value::from(minijinja::value::Serde(parsed)))
@@ -75,7 +91,10 @@ pub struct Jinja {
     pub target: Arc<Yaml>,
     /// The `profile` of `dbt_project.yml`.
     pub profile: Option<Arc<str>>,
+    pub sql: Arc<SqlSettings>,
     packages: Arc<BTreeMap<String, Macros>>,
+    /// The models that are read from an export.
+    pub exports: Arc<HashSet<String>>,
     /// What `ref` finds.
     pub refs: Arc<BTreeMap<String, Handle>>,
     /// What `source` finds, by `source.table`.

@@ -1,8 +1,9 @@
 //! Rendering one node's templates, calling macros, and saying where a failure was.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use minijinja::value::{Kwargs, Object};
@@ -11,9 +12,10 @@ use parking_lot::Mutex;
 use regex::Regex;
 
 use super::bounds::bounded;
+use super::phases::Phase;
 use super::values::{Handle, from_yaml};
 use super::{ENVIRONMENT, Jinja, STRICT_ENVIRONMENT, functions, has_jinja};
-use crate::model::{Error, Result};
+use crate::model::{Answer, Error, Question, Result};
 use crate::project::files::{At, Text};
 use crate::project::yaml::Yaml;
 
@@ -23,7 +25,7 @@ const MAX_DEPTH: usize = 30;
 const CALL: &str = "{{ __macro__(*__arguments__) }}";
 
 pub struct Scope {
-    pub(super) jinja: Jinja,
+    pub jinja: Jinja,
     /// The node whose SQL is being rendered, if it is SQL.
     pub(super) this: Option<Handle>,
     /// The nodes that `ref` and `source` have named.
@@ -34,6 +36,11 @@ pub struct Scope {
     pub model: Mutex<Value>,
     /// The outermost template, in which `config` calls are looked for to learn their lines.
     pub(super) template: Mutex<Text>,
+    /// What `statement` has fetched, by name.
+    pub(super) results: Mutex<HashMap<String, Value>>,
+    phase: Phase,
+    depends_on_phase: AtomicBool,
+    unanswered: Mutex<Option<Question>>,
     depth: AtomicUsize,
 }
 
@@ -64,9 +71,64 @@ pub(super) fn raise(error: impl std::error::Error + Send + Sync + 'static) -> mi
 }
 
 impl Scope {
+    /// For a setting's value.
     pub fn new(jinja: &Jinja, this: Option<Handle>) -> Arc<Self> {
-        let (parents, config, model, template, depth) = Default::default();
-        Arc::new(Self { jinja: jinja.clone(), this, parents, config, model, template, depth })
+        Self::in_phase(jinja, this, Phase::Setting)
+    }
+
+    pub(super) fn in_phase(jinja: &Jinja, this: Option<Handle>, phase: Phase) -> Arc<Self> {
+        let (parents, config, model, template, results, depends_on_phase, unanswered, depth) = Default::default();
+        let jinja = jinja.clone();
+        Arc::new(Self {
+            jinja,
+            this,
+            parents,
+            config,
+            model,
+            template,
+            results,
+            phase,
+            depends_on_phase,
+            unanswered,
+            depth,
+        })
+    }
+
+    /// dbt's `execute`.
+    pub(super) fn is_executing(&self) -> bool {
+        self.depends_on_phase.store(true, Ordering::Relaxed);
+        !matches!(self.phase, Phase::Parse)
+    }
+
+    pub(super) fn depends_on_phase(&self) -> bool {
+        self.depends_on_phase.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn is_setting(&self) -> bool {
+        matches!(self.phase, Phase::Setting)
+    }
+
+    /// `None` while the template is only parsed.
+    pub(super) fn ask(&self, question: Question) -> Result<Option<Answer>, minijinja::Error> {
+        match &self.phase {
+            _ if !self.is_executing() => Ok(None),
+            Phase::Run(answers) if let Some(answer) = answers.get(&question) => Ok(Some(answer.clone())),
+            _ => {
+                self.unanswered.lock().get_or_insert(question);
+                Err(raise(Error::config("only the SQL of a node can run queries or look at tables")))
+            }
+        }
+    }
+
+    pub(super) fn unanswered(&self) -> Option<Question> {
+        self.unanswered.lock().clone()
+    }
+
+    /// Makes a node a parent, unless it is the one that is being rendered.
+    pub(super) fn reads(&self, handle: &Handle) {
+        if self.this.as_ref().is_none_or(|this| this.node != handle.node) {
+            self.parents.lock().push(handle.node);
+        }
     }
 
     fn frame(self: &Arc<Self>, package: &str, locals: Value) -> Value {
@@ -79,7 +141,8 @@ impl Scope {
     }
 
     fn render_text(self: &Arc<Self>, text: &str, at: &At) -> Result<String> {
-        let text = with_checked_assignments(text);
+        let text = with_shifts(text);
+        let text = with_checked_assignments(&text);
         let environment = if self.jinja.is_strict(at) { &STRICT_ENVIRONMENT } else { &ENVIRONMENT };
         let rendered = environment.render_str(&text, self.frame(&self.jinja.project, context! {}));
         rendered.map_err(|error| self.located(&error, &text, at))
@@ -96,7 +159,7 @@ impl Scope {
             return self.deeper(|| self.render_text(text, at)).map(Value::from);
         };
         let value = self.deeper(|| {
-            let compiled = ENVIRONMENT.compile_expression_owned(expression.to_owned());
+            let compiled = ENVIRONMENT.compile_expression_owned(with_shifts(expression).into_owned());
             let value = compiled.and_then(|compiled| compiled.eval(self.frame(&self.jinja.project, context! {})));
             value.map_err(|error| self.located(&error, expression, at))
         })?;
@@ -128,7 +191,7 @@ impl Scope {
     pub(super) fn call_macro(self: &Arc<Self>, package: &str, name: &str, arguments: &[Value]) -> Result<Value> {
         let (package, rest) =
             self.jinja.find_macro(package, name).ok_or_else(|| Error::config(format!("there is no macro `{name}`")))?;
-        let text = format!("{{% macro __macro__{}{{% endmacro %}}{CALL}", rest.text);
+        let text = format!("{{% macro __macro__{}{{% endmacro %}}{CALL}", with_shifts(&rest.text));
         let text = with_checked_assignments(&text);
         let too_large = |error| Error::config(format!("in a call of `{name}`, {}", describe(&error)));
         bounded(Value::from(arguments), None).map_err(too_large)?;
@@ -211,6 +274,13 @@ fn locals(definition: &str, arguments: &[Value]) -> Value {
 
 fn describe(error: &minijinja::Error) -> String {
     error.detail().map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
+}
+
+/// Turns `+ modules.datetime.timedelta(...)` into a filter.
+fn with_shifts(text: &str) -> Cow<'_, str> {
+    static SHIFT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?:\+|(-))(\s*)modules\.datetime\.timedelta\(").expect("the pattern is valid"));
+    SHIFT.replace_all(text, "|${2}__shifted__(${1}1, ")
 }
 
 /// Checks the size of what each `set` stores, and makes the list in `{% set names = [...] %}` one that

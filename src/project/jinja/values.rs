@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use minijinja::value::{Object, ObjectRepr, ValueKind};
-use minijinja::{Error, ErrorKind, State, Value};
+use minijinja::value::{Enumerator, Object, ValueKind};
+use minijinja::{Error, ErrorKind, State, Value, context};
 
+use crate::model::Dialect;
 use crate::project::files::At;
-use crate::project::quoted;
 use crate::project::yaml::{Data, Yaml};
 
 /// What `ref`, `source` and `this` give. It prints as the name by which SQL reads the node.
@@ -19,11 +19,12 @@ pub struct Handle {
     pub database: Option<String>,
     pub schema: String,
     pub identifier: String,
+    pub dialect: Dialect,
 }
 
 impl Handle {
     pub fn sql_name(&self) -> String {
-        format!("{}.{}", quoted(&self.parts[0]), quoted(&self.parts[1]))
+        format!("{}.{}", self.dialect.quote(&self.parts[0]), self.dialect.quote(&self.parts[1]))
     }
 
     /// Its key among a query's relations.
@@ -33,8 +34,9 @@ impl Handle {
 }
 
 impl Object for Handle {
-    fn repr(self: &Arc<Self>) -> ObjectRepr {
-        ObjectRepr::Plain
+    /// dbt's relations are mappings, by which `dbt_utils` knows one.
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Str(&["database", "schema", "identifier", "metadata"])
     }
 
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
@@ -42,12 +44,22 @@ impl Object for Handle {
             "name" | "identifier" | "table" => Some(Value::from(&self.identifier)),
             "schema" => Some(Value::from(&self.schema)),
             "database" => Some(Value::from(self.database.clone())),
+            "project" => Some(Value::from(self.database.clone())),
+            "dataset" => Some(Value::from(&self.schema)),
+            "type" => Some(Value::from("table")),
+            "is_table" => Some(Value::from(true)),
+            "is_view" | "is_cte" => Some(Value::from(false)),
+            "metadata" => Some(context! { type => "Relation", node => self.node }),
             _ => None,
         }
     }
 
     fn call_method(self: &Arc<Self>, _: &mut State<'_, '_>, method: &str, _: &[Value]) -> Result<Value, Error> {
-        if method == "render" { Ok(Value::from(self.sql_name())) } else { Err(ErrorKind::UnknownMethod.into()) }
+        match method {
+            "render" => Ok(Value::from(self.sql_name())),
+            "include" | "quote" => Ok(Value::from_dyn_object(self.clone())),
+            _ => Err(ErrorKind::UnknownMethod.into()),
+        }
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -82,7 +94,7 @@ pub fn to_yaml(value: &Value, at: &At) -> Yaml {
         ValueKind::Bool => Data::Plain(value.is_true().to_string()),
         ValueKind::Number => Data::Plain(value.to_string()),
         ValueKind::Seq | ValueKind::Iterable => Data::List(items().map(|item| to_yaml(&item, at)).collect()),
-        ValueKind::Map => Data::Map(
+        ValueKind::Map if value.downcast_object_ref::<Handle>().is_none() => Data::Map(
             items().map(|key| (key.to_string(), to_yaml(&value.get_item(&key).unwrap_or_default(), at))).collect(),
         ),
         _ => Data::Quoted(value.to_string()),

@@ -31,6 +31,7 @@
 
 #![warn(missing_docs)]
 
+mod catalog;
 mod cli;
 #[cfg(feature = "cluster")]
 mod cluster;

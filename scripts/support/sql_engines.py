@@ -102,7 +102,7 @@ def in_postgres(table: Path) -> Iterator[Run]:
             try:
                 found = connection.run(sql)
                 is_real = [column["type_oid"] == pg8000.converters.REAL for column in connection.columns]
-                return [list(map(as_stored, row, is_real)) for row in found]
+                return [list(map(as_stored, row, is_real, strict=True)) for row in found]
             except pg8000.native.DatabaseError as error:
                 # Class 42 is that of syntax and names, and 0A that of missing features.
                 raise (Rejected if error.args[0]["C"][:2] in ("42", "0A") else Failed)(error.args[0]["M"]) from error

@@ -96,6 +96,9 @@ pub enum Command {
     /// Take over a history that dbt made
     #[command(after_help = "Example:\n  lakesnap import orders_snapshot --from exports/orders_snapshot.parquet")]
     Import(super::maintenance::Import),
+    /// Print the statements that register the tables in an engine, each with a view of its current rows
+    #[command(after_help = "Example:\n  lakesnap ddl --dialect duckdb")]
+    Ddl(super::ddl::Ddl),
     /// Write a project file from a look at an extract
     #[command(after_help = "Example:\n  lakesnap init data/orders/ --config orders.yml")]
     Init(super::init::Init),

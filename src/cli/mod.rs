@@ -8,6 +8,7 @@ mod build;
 mod cluster;
 mod compile;
 mod console;
+mod ddl;
 mod erase;
 mod freshness;
 mod init;
@@ -101,6 +102,7 @@ fn dispatch(command: Command, session: &Session) -> Result<Status> {
         Command::Erase(command) => command.run(session),
         Command::Vacuum(command) => command.run(session),
         Command::Import(command) => command.run(session),
+        Command::Ddl(command) => command.run(session),
         Command::Init(command) => command.run(session),
         Command::Cluster(command) => command.run(session),
         Command::Schema => {

@@ -20,6 +20,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{ParquetFile, fingerprint};
 use crate::model::Result;
+use crate::values::leaves::any_leaf;
 
 /// This many values, or a batch this large, show which encoding suits a column.
 const SAMPLE_ROWS: usize = 2048;
@@ -58,12 +59,14 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn new(field: &FieldRef, compression: Compression) -> Self {
-        Self { field: field.clone(), compression, sample: Vec::new(), writers: None, nulls: None }
+        // Parquet's bounds ignore NaN, which engines take to be above every number. They would skip its row group.
+        let nulls = field.data_type().is_floating().then_some(0);
+        Self { field: field.clone(), compression, sample: Vec::new(), writers: None, nulls }
     }
 
     /// For text, finding the bounds takes longer than the rest of encoding it. A copied chunk has none either.
     pub fn without_text_bounds(self) -> Self {
-        Self { nulls: (*self.field.data_type() == DataType::Utf8View).then_some(0), ..self }
+        Self { nulls: (*self.field.data_type() == DataType::Utf8View).then_some(0).or(self.nulls), ..self }
     }
 
     pub fn push(&mut self, values: &ArrayRef) -> Result<()> {
@@ -88,11 +91,13 @@ impl Encoder {
         let properties = WriterProperties::builder()
             .set_compression(if is_plain { Compression::UNCOMPRESSED } else { self.compression })
             .set_dictionary_enabled(repeats)
-            .set_statistics_enabled(if self.nulls.is_some() {
-                EnabledStatistics::None
-            } else {
-                EnabledStatistics::Chunk
-            })
+            .set_statistics_enabled(
+                if self.nulls.is_some() || any_leaf(self.field.data_type(), DataType::is_floating) {
+                    EnabledStatistics::None
+                } else {
+                    EnabledStatistics::Chunk
+                },
+            )
             .set_offset_index_disabled(true);
         let schema = Arc::new(Schema::new([self.field.clone()]));
         let root = parquet_schema(&schema)?.root_schema_ptr();

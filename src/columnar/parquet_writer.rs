@@ -230,7 +230,9 @@ impl FileWriter {
         let checksums =
             KeyValue::new(FOOTER_KEY.to_owned(), serde_json::to_string(&checksums).map_err(Error::internal)?);
         let writer = Some(DEFAULT_CREATED_BY.to_owned());
-        let file = FileMetaData::new(1, rows, writer, Some(vec![checksums]), self.schema.clone(), None);
+        // Spark 3 refuses dates before 1582 unless this says that they are in the proleptic calendar.
+        let calendar = KeyValue::new("org.apache.spark.version".to_owned(), "3.5.0".to_owned());
+        let file = FileMetaData::new(1, rows, writer, Some(vec![checksums, calendar]), self.schema.clone(), None);
         let footer = ParquetMetaData::new(file, row_groups);
         let mut encoded = Vec::new();
         ParquetMetaDataWriter::new(&mut encoded, &footer).finish()?;

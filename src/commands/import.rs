@@ -72,7 +72,7 @@ pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Res
     let compiled = CompiledRules::for_stored(&layout, rules)?;
     let zone = source.options.timezone.unwrap_or(chrono_tz::UTC);
 
-    conflict_retry::on_conflict(&place, |version| {
+    let imported = conflict_retry::on_conflict(&place, |version| {
         if version.is_some() {
             return Err(Error::refused(format!("there is already a table at {place}"))
                 .hint("nothing was written; import before the first `snapshot`, or move that table away"));
@@ -125,7 +125,7 @@ pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Res
         state.imported_to = latest;
         state.noted_after = audit.latest;
         let counts = Counts { new: audit.keys, live: audit.live, ..Counts::default() };
-        state.record(&Applied {
+        transaction.record(&Applied {
             as_of: latest.unwrap_or(0),
             extract: from.to_string(),
             applied_at: ctx.now,
@@ -135,7 +135,8 @@ pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Res
 
         let version = if dry_run { None } else { Some(transaction.commit(Operation::Import)?.version) };
         Ok(Imported { versions: audit.versions, keys: audit.keys, live: audit.live, latest, version })
-    })
+    })?;
+    crate::catalog::register(snapshot, &place).map(|()| imported)
 }
 
 /// The history has no source behind it, so every mask applies to its column of that name.

@@ -1,5 +1,6 @@
 //! The vocabulary that every other folder shares: resolved definitions, times, errors and progress events.
 
+mod catalog;
 mod dialect;
 mod endpoint;
 mod error;
@@ -11,6 +12,7 @@ mod source;
 mod template;
 pub mod time;
 
+pub use catalog::{Catalog, Descriptions, Listing};
 pub use dialect::{Dialect, SqlFunction, SqlSettings};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, HIDDEN, Result};

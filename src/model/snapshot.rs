@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ColumnSpec, Location, Micros, Source, SqlSettings, Template};
+use super::{ColumnSpec, Listing, Location, Micros, Source, SqlSettings, Template};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
@@ -22,6 +22,7 @@ pub struct Snapshot {
     pub on_late_data: OnLateData,
     pub deletion_vectors: bool,
     pub table_properties: BTreeMap<String, String>,
+    pub listing: Listing,
 }
 
 /// Where a snapshot's rows come from.

@@ -53,6 +53,7 @@ pub const PROJECT_FILE: Keys = Keys {
             ("warehouse", Text, "The folder or URL under which tables live. Default: `warehouse/` beside this file."),
             ("dialect", Choice(names_of::<Dialect>), "The warehouse whose syntax and values the SQL has."),
             ("functions", List(&Map(&FUNCTION)), "SQL functions that the warehouse has and the dialect does not."),
+            ("catalog", Map(&CATALOG), "Where each table is registered."),
             ("vars", Any, "Values for `var()`. `--vars` overrides them."),
             ("target", Map(&TARGET), "What `target` holds in Jinja."),
             STORAGE_OPTIONS,
@@ -62,6 +63,19 @@ pub const PROJECT_FILE: Keys = Keys {
     ],
     required: &[],
     ignored: OTHER_PROPERTIES,
+};
+
+const CATALOG: Keys = Keys {
+    title: "the `catalog`",
+    known: &[&[
+        ("type", Choice(|| words("glue unity")), "AWS Glue, or Unity Catalog."),
+        ("url", Text, "The server. For Glue the default is `AWS_ENDPOINT_URL_GLUE`, or else AWS."),
+        ("catalog", Text, "In Unity, the catalog's name. In Glue, the id of another account's catalog."),
+        ("token", Text, "For Unity, a bearer token."),
+        ("region", Text, "For Glue. Default: that of the tables."),
+    ]],
+    required: &["type"],
+    ignored: "",
 };
 
 const FUNCTION: Keys = Keys {

@@ -63,6 +63,7 @@ impl Project {
             faults: Vec::new(),
             warnings,
             tables: Default::default(),
+            doc_blocks: Default::default(),
         };
         project.read_macros()?;
         if ["", "default__"].iter().any(|prefix| project.jinja.has_macro(&format!("{prefix}snapshot_hash_arguments"))) {
@@ -77,7 +78,7 @@ impl Project {
     }
 
     /// The folders of a `*-paths` key.
-    fn folders(&self, key: &str, default: &str) -> Vec<PathBuf> {
+    pub(super) fn folders(&self, key: &str, default: &str) -> Vec<PathBuf> {
         let names = match self.dbt.get(key) {
             Some(_) => self.dbt.strings(key),
             // Outside a dbt project, folders of these names are most likely something else.

@@ -12,6 +12,7 @@ mod freshness;
 mod graph;
 mod jinja;
 mod json_schema;
+mod listing;
 mod load;
 mod names;
 mod node;
@@ -66,6 +67,8 @@ pub struct Project {
     warnings: Vec<String>,
     /// Each snapshot whose table is known, with that table.
     tables: OnceLock<Vec<(usize, Location)>>,
+    /// The text of each `{% docs %}` block.
+    doc_blocks: OnceLock<HashMap<String, String>>,
 }
 
 impl Project {

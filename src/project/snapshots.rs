@@ -59,6 +59,7 @@ impl Project {
             on_schema_change: config.choice("on_schema_change").unwrap_or_default(),
             deletion_vectors: config.flag("deletion_vectors").unwrap_or(false),
             table_properties,
+            listing: self.listing(node)?,
         })
     }
 
@@ -119,7 +120,7 @@ impl Project {
     }
 
     /// The `database`, `schema` or `alias` part of a table's path, which is empty if it is left out.
-    fn folder(&self, node: &Node, config: &Yaml, part: &str) -> Result<String> {
+    pub(super) fn folder(&self, node: &Node, config: &Yaml, part: &str) -> Result<String> {
         let custom = config.text(part).map(str::trim);
         let generator = format!("generate_{part}_name");
         let name = match (config.string(&format!("target_{part}")), self.jinja.target.text(part), custom) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential, AwsCredentialProvider};
 use object_store::azure::{AzureAccessKey, AzureConfigKey, AzureCredential, MicrosoftAzureBuilder};
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::{ClientConfigKey, CredentialProvider, RetryConfig, StaticCredentialProvider};
@@ -101,7 +101,7 @@ fn connect_s3(builder: AmazonS3Builder, url: &str) -> Result<Cloud> {
     let api = Api::S3 {
         store: store.clone(),
         bucket: url.split('/').nth(2).unwrap_or_default().to_owned(),
-        region: setting(Key::Region).or(setting(Key::DefaultRegion)).unwrap_or_else(|| "us-east-1".to_owned()),
+        region: region_of(&builder),
         is_requester_paid: setting(Key::RequestPayer).is_some_and(|value| value == "true"),
     };
     // R2 wants parts of one size. With a checksum, `object_store` wants each part's in a form that it keeps private.
@@ -145,6 +145,20 @@ fn configure<B, K: std::str::FromStr>(builder: B, options: &Options, set: fn(B, 
         let key = name.parse().map_err(|_| Error::config(format!("`{name}` is not a storage option of this cloud")))?;
         Ok(set(builder, key, value.clone()))
     })
+}
+
+/// The credentials and the region of the AWS account that holds a location, or else of the environment.
+pub fn aws_account(location: &Location) -> Result<(AwsCredentialProvider, String)> {
+    let is_s3 = ["s3://", "s3a://"].iter().any(|scheme| location.url.starts_with(scheme));
+    let builder = s3(if is_s3 { location.storage_options.clone() } else { Options::new() })?;
+    let region = region_of(&builder);
+    let store = builder.with_bucket_name("any").with_http_connector(Connector).build().map_err(invalid)?;
+    Ok((store.credentials().clone(), region))
+}
+
+fn region_of(builder: &AmazonS3Builder) -> String {
+    let keys = [AmazonS3ConfigKey::Region, AmazonS3ConfigKey::DefaultRegion];
+    keys.iter().find_map(|key| builder.get_config_value(key)).unwrap_or_else(|| "us-east-1".to_owned())
 }
 
 fn s3(mut options: Options) -> Result<AmazonS3Builder> {

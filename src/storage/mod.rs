@@ -28,9 +28,10 @@ use bytes::Bytes;
 use object_store::ObjectStore;
 use serde::{Deserialize, Serialize};
 
-pub use connect::Stores;
+pub use connect::{Stores, aws_account};
 use errors::changed_while_read;
 pub use errors::without_secrets;
+pub use http::LazyClient;
 pub use library_store::LibraryStore;
 pub use memory_budget::{Budget, Reservation};
 pub use scratch::{Kept, Scratch};

@@ -47,7 +47,8 @@ impl CleanUp {
             clean_up.give_up_files(table, &expired, first_kept)?;
         }
         if let Some(retention) = retention.log {
-            clean_up.log_entries = expired_entries(&log, first_kept, now.saturating_sub(retention));
+            clean_up.log_entries =
+                expired_entries(&log, table.contents.protected_before()..=first_kept, now.saturating_sub(retention));
         }
         Ok(clean_up)
     }
@@ -108,14 +109,14 @@ fn expired_commits(table: &StorePath, start: u64, latest: u64, cutoff: Micros) -
     Ok(commits)
 }
 
-/// The entries before the newest checkpoint that is no later than `first_kept`, and whose commit is older than `cutoff`.
-fn expired_entries(log: &[Object], first_kept: u64, cutoff: Micros) -> Vec<StorePath> {
+/// The entries before the newest checkpoint that is among the `bases`, and whose commit is older than `cutoff`.
+fn expired_entries(log: &[Object], bases: std::ops::RangeInclusive<u64>, cutoff: Micros) -> Vec<StorePath> {
     let entries = log.iter().filter_map(|file| Some((delta_log::entry_name(file)?, file))).collect_vec();
     let commits = entries.iter().filter(|((_, kind), _)| *kind == "json");
     let last_expired =
         commits.take_while(|(_, file)| file.version.modified < cutoff).last().map(|((version, _), _)| *version);
     let checkpoints =
         entries.iter().filter(|((_, kind), _)| *kind == "checkpoint.parquet").map(|((version, _), _)| *version);
-    let base = checkpoints.filter(|version| *version <= first_kept && Some(*version) <= last_expired).max();
+    let base = checkpoints.filter(|version| bases.contains(version) && Some(*version) <= last_expired).max();
     entries.iter().filter(|((version, _), _)| Some(*version) < base).map(|(_, file)| file.place.clone()).collect()
 }

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 
 use super::delta_log::{self, Metadata};
 use super::log_checksums::{self, Checksums};
-use super::{ChangeFile, Contents, FileEntry, Operation, STATE_FOLDER, Table, protocol, schema};
-use crate::model::time::DAY;
-use crate::model::{Error, ErrorKind, Micros, Result};
+use super::properties::IN_COMMIT_TIMESTAMPS;
+use super::{Applied, ChangeFile, Contents, Counts, FileEntry, Operation, STATE_FOLDER, Table, protocol, schema};
+use crate::model::time::{self, DAY};
+use crate::model::{Descriptions, Error, ErrorKind, Micros, Result};
 use crate::runtime::block_on;
 use crate::storage::StorePath;
 
@@ -24,6 +25,34 @@ pub(super) struct Prepared {
     adds_files: bool,
 }
 
+/// What a commit tells the people who read the table with other engines.
+#[derive(Default)]
+pub(super) struct Account {
+    /// Those that it applies.
+    pub extracts: Vec<Applied>,
+    /// Those that another engine has set stay, unless these replace them.
+    pub descriptions: Descriptions,
+}
+
+impl Account {
+    /// The `operationParameters` and the `operationMetrics`, whose values Spark wants as text.
+    fn parameters_and_metrics(&self) -> (Value, Value) {
+        let Some(last) = self.extracts.last() else { return (json!({}), json!({})) };
+        let mut total = Counts::default();
+        self.extracts.iter().for_each(|applied| total += applied.counts);
+        let parameters = json!({"extract": last.extract, "asOf": time::iso(last.as_of), "extracts": self.extracts.len().to_string()});
+        let Counts { new, changed, deleted, unchanged, .. } = total;
+        let counts = [
+            ("new", new),
+            ("changed", changed),
+            ("deleted", deleted),
+            ("unchanged", unchanged),
+            ("live", last.counts.live),
+        ];
+        (parameters, counts.into_iter().map(|(name, count)| (name, count.to_string())).collect())
+    }
+}
+
 /// Describes `contents` as a change to `base`, or as a new table. The `change_files` hold its changed rows, if that is known.
 pub(super) fn prepare(
     place: &StorePath,
@@ -31,6 +60,7 @@ pub(super) fn prepare(
     mut contents: Contents,
     change_files: Option<&[ChangeFile]>,
     operation: Operation,
+    account: &Account,
     now: Micros,
 ) -> Result<Prepared> {
     let version = base.map_or(0, |base| base.version + 1);
@@ -44,18 +74,24 @@ pub(super) fn prepare(
     let removed = only_in(before, &contents.files);
     let added = only_in(&contents.files, before);
 
-    let metadata = metadata(&contents, base, version, millis)?;
+    let metadata = metadata(&contents, base, &account.descriptions, version, millis)?;
     let protocol = base.map(|base| base.protocol.clone()).unwrap_or_default().covering(&metadata, &contents.schema);
     protocol::check_writable(&protocol, &metadata)?;
 
+    let (parameters, metrics) = account.parameters_and_metrics();
     // The id makes these bytes ours alone, so that reading them back says who won.
     let mut actions = vec![json!({"commitInfo": {
         "timestamp": millis,
         "operation": format!("{operation:?}").to_uppercase(),
-        "operationParameters": {},
+        "operationParameters": parameters,
+        "operationMetrics": metrics,
         "engineInfo": concat!("lakesnap/", env!("CARGO_PKG_VERSION")),
         "txnId": uuid::Uuid::new_v4(),
     }})];
+    if let Some(base) = base.filter(|_| protocol::is_on(&contents.properties, IN_COMMIT_TIMESTAMPS)) {
+        let earliest = delta_log::in_commit_timestamp(place, base.version)?.map(|before| before + 1);
+        actions[0]["commitInfo"]["inCommitTimestamp"] = json!(earliest.max(Some(millis)));
+    }
     if base.is_none_or(|base| base.protocol != protocol) {
         actions.push(json!({"protocol": protocol}));
     }
@@ -76,7 +112,14 @@ pub(super) fn prepare(
     Ok(Prepared { table, actions, adds_files })
 }
 
-fn metadata(contents: &Contents, base: Option<&Table>, version: u64, millis: i64) -> Result<Metadata> {
+fn metadata(
+    contents: &Contents,
+    base: Option<&Table>,
+    descriptions: &Descriptions,
+    version: u64,
+    millis: i64,
+) -> Result<Metadata> {
+    let descriptions = descriptions.clone().or(base.map(Table::descriptions).unwrap_or_default());
     let mut configuration = contents.properties.clone();
     configuration.extend(contents.state.to_properties()?);
     let new_table = || {
@@ -87,11 +130,12 @@ fn metadata(contents: &Contents, base: Option<&Table>, version: u64, millis: i64
         ])
     };
     let mut metadata = Metadata {
-        schema_string: schema::to_delta(&contents.schema)?,
+        schema_string: schema::to_delta(&schema::with_comments(&contents.schema, &descriptions))?,
         partition_columns: Vec::new(),
         configuration,
         rest: base.map_or_else(new_table, |base| base.metadata.rest.clone()),
     };
+    metadata.rest.extend(descriptions.table.map(|text| ("description".to_owned(), json!(text))));
     let sums = Checksums::of(version, contents, &metadata);
     metadata.configuration.insert(log_checksums::PROPERTY.to_owned(), json!(sums).to_string());
     Ok(metadata)

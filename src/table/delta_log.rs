@@ -147,6 +147,12 @@ pub fn peek(table: &StorePath, version: u64) -> Result<Option<State>> {
     Ok(metadata.and_then(|metadata| State::from_properties(&metadata.configuration).ok()).map(|(state, _)| state))
 }
 
+pub(super) fn in_commit_timestamp(table: &StorePath, version: u64) -> Result<Option<i64>> {
+    Ok(read_commit(table, version)?
+        .into_iter()
+        .find_map(|action| action.commit_info?.get("inCommitTimestamp")?.as_i64()))
+}
+
 /// The files, relative to the table, that the commits in this range removed.
 pub fn removed_up_to(table: &StorePath, oldest: u64, last: u64) -> Result<HashSet<String>> {
     let commits = read_commits(table, oldest..last + 1)?;

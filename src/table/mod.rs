@@ -49,7 +49,7 @@ pub use millisecond_rewrites::has_cut_times;
 pub use properties::check_properties;
 pub use provenance::{Provenance, Shape};
 pub use purge::{ChangeRows, Purge};
-pub use schema::{Layout, SourceTypes, deleted_flag, is_tombstone};
+pub use schema::{Layout, SourceTypes, deleted_flag, delta_field, is_tombstone};
 pub use stand_ins::{Destination, MovedSpan, StandIns};
 pub use state::{Delivery, SourceDelivery, State};
 pub use statistics::FileStatistics;

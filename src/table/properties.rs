@@ -11,13 +11,20 @@ use crate::model::time::DAY;
 use crate::model::{Error, Micros, Result, Snapshot, same_name};
 
 pub(super) const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
+pub(super) const IN_COMMIT_TIMESTAMPS: &str = "delta.enableInCommitTimestamps";
+/// Spark sets it when it drops a feature. The log before this commit may only be deleted all at once.
+const PROTECTED_BEFORE: &str = "delta.requireCheckpointProtectionBeforeVersion";
 pub(super) const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
 
 const DEFAULT_FILE_RETENTION: Micros = 7 * DAY;
 const DEFAULT_LOG_RETENTION: Micros = 30 * DAY;
 
 /// These say what becomes of commits, and so belong to none of them.
-const UPKEEP: [&str; 4] = [
+const UPKEEP: [&str; 8] = [
+    IN_COMMIT_TIMESTAMPS,
+    "delta.inCommitTimestampEnablementTimestamp",
+    "delta.inCommitTimestampEnablementVersion",
+    PROTECTED_BEFORE,
     change_feed::PROPERTY,
     "delta.deletedFileRetentionDuration",
     "delta.enableExpiredLogCleanup",
@@ -131,6 +138,10 @@ impl Contents {
         self.properties.retain(|key, _| !UPKEEP.contains(&key.as_str()));
         self.properties
             .extend(UPKEEP.iter().filter_map(|key| Some(((*key).to_owned(), latest.properties.get(*key)?.clone()))));
+    }
+
+    pub(super) fn protected_before(&self) -> u64 {
+        self.properties.get(PROTECTED_BEFORE).and_then(|version| version.parse().ok()).unwrap_or(0)
     }
 
     pub(super) fn checkpoint_interval(&self) -> u64 {

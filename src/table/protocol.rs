@@ -22,20 +22,29 @@ const LEGACY_WRITER_FEATURES: [(u32, &str); 7] = [
 ];
 
 /// Features that are harmless while no property or column turns them on, or that lakesnap implements.
-const KNOWN_FEATURES: [&str; 13] = [
+const KNOWN_FEATURES: [&str; 22] = [
+    "allowColumnDefaults",
     "appendOnly",
     "changeDataFeed",
     "checkConstraints",
+    "checkpointProtection",
+    "clustering",
     "columnMapping",
     "deletionVectors",
     "domainMetadata",
     "generatedColumns",
     "identityColumns",
+    "inCommitTimestamp",
     "invariants",
     "timestampNtz",
+    "typeWidening",
+    "typeWidening-preview",
     "v2Checkpoint",
     "vacuumProtocolCheck",
+    "variantShredding",
+    "variantShredding-preview",
     "variantType",
+    "variantType-preview",
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,9 +104,18 @@ pub fn is_on(properties: &BTreeMap<String, String>, key: &str) -> bool {
     properties.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
-fn unsupported(what: impl std::fmt::Display) -> Error {
-    Error::refused(format!("lakesnap cannot honour {what}"))
-        .hint("nothing was written; turn it off with the engine that turned it on")
+/// `way_out` is what follows the table's name in Spark's `ALTER TABLE`.
+fn unsupported(what: impl std::fmt::Display, way_out: Option<String>) -> Error {
+    let fix = match way_out {
+        Some(clause) => format!("turn it off, as with Spark's `ALTER TABLE ... {clause}`"),
+        None => "go back to the commit before it with Spark's `RESTORE`, or `import` the history into a new table"
+            .to_owned(),
+    };
+    Error::refused(format!("lakesnap cannot honour {what}")).hint(format_args!("nothing was written; {fix}"))
+}
+
+fn dropping(feature: &str) -> Option<String> {
+    Some(format!("DROP FEATURE {feature}"))
 }
 
 /// Refuses properties that oblige a writer to do something that lakesnap does not.
@@ -106,35 +124,45 @@ fn check_stored_properties(properties: &BTreeMap<String, String>) -> Result<()> 
         "delta.columnmapping.mode" => value != "none",
         "delta.appendonly" => value != "false",
         "delta.enablechangedatafeed" | "delta.enabledeletionvectors" | "delta.enableexpiredlogcleanup" => false,
+        "delta.enableincommittimestamps" | "delta.enabletypewidening" | "delta.enablevariantshredding" => false,
         key if key.starts_with("delta.enable") => value != "false",
         key => ["delta.constraints.", "delta.feature."].iter().any(|prefix| key.starts_with(prefix)),
     };
     match properties.iter().find(|(key, value)| obliges(key, &value.to_lowercase())) {
-        Some((key, _)) => Err(unsupported(format_args!("the table property `{key}`"))),
+        Some((key, _)) => {
+            let clause = match key.strip_prefix("delta.constraints.") {
+                Some(name) => format!("DROP CONSTRAINT {name}"),
+                None => format!("UNSET TBLPROPERTIES ('{key}')"),
+            };
+            Err(unsupported(format_args!("the table property `{key}`"), Some(clause)))
+        }
         None => Ok(()),
     }
 }
 
 pub fn check_readable(metadata: &Metadata) -> Result<()> {
     if !metadata.partition_columns.is_empty() {
-        return Err(unsupported("partition columns"));
+        return Err(unsupported("partition columns", None));
     }
     match metadata.configuration.get("delta.columnMapping.mode") {
-        Some(mode) if mode != "none" => Err(unsupported("column mapping")),
+        Some(mode) if mode != "none" => Err(unsupported("column mapping", dropping("columnMapping"))),
         _ => Ok(()),
     }
 }
 
 pub fn check_writable(protocol: &Protocol, metadata: &Metadata) -> Result<()> {
     if protocol.min_writer_version > 7 {
-        return Err(unsupported(format_args!("Delta writer version {}", protocol.min_writer_version)));
+        return Err(unsupported(format_args!("Delta writer version {}", protocol.min_writer_version), None));
     }
     if let Some(feature) = protocol.writer_features.iter().flatten().find(|f| !KNOWN_FEATURES.contains(&f.as_str())) {
-        return Err(unsupported(format_args!("the Delta feature `{feature}`")));
+        return Err(unsupported(format_args!("the Delta feature `{feature}`"), dropping(feature)));
     }
-    let column_rules = ["delta.invariants", "delta.generationExpression", "delta.identity.start"];
+    if metadata.schema_string.contains("\"delta.typeChanges\":") {
+        return Err(unsupported("a column whose type was widened in place", dropping("typeWidening")));
+    }
+    let column_rules = ["delta.invariants", "delta.generationExpression", "delta.identity.start", "CURRENT_DEFAULT"];
     if let Some(rule) = column_rules.iter().find(|rule| metadata.schema_string.contains(&format!("\"{rule}\":"))) {
-        return Err(unsupported(format_args!("a column's `{rule}`")));
+        return Err(unsupported(format_args!("a column's `{rule}`"), None));
     }
     let others = metadata.configuration.iter().filter(|(key, _)| !key.starts_with("lakesnap."));
     check_stored_properties(&others.map(|(key, value)| (key.clone(), value.clone())).collect())

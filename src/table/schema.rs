@@ -6,12 +6,16 @@ use std::sync::Arc;
 use arrow::array::{Array, StringViewArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryFromKernel};
-use delta_kernel::schema::StructType;
+use delta_kernel::schema::{StructField, StructType};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::model::{Error, HardDeletes, Micros, Result, Rules, same_name};
+use super::Table;
+use crate::model::{Descriptions, Error, HardDeletes, Micros, Result, Rules, normal_name, same_name};
 use crate::scd::could_be_cut_to;
 use crate::values::types;
+
+const COMMENT: &str = "comment";
 
 /// Where each kind of column is in a table's schema.
 #[derive(Clone, Debug)]
@@ -120,6 +124,36 @@ impl SourceTypes {
     }
 }
 
+pub(super) fn with_comments(schema: &Schema, descriptions: &Descriptions) -> Schema {
+    let commented = |field: &FieldRef| {
+        let comment = descriptions.columns.get(&normal_name(field.name()));
+        let mut field = field.as_ref().clone();
+        field.metadata_mut().extend(comment.map(|comment| (COMMENT.to_owned(), comment.clone())));
+        field
+    };
+    Schema::new(schema.fields().iter().map(commented).collect::<Vec<_>>())
+}
+
+impl Table {
+    pub fn descriptions(&self) -> Descriptions {
+        let schema: Value = serde_json::from_str(&self.metadata.schema_string).unwrap_or_default();
+        let comment = |field: &Value| {
+            Some((normal_name(field["name"].as_str()?), field["metadata"][COMMENT].as_str()?.to_owned()))
+        };
+        Descriptions {
+            table: self.metadata.rest.get("description").and_then(Value::as_str).map(str::to_owned),
+            columns: schema["fields"].as_array().into_iter().flatten().filter_map(comment).collect(),
+        }
+    }
+}
+
+/// A column in the JSON of Delta and Spark, without our notes on it.
+pub fn delta_field(field: &Field) -> Result<String> {
+    let field =
+        StructField::try_from_arrow(&field.clone().with_metadata(Default::default())).map_err(Error::internal)?;
+    serde_json::to_string(&field).map_err(Error::internal)
+}
+
 pub(super) fn to_delta(schema: &Schema) -> Result<String> {
     let delta = StructType::try_from_arrow(schema)
         .map_err(|error| Error::refused(format!("Delta Lake cannot hold these columns: {error}")))?;
@@ -132,7 +166,10 @@ pub(super) fn from_delta(text: &str) -> Result<SchemaRef> {
     let delta: StructType = serde_json::from_str(text).map_err(|error| unreadable(&error))?;
     let schema = Schema::try_from_kernel(&delta).map_err(|error| unreadable(&error))?;
     let fields = schema.fields().iter().map(|field| {
-        Ok(field.as_ref().clone().with_nullable(true).with_data_type(types::as_stored(field.data_type())?))
+        let mut field = field.as_ref().clone().with_nullable(true).with_data_type(types::as_stored(field.data_type())?);
+        // A comment is no part of a column's shape, and each commit puts it back.
+        field.metadata_mut().remove(COMMENT);
+        Ok(field)
     });
     Ok(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)))
 }

@@ -3,7 +3,10 @@
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::{ChangeFile, CleanUp, Contents, FileEntry, Table, UncommittedFiles, commit, folder, properties, protocol};
+use super::commit::Account;
+use super::{
+    Applied, ChangeFile, CleanUp, Contents, FileEntry, Table, UncommittedFiles, commit, folder, properties, protocol,
+};
 use crate::model::{Error, Micros, Result, Snapshot};
 use crate::parallel::{alongside, for_each_request};
 use crate::runtime::{IoTask, check_cancelled, spawn_io};
@@ -40,6 +43,7 @@ pub struct Transaction {
     change_files: Option<Vec<ChangeFile>>,
     /// Is being planned in the background, for the next commit.
     clean_up: Mutex<Option<IoTask<Result<CleanUp>>>>,
+    account: Account,
     is_dry_run: bool,
     now: Micros,
 }
@@ -68,6 +72,7 @@ impl Transaction {
             deleted_bytes: 0,
             change_files: None,
             clean_up: Mutex::default(),
+            account: Account::default(),
             is_dry_run: false,
             place,
             base,
@@ -113,9 +118,16 @@ impl Transaction {
         self.output.prune(&self.contents.files);
     }
 
-    /// Sets the table properties that a snapshot's config asks for.
+    /// Sets the table properties and the descriptions that a snapshot's config asks for.
     pub fn configure(&mut self, snapshot: &Snapshot) -> Result<()> {
+        self.account.descriptions = snapshot.listing.descriptions.clone();
         properties::configure(&mut self.contents, snapshot)
+    }
+
+    /// Enters an extract in the ledger, and in the next commit's `commitInfo`.
+    pub fn record(&mut self, applied: &Applied) -> Result<()> {
+        self.account.extracts.push(applied.clone());
+        self.contents.state.record(applied)
     }
 
     pub fn set_change_files(&mut self, files: Option<Vec<ChangeFile>>) {
@@ -163,14 +175,22 @@ impl Transaction {
         let list_markers = || self.base.is_none().then(|| folder::markers(&self.place));
         let (tried, (markers, saved)) = alongside(try_store, || alongside(list_markers, save));
         tried.and(saved)?;
-        let prepared =
-            commit::prepare(&self.place, self.base.as_ref(), contents, change_files.as_deref(), operation, self.now)?;
+        let prepared = commit::prepare(
+            &self.place,
+            self.base.as_ref(),
+            contents,
+            change_files.as_deref(),
+            operation,
+            &self.account,
+            self.now,
+        )?;
         check_cancelled()?;
         let table = self.output.hand_over(|| prepared.write())?;
         // `vacuum` removes those that this fails to.
         _ = markers.into_iter().flatten().flatten().try_for_each(|marker| marker.place.delete());
         _ = clean_up.carry_out();
         self.contents = table.contents.clone();
+        self.account.extracts.clear();
         let table = self.base.insert(table);
         for_each_request(std::mem::take(&mut self.doomed).into_iter(), !self.place.is_local(), |file| {
             file.place.delete()

@@ -30,6 +30,7 @@ pub use self::replay::Replayed;
 use super::{cluster, conflict_retry};
 pub use definition::{define, queries};
 
+use crate::catalog;
 use crate::context::Context;
 use crate::extract;
 use crate::history::relations::Pick;
@@ -119,8 +120,13 @@ pub fn run(
         let place = ctx.stores.place(&snapshot.table)?;
         let mut summary = Summary::default();
         let counts_versions = options.replay_from.is_some();
-        Run { snapshot, options, ctx, gate, on_applied, place: &place, summary: &mut summary, counts_versions }
-            .run()?;
+        let ran =
+            Run { snapshot, options, ctx, gate, on_applied, place: &place, summary: &mut summary, counts_versions }
+                .run();
+        // The extracts before a refused one may have changed the columns.
+        let has_work = !options.dry_run && (ran.is_ok() || !summary.extracts.is_empty());
+        let registered = if has_work { catalog::register(snapshot, &place) } else { Ok(()) };
+        ran.and(registered)?;
         if options.require_new && summary.extracts.is_empty() {
             return Err(Error::refused("no extract is new, and `--require-new` asks for one")
                 .details(summary.waiting)

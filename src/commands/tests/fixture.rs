@@ -91,6 +91,7 @@ impl Fixture {
     pub fn new(rules: Rules, location: &str) -> Self {
         let source = Source { location: Location::new(format!("{BUCKET}raw/{location}")), ..Source::default() };
         let snapshot = Snapshot {
+            listing: Default::default(),
             masked_columns: Vec::new(),
             name: "t".into(),
             table: Location::new(format!("{BUCKET}table")),

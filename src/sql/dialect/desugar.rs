@@ -139,6 +139,10 @@ impl Desugar<'_> {
                 Expr::Value(literal) if matches!(literal.value, Value::Number(_, false)) => {
                     number_literal(&format!("-{literal}"), dialect)
                 }
+                // A sign binds tighter than `^`.
+                Expr::BinaryOp { left, op, right } if op.to_string() == "^" => {
+                    call("^", [Expr::UnaryOp { op: UnaryOperator::Minus, expr: left.clone() }, *right.clone()])
+                }
                 _ => call("-", [take(expr)]),
             },
             Expr::UnaryOp { op: UnaryOperator::Plus, expr } => call("+", [take(expr)]),

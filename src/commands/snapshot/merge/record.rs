@@ -1,5 +1,8 @@
 //! Recording an applied extract in the table's state, and warning of what it could not do.
 
+use arrow::datatypes::Schema;
+use itertools::Itertools;
+
 use super::{Merge, Opened};
 use crate::commands::snapshot::late_extracts::replay_command;
 use crate::commands::snapshot::pending_extracts::Pending;
@@ -85,6 +88,14 @@ impl Merge<'_> {
                  under the column's `aliases`, so that it makes no false history"
             ));
         }
+        if outcome.before.is_none() && self.base().is_none() {
+            names_that_spark_refuses(&opened.layout.schema).inspect(|names| {
+                self.ctx.warn(format!(
+                    "snapshot `{name}`: Spark reads the table, but will not set its comments or properties, because of the \
+                     characters in {names}; to rename such a column, list it under `columns` with its present name in `aliases`"
+                ));
+            });
+        }
         let mut journal = std::mem::take(&mut self.transaction.contents.state.edit_notes);
         let size_before = journal.size();
         for notes in outcome.notes.iter().filter(|notes| notes.size() > 0) {
@@ -147,7 +158,14 @@ impl Merge<'_> {
                 latest_event: outcome.events.latest(),
             },
         };
-        self.transaction.contents.state.record(&applied)?;
+        self.transaction.record(&applied)?;
         Ok(applied)
     }
+}
+
+/// Spark allows these characters only under column mapping, which lakesnap does not write.
+fn names_that_spark_refuses(schema: &Schema) -> Option<String> {
+    let names = schema.flattened_fields().into_iter().map(|field| field.name());
+    let refused = names.filter(|name| name.contains([' ', ',', ';', '{', '}', '(', ')', '=', '\n', '\t']));
+    Some(refused.take(5).map(|name| format!("`{name}`")).join(", ")).filter(|names| !names.is_empty())
 }

@@ -9,7 +9,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from scripts.support.catalogs import CATALOGS, Catalog, Entry
+from scripts.support.catalogs import CATALOGS, Catalog, Entry, Unity
 from scripts.support.folders import Folder
 from scripts.support.kinds import CHECK_ALL
 from scripts.support.projects import Lakesnap
@@ -126,3 +126,24 @@ def test_the_next_run_catches_up_after_the_catalog_was_down(shop: Shop) -> None:
             shop.snapshot()
             assert shop.entry.types.keys() == {"id", *columns, *META_TYPES}
             assert open_table(shop.table).version() == version
+
+
+@pytest.mark.parametrize("catalog", ["unity"], indirect=True)
+def test_unity_s_grants_outlast_a_new_column(shop: Shop, catalog: Unity) -> None:
+    shop.publish(0, email=["a"])
+    shop.snapshot()
+    path, analyst = f"permissions/table/{catalog.name}.{shop.schema}.customers", "analyst@shop.example"
+    catalog.add_user(analyst)
+    catalog.call("PATCH", path, {"changes": [{"principal": analyst, "add": ["SELECT"], "remove": []}]})
+
+    shop.publish(1, email=["a"], score=[0.5])
+    shop.snapshot()
+    assert "score" in shop.entry.types
+    assert {"principal": analyst, "privileges": ["SELECT"]} in catalog.call("GET", path)["privilege_assignments"]
+
+
+@pytest.mark.parametrize("catalog", ["unity"], indirect=True)
+def test_a_token_that_unity_refuses_is_not_shown(shop: Shop, catalog: Unity) -> None:
+    stranger = replace(shop, catalog=Unity(catalog.url, uuid.uuid4().hex))
+    stranger.publish(0, email=["a"])
+    assert "401" in stranger.snapshot(exits=3)

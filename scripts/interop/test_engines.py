@@ -71,7 +71,7 @@ def test_statistics_hide_no_nan(engine: Engine, tables: Tables) -> None:
     # NaN is the greatest number in Spark and DuckDB, and in Trino neither greater nor less than any.
     condition = "is_nan({})" if engine.dialect == "trino" else "{} > 1e6"
     assert engine.query(f"select id from {name} where {condition.format('f')}") == [{"id": 1}] * 2
-    assert engine.query(f"select id from {name} where {condition.format('single')}") == [{"id": 2}]
+    assert engine.query(f"select id from {name} where {condition.format('g')}") == [{"id": 2}]
 
 
 def run_ddl(engine: Engine, lakesnap: Lakesnap) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 from scripts.support.engines import Spark, delta_spark
 from scripts.support.folders import Folder
-from scripts.support.kinds import spliced, spliced_summary
+from scripts.support.kinds import ANCIENT, NESTED, NOT_A_NUMBER, SCALARS, from_values, spliced, spliced_summary
 from scripts.support.projects import SNAPSHOT, Lakesnap
 from scripts.support.samples import SHORT_LIVED_KEY, Sample, moment
 from scripts.support.tables import Rows, actions, as_row, open_table, rows
@@ -34,6 +34,21 @@ def assert_history_goes_on(spark: Spark, lakesnap: Lakesnap, table: Folder) -> N
     lakesnap.run("snapshot")
     lakesnap.run("verify", SNAPSHOT)
     assert spark.rows(f"select * from {spark.name_of(table)}") == SAMPLE.history()
+
+
+def assert_spark_goes_on_after_an_erasure(spark: Spark, lakesnap: Lakesnap, table: Folder) -> None:
+    """An erasure rewrites the log, of which Spark holds a copy and has written checksums."""
+    lakesnap.run("erase", SNAPSHOT, SHORT_LIVED_KEY)
+    spark.execute(f"optimize {spark.name_of(table)}")
+    lakesnap.run("verify", SNAPSHOT)
+    kept = Counter(row for row in SAMPLE.history().elements() if dict(row)["id"] != SHORT_LIVED_KEY)
+    assert spark.rows(f"select * from {spark.name_of(table)}") == kept
+    assert not [name for name in table.files() if f"user{SHORT_LIVED_KEY}@".encode() in table.read(name)]
+
+
+def descriptions(spark: Spark, name: str) -> tuple[str, dict[str, str]]:
+    comments = {row["col_name"]: row["comment"] for row in spark.query(f"describe {name}") if row["comment"]}
+    return spark.query(f"describe detail {name}")[0]["description"], comments
 
 
 def test_small_splits_take_each_spliced_row_group_once(spark: Spark, lakesnap: Lakesnap, disk: Folder) -> None:
@@ -92,6 +107,28 @@ def test_history_goes_on_after_spark_s_upkeep(
     assert_history_goes_on(spark, lakesnap, table)
 
 
+def test_values_that_spark_has_rewritten_open_no_versions(spark: Spark, lakesnap: Lakesnap, disk: Folder) -> None:
+    table, history = from_values(lakesnap, disk, SCALARS | NESTED | ANCIENT | NOT_A_NUMBER)
+    spark.execute(f"optimize {spark.name_of(table)} zorder by (id)")
+    # The first extract comes again, so that lakesnap closes a version in Spark's file.
+    disk.write(f"raw/{moment(2):%Y-%m-%d}.parquet", disk.read(f"raw/{moment(0):%Y-%m-%d}.parquet"))
+    lakesnap.run("snapshot")
+    lakesnap.run("verify", SNAPSHOT)
+    stored = spark.rows(f"select * from {spark.name_of(table)}")
+    assert [dict(row)["id"] for row in (history - stored).elements()] == [1]
+    assert [dict(row)["id"] for row in (stored - history).elements()] == [1, 1]
+
+
+def test_spark_shows_our_descriptions(spark: Spark, lakesnap: Lakesnap, disk: Folder) -> None:
+    texts = {"description": "Who pays", "columns": [{"name": "email", "description": "Where bills go"}]}
+    snapshot = {"name": SNAPSHOT, "relation": SAMPLE.publish(disk / "raw"), "config": SAMPLE.config, **texts}
+    lakesnap.configure(disk, snapshots=[snapshot])
+    lakesnap.run("snapshot")
+    name = spark.name_of(disk / SNAPSHOT)
+    assert descriptions(spark, name) == ("Who pays", {"email": "Where bills go"})
+    assert len(spark.query(f"describe history {name}")) == SAMPLE.days
+
+
 def test_spark_s_comments_and_properties_stay(spark: Spark, lakesnap: Lakesnap, disk: Folder) -> None:
     table = begin(lakesnap, disk)
     name = spark.name_of(table)
@@ -103,9 +140,8 @@ def test_spark_s_comments_and_properties_stay(spark: Spark, lakesnap: Lakesnap, 
     assert_history_goes_on(spark, lakesnap, table)
 
     (detail,) = spark.query(f"describe detail {name}")
-    assert detail["description"] == "Who pays"
     assert properties.items() <= dict(detail["properties"]).items()
-    assert {row["col_name"]: row["comment"] for row in spark.query(f"describe {name}")}["email"] == "Where bills go"
+    assert descriptions(spark, name) == ("Who pays", {"email": "Where bills go"})
 
 
 def test_history_goes_on_with_in_commit_timestamps(spark: Spark, lakesnap: Lakesnap, disk: Folder) -> None:
@@ -119,8 +155,7 @@ def test_history_goes_on_with_in_commit_timestamps(spark: Spark, lakesnap: Lakes
     # The first is of Spark's own commit.
     then = dt.datetime(1970, 1, 1) + dt.timedelta(milliseconds=times[2])
     assert spark.rows(f"select * from {name} timestamp as of '{then}'") == SAMPLE.history(6)
-    spark.execute(f"optimize {name}")
-    lakesnap.run("verify", SNAPSHOT)
+    assert_spark_goes_on_after_an_erasure(spark, lakesnap, table)
 
 
 @pytest.mark.parametrize("were_used", [False, True])
@@ -136,7 +171,30 @@ def test_history_goes_on_after_spark_drops_deletion_vectors(
     lakesnap.define(disk, SAMPLE.publish(disk / "raw"), **SAMPLE.config)
     assert_history_goes_on(spark, lakesnap, table)
     lakesnap.run("vacuum", SNAPSHOT, "--retain", "0s")
+    assert_spark_goes_on_after_an_erasure(spark, lakesnap, table)
     features = actions(table, "protocol")[-1]["writerFeatures"]
     assert "checkpointProtection" in features
     assert "deletionVectors" not in features
-    assert spark.rows(f"select * from {name}") == SAMPLE.history()
+
+
+def test_history_goes_on_with_features_that_ask_nothing_of_us(spark: Spark, lakesnap: Lakesnap, disk: Folder) -> None:
+    table = begin(lakesnap, disk)
+    name = spark.name_of(table)
+    spark.execute(f"""alter table {name} set tblproperties ('delta.checkpointPolicy' = 'v2',
+        'delta.enableTypeWidening' = 'true', 'delta.feature.vacuumProtocolCheck' = 'supported')""")
+    spark.execute(f"alter table {name} cluster by (id)")
+    assert_history_goes_on(spark, lakesnap, table)
+    assert spark.query(f"describe detail {name}")[0]["clusteringColumns"] == ["id"]
+
+
+@pytest.mark.parametrize(
+    ("feature", "setting"),
+    [("rowTracking", "'delta.enableRowTracking' = 'true'"), ("columnMapping", "'delta.columnMapping.mode' = 'name'")],
+)
+def test_a_refusal_s_way_out_works(spark: Spark, lakesnap: Lakesnap, disk: Folder, feature: str, setting: str) -> None:
+    table = begin(lakesnap, disk)
+    name = spark.name_of(table)
+    spark.execute(f"alter table {name} set tblproperties ({setting})")
+    assert f"DROP FEATURE {feature}" in lakesnap.run("snapshot", exits=(1,)).stderr
+    spark.execute(f"alter table {name} drop feature {feature}")
+    assert_history_goes_on(spark, lakesnap, table)

@@ -91,12 +91,16 @@ class Unity(Catalog):
     def __init__(self, url: str, token: str) -> None:
         self.url, self.secret = url, token
 
-    def call(self, method: str, path: str, body: object = None) -> Any:
+    def call(self, method: str, path: str, body: object = None, api: str = "2.1/unity-catalog") -> Any:
         headers = {"Authorization": f"Bearer {self.secret}", "Content-Type": "application/json"}
         content = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(f"{self.url}/api/2.1/unity-catalog/{path}", content, headers, method=method)
+        request = urllib.request.Request(f"{self.url}/api/{api}/{path}", content, headers, method=method)
         with urllib.request.urlopen(request, timeout=60) as reply:
             return json.load(reply)
+
+    def add_user(self, email: str) -> None:
+        user = {"displayName": email, "emails": [{"value": email, "primary": True}]}
+        self.call("POST", "scim2/Users", user, api="1.0/unity-control")
 
     def settings(self, url: str) -> tuple[dict[str, str], dict[str, str]]:
         return {"type": "unity", "url": url, "catalog": self.name, "token": self.secret}, {}

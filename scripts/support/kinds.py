@@ -120,7 +120,7 @@ ANCIENT = {
     "born": [dt.date(1, 1, 1), dt.date(1582, 10, 4), dt.date(9999, 12, 31)],
     "seen": [dt.datetime(year, 1, 1, tzinfo=dt.UTC) for year in (1, 1899, 9999)],
 }
-NOT_A_NUMBER = {"f": [float("nan"), 1.5, 2.5], "single": pa.array([1.5, float("nan"), 2.5], pa.float32())}
+NOT_A_NUMBER = {"f": [float("nan"), 1.5, 2.5], "g": pa.array([1.5, float("nan"), 2.5], pa.float32())}
 
 KINDS: dict[str, Callable[[Lakesnap, Folder], Made]] = {
     "ignore": partial(from_sample, sample=Sample(hard_deletes="ignore")),

@@ -42,8 +42,15 @@ pub fn run(project: &Project, node: &Node, ctx: &Context) -> Result<Outcome<Comp
                 continue;
             }
         };
-        sql::check(&rendered, &query.settings)
-            .map_err(|error| if position == 0 { error } else { error.within(&query.label) })?;
+        match sql::check(&rendered, &query.settings) {
+            Ok(()) => {}
+            Err(error) if position > 0 => return Err(error.within(&query.label)),
+            // An analysis is often text for another tool, such as DDL or generated YAML.
+            Err(error) if node.kind == Kind::Analysis => {
+                ctx.warn(format!("`show` cannot run {node}: {}", error.message))
+            }
+            Err(error) => return Err(error),
+        }
         if position == 0 {
             sql = sql.map(|_| rendered);
         }

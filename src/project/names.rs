@@ -7,10 +7,11 @@ use itertools::Itertools;
 use super::nodes::name_of;
 use super::yaml::{Data, Yaml};
 use super::{Kind, Project};
+use crate::model::Result;
 
 impl Project {
     /// Makes nodes known to `find`, `ref` and `source`. Of several with one name, the enabled one counts.
-    pub(super) fn register_names(&mut self) {
+    pub(super) fn register_names(&mut self) -> Result<()> {
         let named = self.nodes.iter().filter(|node| !matches!(node.kind, Kind::Analysis | Kind::Test));
         let groups = named.map(|node| ((node.kind == Kind::Source, node.name.clone()), node.index)).into_group_map();
         groups.values().for_each(|group| self.register(&self.nodes[group[0]].name.clone(), group[0]));
@@ -23,9 +24,14 @@ impl Project {
                 let [one, other] = [first, second].map(|index| &self.nodes[index]);
                 let error =
                     other.at.error(format!("{other} has the same name as the {} at {}", one.kind.name(), one.at));
+                // Only dbt's files are read leniently.
+                if [one, other].iter().all(|node| node.at.file == self.settings.at.file) {
+                    return Err(error);
+                }
                 [first, second].into_iter().for_each(|index| self.nodes[index].fault = Some(error.clone()));
             }
         }
+        Ok(())
     }
 
     fn register(&mut self, name: &str, index: usize) {

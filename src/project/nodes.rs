@@ -64,7 +64,7 @@ impl Project {
         for entry in files[0].yaml.list("models").iter().filter(|entry| entry.get("external").is_some()) {
             self.add_export(entry);
         }
-        self.register_names();
+        self.register_names()?;
 
         let mut described: HashMap<usize, Vec<String>> = HashMap::new();
         for kind in &Kind::ALL[1..] {

@@ -31,7 +31,7 @@ snapshots: {shop: {+strategy: check, +check_cols: all, +unique_key: id, +tags: [
         .write(
             "models/staging/stg_orders.sql",
             "select id, person, total from {{ source('raw', 'orders') }} where total > {{ var('least') }}
-             qualify row_number() over (partition by id order by seen desc) = 1;",
+             qualify row_number() over (partition by id order by seen desc nulls last) = 1;",
         )
         .write("models/open_orders.sql", "select * from {{ ref('orders_snap') }} where dbt_valid_to is null")
         .write("analyses/revenue.sql", "select sum(total) as revenue from {{ ref('open_orders') }}")
@@ -181,7 +181,7 @@ fn a_macro_takes_undeclared_arguments_only_if_it_asks() {
     let sandbox = shop();
     let sum = "{% macro sum(a, b=0) -%} {{ a + b }} {{ varargs }} {{ kwargs.get('c', 'none') }} {%- endmacro %}";
     sandbox.write("macros/sum.sql", sum).write("analyses/a.sql", "{{ sum(1, b=2, c=3) }}, {{ sum(1, 2, 3, 4) }}");
-    sandbox.ok("compile --select a").prints("3 [] 3, 3 [3, 4] none");
+    sandbox.ok("compile --select a").prints("3 [] 3, 3 [3, 4] none").reports("`show` cannot run analysis `a`");
 }
 
 #[test]

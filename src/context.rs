@@ -67,8 +67,11 @@ impl Context {
 
     /// A folder that is deleted when its guard is dropped.
     pub(crate) fn temporary_folder(&self) -> Result<(tempfile::TempDir, StorePath)> {
+        // It holds rows, and other users of the machine share its parent.
+        let mut private = tempfile::Builder::new();
+        private.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
         let guard =
-            tempfile::tempdir().map_err(|error| Error::storage(format!("cannot make a temporary folder: {error}")))?;
+            private.tempdir().map_err(|error| Error::storage(format!("cannot make a temporary folder: {error}")))?;
         let place = self.stores.place(&Location::new(guard.path().to_string_lossy()))?;
         Ok((guard, place))
     }

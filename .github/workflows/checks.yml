@@ -29,6 +29,9 @@ jobs:
         with:
           distribution: temurin
           java-version: 25
+      - uses: actions/setup-go@v5
+        with:
+          go-version: "1.27"
       - uses: mamba-org/setup-micromamba@v2
       - uses: actions/cache@v4
         with:

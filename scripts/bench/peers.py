@@ -32,6 +32,8 @@ class Job:
     as_of: dt.datetime
     is_first: bool
     hard_deletes: str = "invalidate"
+    overwritten: str | None = None
+    """A further column, which delta-merge updates in every open version."""
 
     @property
     def keys(self) -> list[str]:
@@ -164,17 +166,24 @@ def _merge(db: duckdb.DuckDBPyConnection, job: Job) -> None:
         paths = [uri.removeprefix("s3://") for uri in table.file_uris()]
         db.register("stored", pyarrow.dataset.dataset(paths, filesystem=job.target.fs))
         _stage_changes(db, job, "stored")
-    staged = db.sql("""select *, false as closes from opening union all by name
-        select * exclude ends, ends as dbt_valid_to, true as closes from closing""").to_arrow_table()
+    rows = """select *, false as closes from opening union all by name
+        select * exclude ends, ends as dbt_valid_to, true as closes from closing"""
+    if job.overwritten:
+        rows += f""" union all by name select {", ".join(job.keys)}, {job.overwritten}, true as closes
+            from {job.relation} s anti join changes t on {job.same_key}"""
+    staged = db.sql(rows).to_arrow_table()
     if len(staged) == 0:
         return
+    updates = {"dbt_valid_to": "s.dbt_valid_to"}
+    if job.overwritten:
+        updates[job.overwritten] = f"coalesce(s.{job.overwritten}, t.{job.overwritten})"
     table.merge(
         staged,
         f"{job.same_key} and s.closes and t.dbt_valid_to is null",
         source_alias="s",
         target_alias="t",
         streamed_exec=False,
-    ).when_matched_update({"dbt_valid_to": "s.dbt_valid_to"}).when_not_matched_insert(
+    ).when_matched_update(updates).when_not_matched_insert(
         {field.name: f"s.{field.name}" for field in table.schema().fields}
     ).execute()
 

@@ -147,3 +147,10 @@ def test_a_token_that_unity_refuses_is_not_shown(shop: Shop, catalog: Unity) -> 
     stranger = replace(shop, catalog=Unity(catalog.url, uuid.uuid4().hex))
     stranger.publish(0, email=["a"])
     assert "401" in stranger.snapshot(exits=3)
+
+
+def test_an_entry_follows_a_change_of_letter_case(shop: Shop) -> None:
+    shop.publish(0, email=["a"])
+    for text in ("who pays", "Who pays"):
+        shop.snapshot(description=text, columns=[{"name": "email", "description": text}])
+        assert (shop.entry.description, shop.entry.comments) == (text, {"email": text})

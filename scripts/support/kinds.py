@@ -87,6 +87,27 @@ def far_end(lakesnap: Lakesnap, lake: Folder) -> Made:
     return table, Counter(as_row(row | {"dbt_valid_to": row["dbt_valid_to"] or FAR_END}) for row in versions)
 
 
+def flagged(lakesnap: Lakesnap, lake: Folder) -> Made:
+    table, history = from_sample(lakesnap, lake, Sample(), snapshot_meta_column_names={"dbt_is_current": "is_current"})
+    versions = map(dict, history.elements())
+    return table, Counter(as_row(row | {"is_current": row["dbt_valid_to"] is None}) for row in versions)
+
+
+def overwritten(lakesnap: Lakesnap, lake: Folder) -> Made:
+    """It has so many keys that the chunks of the other columns are copied, and not encoded again."""
+    keys = range(20_000)
+    for day in (1, 2, 3):
+        columns = {"id": keys, "v": [day if key == 0 else 0 for key in keys], "seen": [day + key for key in keys]}
+        lake.write(f"raw/2025-01-0{day}.parquet", parquet(pa.table(columns)))
+    options = {"overwrite_cols": ["seen"], "snapshot_meta_column_names": {"dbt_is_current": "is_current"}}
+    table = lakesnap.define(lake, f"{lake.url}/raw/{{as_of}}.parquet", **CHECK_ALL, **options)
+    lakesnap.run("snapshot")
+    stored = rows(table)
+    current = {row["id"]: row["seen"] for row in map(dict, stored) if row["is_current"]}
+    assert current == {key: 3 + key for key in keys}
+    return table, stored
+
+
 def erased(lakesnap: Lakesnap, lake: Folder, **config: object) -> Made:
     table, history = from_sample(lakesnap, lake, Sample(days=12), **config)
     lakesnap.run("erase", SNAPSHOT, SHORT_LIVED_KEY)
@@ -131,6 +152,8 @@ KINDS: dict[str, Callable[[Lakesnap, Folder], Made]] = {
     "feed": partial(from_sample, sample=Sample(), table_properties={"delta.enableChangeDataFeed": "true"}),
     "checkpoint": partial(from_sample, sample=Sample(days=13)),
     "checkpoint_vectors": partial(from_sample, sample=Sample(days=13, keys=300), deletion_vectors=True),
+    "current_flag": flagged,
+    "overwritten": overwritten,
     "erased": erased,
     "erased_vectors": partial(erased, deletion_vectors=True),
     "scalars": partial(from_values, columns=SCALARS),

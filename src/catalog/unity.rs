@@ -69,7 +69,7 @@ impl<'a> Unity<'a> {
         let is_external = found["table_type"] == "EXTERNAL";
         entry.check_is_ours(found["storage_location"].as_str().filter(|_| is_external))?;
         let said = |table: &Value| {
-            let text = |value: &Value| value.as_str().unwrap_or_default().to_lowercase();
+            let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
             let columns = table["columns"].as_array().into_iter().flatten();
             let columns = columns.flat_map(|column| ["name", "type_text", "comment"].map(|key| text(&column[key])));
             columns.chain([text(&table["comment"])]).collect::<Vec<_>>()

@@ -93,7 +93,7 @@ pub enum Command {
     /// Delete the files that no recent commit needs, and the versions past keep_history
     #[command(after_help = "Example:\n  lakesnap vacuum --retain 30d")]
     Vacuum(super::maintenance::Vacuum),
-    /// Take over a history that dbt made
+    /// Take over a history that dbt or another tool made
     #[command(after_help = "Example:\n  lakesnap import orders_snapshot --from exports/orders_snapshot.parquet")]
     Import(super::maintenance::Import),
     /// Print the statements that register the tables in an engine, each with a view of its current rows

@@ -91,6 +91,9 @@ pub struct Verify {
     /// Decode every column to check its statistics, where checksums would otherwise vouch for them
     #[arg(long)]
     deep: bool,
+    /// Also compare the live rows with the last applied extract, and count the differences by column
+    #[arg(long)]
+    against_source: bool,
 }
 
 impl Verify {
@@ -117,7 +120,26 @@ impl Verify {
                     }
                 })
             });
-            Ok((json!(found), error))
+            let mut account = json!(found);
+            if error.is_some() || !self.against_source {
+                return Ok((account, error));
+            }
+            let snapshot = commands::snapshot::define(session.project()?, name, &session.context)?;
+            let compared = commands::snapshot::against_source(&snapshot, place, &session.context)?;
+            account["against_source"] = json!(compared);
+            let extract = &compared.extract;
+            if compared.problems().is_empty() {
+                session.console.say(format!("{name}: its live rows equal {extract}"));
+                return Ok((account, None));
+            }
+            let error =
+                Error::refused(format!("the live rows of `{name}` differ from {extract}")).details(compared.problems());
+            Ok((
+                account,
+                Some(error.hint(
+                    "to keep a column that changes without a new version up to date, list it under `overwrite_cols`",
+                )),
+            ))
         })
     }
 }
@@ -252,9 +274,12 @@ impl Vacuum {
 pub struct Import {
     /// The snapshot that takes the history over
     name: String,
-    /// The table that dbt made, as Delta, Parquet or CSV: a path or a URL
+    /// The history, as Delta, Parquet or CSV: a path or a URL
     #[arg(long, value_name = "LOCATION")]
     from: String,
+    /// Each end is the last day or moment of its version, such as the day before the next one starts
+    #[arg(long)]
+    inclusive_ends: bool,
     #[command(flatten)]
     flag: DryRunFlag,
 }
@@ -264,7 +289,12 @@ impl Import {
         let Session { console, context, .. } = session;
         let dry_run = self.flag.dry_run;
         let snapshot = commands::snapshot::define(session.project()?, &self.name, &session.context)?;
-        let done = commands::import::run(&snapshot, &self.from, dry_run, context)?;
+        let done = commands::import::run(
+            &snapshot,
+            &self.from,
+            commands::import::Options { inclusive_ends: self.inclusive_ends, dry_run },
+            context,
+        )?;
         let versions = counted(done.versions, "version");
         let keys = counted(done.keys, "key");
         let verb = self.flag.verb("imported", "import");

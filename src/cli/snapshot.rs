@@ -220,13 +220,14 @@ pub fn apply(
     })
 }
 
-pub fn in_words(Counts { new, changed, deleted, unchanged, .. }: &Counts) -> String {
-    format!("{new} new, {changed} changed, {deleted} deleted, {unchanged} unchanged")
+pub fn in_words(Counts { new, changed, deleted, unchanged, overwritten, .. }: &Counts) -> String {
+    let overwritten = if *overwritten > 0 { format!(" ({overwritten} overwritten)") } else { String::new() };
+    format!("{new} new, {changed} changed, {deleted} deleted, {unchanged} unchanged{overwritten}")
 }
 
 /// An applied extract in a JSON document.
 pub fn described(applied: &Applied) -> Json {
-    let Counts { new, changed, deleted, unchanged, stale, live } = applied.counts;
+    let Counts { new, changed, deleted, unchanged, stale, overwritten, live } = applied.counts;
     json!({
         "as_of": time::iso(applied.as_of),
         "extract": applied.extract,
@@ -235,6 +236,7 @@ pub fn described(applied: &Applied) -> Json {
         "deleted": deleted,
         "unchanged": unchanged,
         "stale": stale,
+        "overwritten": overwritten,
         "live": live,
         "schema_changes": applied.schema_changes,
         "version": applied.version,

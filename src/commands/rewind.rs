@@ -25,7 +25,11 @@ pub fn to_extract(transaction: &mut Transaction, ledger: &[Applied], kept: usize
     let time =
         unnoted.as_ref().map_or(last.as_of.max(state.noted_after.unwrap_or(Micros::MIN)), |unnoted| unnoted.time);
     check_not_expired(state, time + 1)?;
-    let point = RestorePoint { time, exceptions: exceptions(transaction, ledger, kept, time, ctx)? };
+    let point = RestorePoint {
+        time,
+        exceptions: exceptions(transaction, ledger, kept, time, ctx)?,
+        opened_at_updates_to: None,
+    };
     let undo = Undo::find(&compile(contents, &state.rules)?, &contents.files, &point, &ctx.scratch())?;
     if !is_noted || state.has_cut_times {
         let is_erased_since = state.erased_in > Some(last.version);
@@ -60,7 +64,8 @@ pub fn to_event(transaction: &mut Transaction, from: Micros, ctx: &Context) -> R
     let mut from = from.max(floor);
     let undo = loop {
         check_not_expired(&contents.state, from)?;
-        let point = RestorePoint { time: from.saturating_sub(1), exceptions: Vec::new() };
+        let opened_at_updates_to = contents.state.has_early_starts.then_some(ctx.now + crate::scd::CLOCK_TOLERANCE);
+        let point = RestorePoint { time: from.saturating_sub(1), exceptions: Vec::new(), opened_at_updates_to };
         let undo = Undo::find(&compiled, &contents.files, &point, &ctx.scratch())?;
         match undo.pushed_event.filter(|_| from > floor) {
             Some(event) => from = event.max(floor),

@@ -1,8 +1,9 @@
 //! A snapshot's rules, compiled against its table's columns.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, TimestampMicrosecondArray};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Schema};
 use itertools::Itertools;
@@ -10,7 +11,9 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::key::{self, EncodedKeys};
 use crate::columnar::fingerprint;
-use crate::model::{Error, ExtractKind, Micros, Result, Rules, Strategy, nearest, normal_name, same_name};
+use crate::model::{
+    Error, ExtractKind, Micros, OverwriteCols, Result, Rules, Strategy, nearest, normal_name, same_name,
+};
 use crate::sql::{Expression, no_column};
 use crate::storage::Scratch;
 use crate::table::{Contents, DataFile, FileEntry, Layout};
@@ -23,6 +26,9 @@ pub struct CompiledRules {
     pub updated_at: Option<Expression>,
     /// What a fingerprint covers.
     pub checked: Vec<Expression>,
+    /// The columns of `overwrite_cols`.
+    pub overwritten: Vec<String>,
+    pub first_valid_from: Option<Expression>,
     pub deleted_when: Option<Expression>,
     pub scope: Vec<Expression>,
     /// `sequence_by` and then `deduplicate_by`, with the latest or preferred row first.
@@ -53,11 +59,17 @@ impl CompiledRules {
             delete_scope: Vec::new(),
             deduplicate_by: None,
             sequence_by: Vec::new(),
+            first_valid_from: None,
             ..rules.clone()
         };
         // A mask may have dropped a column that was checked.
         Self::new(layout, &rules, chrono_tz::UTC, 0).or_else(|_| {
-            Self::new(layout, &Rules { check_cols: None, check_exclude_cols: Vec::new(), ..rules }, chrono_tz::UTC, 0)
+            Self::new(
+                layout,
+                &Rules { check_cols: None, check_exclude_cols: Vec::new(), overwrite_cols: None, ..rules },
+                chrono_tz::UTC,
+                0,
+            )
         })
     }
 
@@ -78,6 +90,10 @@ impl CompiledRules {
         };
         let all =
             |setting: &str, texts: &[String]| texts.iter().map(|text| one(setting, text)).collect::<Result<Vec<_>>>();
+        let listed = match &rules.overwrite_cols {
+            Some(OverwriteCols::Listed(names)) => listed_columns(names, &data)?,
+            _ => Vec::new(),
+        };
         let checked = match &rules.check_cols {
             Some(listed) => all("check_cols", listed)?,
             None => {
@@ -88,7 +104,9 @@ impl CompiledRules {
                 let excluded = all("check_exclude_cols", &excluded)?;
                 let is_checked = |column: &usize| {
                     let field = data.field(*column);
-                    !ColumnNotes::of(field).is_unchecked && !excluded.iter().any(|e| same_name(&e.name, field.name()))
+                    !listed.contains(field.name())
+                        && !ColumnNotes::of(field).is_unchecked
+                        && !excluded.iter().any(|e| same_name(&e.name, field.name()))
                 };
                 (0..data.fields().len())
                     .filter(is_checked)
@@ -106,7 +124,9 @@ impl CompiledRules {
         let order =
             sequence.chain(order.map_err(|error| error.within("`deduplicate_by`"))?.unwrap_or_default()).collect_vec();
         let terms = order.iter().map(|(term, options)| format!("{} {}", normal_name(&term.name), options.descending));
-        let compiled = Self {
+        let mut compiled = Self {
+            overwritten: listed,
+            first_valid_from: rules.first_valid_from.as_ref().map(|text| one("first_valid_from", text)).transpose()?,
             order_digest: xxh3_128(terms.collect_vec().join(",").as_bytes()),
             layout: layout.clone(),
             key: all("unique_key", &rules.unique_key)?,
@@ -128,7 +148,51 @@ impl CompiledRules {
             may_be_sparse: rules.deleted_when.is_some() && rules.extract != ExtractKind::Full,
             checks_all: rules.check_cols.is_none(),
         };
+        compiled.settle_overwritten(rules)?;
         compiled.check_types().map(|()| compiled)
+    }
+
+    /// A column that decides a change cannot be overwritten.
+    fn settle_overwritten(&mut self, rules: &Rules) -> Result<()> {
+        if rules.overwrite_cols.is_none() {
+            return Ok(());
+        }
+        let (setting, compared) = match rules.strategy {
+            Strategy::Check => ("check_cols", self.checked.as_slice()),
+            Strategy::Timestamp => ("updated_at", self.updated_at.as_slice()),
+        };
+        let reads = |expressions: &[Expression], name: &str| {
+            expressions.iter().any(|found| found.inputs.index_of(name).is_ok())
+        };
+        let decided_by = |name: &str| {
+            let settings = [("unique_key", self.key.as_slice()), (setting, compared)];
+            settings.into_iter().find_map(|(setting, expressions)| reads(expressions, name).then_some(setting))
+        };
+        if let Some((name, setting)) = self.overwritten.iter().find_map(|name| Some((name, decided_by(name)?))) {
+            return Err(Error::config(format!("`{name}` is under `overwrite_cols`, and `{setting}` reads it"))
+                .hint("take it out of one of the two"));
+        }
+        if rules.overwrite_cols == Some(OverwriteCols::All) {
+            let names = self.layout.data.iter().map(|column| self.layout.schema.field(*column).name());
+            self.overwritten = names.filter(|name| decided_by(name).is_none()).cloned().collect();
+        }
+        Ok(())
+    }
+
+    /// The ids of versions of these `rows` that have these `starts`.
+    pub fn ids(&self, rows: &RecordBatch, starts: &TimestampMicrosecondArray) -> Result<ArrayRef> {
+        let mut keys = EncodedKeys::default();
+        self.keys(rows, &mut keys)?;
+        Ok(Arc::new(super::write::ids((0..rows.num_rows()).map(|row| (keys.get(row), starts.value(row))))?))
+    }
+
+    /// The columns of these names, as fingerprints see them.
+    pub fn as_compared(&self, names: &[String], columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+        let respelt = |(name, values): (&String, &ArrayRef)| {
+            (name.clone(), if self.json_columns.contains(name) { json_text::canonical(values) } else { values.clone() })
+        };
+        let batch = RecordBatch::try_from_iter(names.iter().zip(columns).map(respelt))?;
+        Ok(if self.cuts_times { millisecond_times::cut(&batch)? } else { batch }.columns().to_vec())
     }
 
     fn check_types(&self) -> Result<()> {
@@ -166,7 +230,13 @@ impl CompiledRules {
     /// What is evaluated on an extract's rows, apart from fingerprints.
     pub fn on_extract(&self) -> impl Iterator<Item = &Expression> {
         let order = self.order.iter().map(|(expression, _)| expression);
-        self.key.iter().chain(&self.updated_at).chain(&self.deleted_when).chain(&self.scope).chain(order)
+        self.key
+            .iter()
+            .chain(&self.updated_at)
+            .chain(&self.deleted_when)
+            .chain(&self.scope)
+            .chain(order)
+            .chain(&self.first_valid_from)
     }
 
     /// Refuses an extract that lacks a column which the config names.
@@ -264,6 +334,19 @@ impl CompiledRules {
         });
         xxh3_64(terms.sorted().join("\n").as_bytes()) ^ u64::from(self.cuts_times)
     }
+}
+
+/// The table's spellings of `overwrite_cols`. One may be listed before any extract has it, but a near miss is a misspelling.
+fn listed_columns(names: &[String], data: &Schema) -> Result<Vec<String>> {
+    let find = |name: &String| match types::find_field(data.fields(), name) {
+        Some(column) => Some(Ok(data.field(column).name().clone())),
+        None => {
+            let is_misspelt = same_name(name, "all")
+                || nearest(name, data.fields().iter().map(|field| field.name().as_str())).is_some();
+            is_misspelt.then(|| Err(no_column(name, data).within("`overwrite_cols`")))
+        }
+    };
+    names.iter().filter_map(find).collect::<Result<Vec<_>>>().map(|found| found.into_iter().unique().collect())
 }
 
 pub fn evaluate_all(expressions: &[Expression], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {

@@ -89,6 +89,7 @@ fn open(
         let seen = Observation::Row { updated_at: values.updated_at(row), fingerprint: 0, rounded_fingerprint: None };
         match job.policy.step(Head::None, seen, step.as_of) {
             (_, Edit::Open { updated_at, start }) if !values.needs_match(row) && !key::is_null(key) => {
+                let start = values.first_valid_from(row).map_or(start, |early| early.min(start));
                 changes.push(Change::Version { updated_at, start, end: None });
                 if step.needs_note(start) {
                     notes.push(EditNote::new(job.compiled.key_digest(key), start, true, false));

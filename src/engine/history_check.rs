@@ -23,7 +23,12 @@ pub struct Audit {
     /// The key that has it.
     pub latest_key: Vec<u8>,
     faults: [Examples<String>; 4],
+    /// How many versions end each of the [`GAPS`] before the next one of their key starts.
+    gaps: [u64; GAPS.len()],
 }
+
+/// None, and those that inclusive ends leave.
+const GAPS: [Micros; 6] = [0, 1, 1000, time::SECOND, 60 * time::SECOND, time::DAY];
 
 const FAULTS: [&str; 4] = [
     "more than one open version",
@@ -41,6 +46,12 @@ impl Audit {
                 .chain(keys.clone().lines().map(|key| format!("  {key}")))
         };
         found.flat_map(describe).collect()
+    }
+
+    /// The gap that versions leave before the next more often than none, if there is one.
+    pub fn usual_gap(&self) -> Option<Micros> {
+        let (gap, count) = GAPS.into_iter().zip(self.gaps).max_by_key(|(_, count)| *count)?;
+        (count > self.gaps[0]).then_some(gap)
     }
 
     /// `versions` are one key's, in order of start.
@@ -66,6 +77,11 @@ impl Audit {
                 faults.add(|| format!("{}  from {start}", compiled.describe_key(version.key)));
             }
         }
+        for gap in versions.iter().tuple_windows().filter_map(|(a, b)| b.start?.checked_sub(a.end?)) {
+            // A day is an hour shorter or longer when the clocks change.
+            let gap = if gap.abs_diff(time::DAY) == 3600 * time::SECOND as u64 { time::DAY } else { gap };
+            GAPS.iter().position(|known| *known == gap).inspect(|position| self.gaps[*position] += 1);
+        }
         self.keys += 1;
         self.versions += versions.len() as u64;
         self.live += u64::from(open().any(|version| !version.is_deleted));
@@ -80,6 +96,7 @@ impl Audit {
         self.versions += other.versions;
         self.keys += other.keys;
         self.live += other.live;
+        self.gaps.iter_mut().zip(other.gaps).for_each(|(count, more)| *count += more);
         if other.latest > self.latest {
             self.latest = other.latest;
             self.latest_key = other.latest_key;

@@ -8,9 +8,10 @@ use super::compiled_rules::{CompiledRules, inputs};
 use super::match_result::Position;
 use super::sequence::Sequences;
 use crate::extract::Extract;
-use crate::model::{Micros, Result};
+use crate::model::{Micros, Result, Rules};
 use crate::parallel::in_parallel;
 use crate::scd::CLOCK_TOLERANCE;
+use crate::scd::change_log::LogOrder;
 use crate::values::{cast, types};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -46,6 +47,10 @@ fn operation_column(extract: &Extract) -> Option<usize> {
 }
 
 impl LogMarkers {
+    pub fn order(&self, rules: &Rules) -> LogOrder {
+        LogOrder { by_sequence: !rules.sequence_by.is_empty(), loaded_until: self.loaded_until.unwrap_or(Micros::MIN) }
+    }
+
     /// `is_load` says whether a file is one of a full load. A row of a Debezium snapshot says so itself.
     pub fn find(
         compiled: &CompiledRules,

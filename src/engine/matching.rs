@@ -14,7 +14,7 @@ use super::shuffle::Buckets;
 use super::shuffle_record::{Change, Record};
 use super::{EditNote, Job, Step, key};
 use crate::model::{Micros, Result};
-use crate::scd::change_log::{KeyState, LogFold, LogOrder};
+use crate::scd::change_log::{KeyState, LogFold};
 use crate::scd::{Edit, Head, Observation};
 
 /// Lists of records, each with the number of its part.
@@ -265,11 +265,7 @@ impl<'a> Matcher<'a> {
         };
         let mut all = records(lists).map(event).collect_vec();
         all.sort_by_key(|(index, _)| *index);
-        let order = LogOrder {
-            by_sequence: !job.rules.sequence_by.is_empty(),
-            loaded_until: markers.loaded_until.unwrap_or(Micros::MIN),
-        };
-        let mut fold = LogFold::new(job.policy, order, step.as_of, step.events_from);
+        let mut fold = LogFold::new(job.policy, markers.order(job.rules), step.as_of, step.events_from);
         let mut all = all.into_iter().peekable();
         let mut events = Vec::new();
         for index in 0..self.slots.len() {
@@ -295,7 +291,9 @@ impl<'a> Matcher<'a> {
         first_part: u32,
     ) -> Result<()> {
         let job = self.job;
-        let Slot { key, head: first, .. } = self.slots[index];
+        let Slot { key, head, .. } = self.slots[index];
+        let first = job.policy.without_early_start(head, job.steps[self.match_result.steps.len()].as_of);
+        self.slots[index].head = first;
         let digest = job.compiled.key_digest(key);
         let sequence_digest = digest ^ job.compiled.order_digest;
         let hidden_sequence = job.hidden_events.sequence(sequence_digest)?;
@@ -346,7 +344,16 @@ impl<'a> Matcher<'a> {
     }
 
     /// Makes the edit, for the record that caused it if there is one.
-    fn apply(&mut self, index: usize, head: Head, edit: Edit, cause: Option<(u32, &Record)>) {
+    fn apply(&mut self, index: usize, mut head: Head, mut edit: Edit, cause: Option<(u32, &Record)>) {
+        if let (Head::Live { start, .. }, Edit::Open { updated_at, .. }) = (&mut head, edit)
+            && let Some(early) = cause.and_then(|(_, record)| record.start).filter(|early| early < start)
+            && self.slots[index].head == Head::None
+        {
+            // Any closed version of the key shows that this is not its first.
+            self.note_return(index, Head::None, Micros::MIN);
+            *start = early;
+            edit = Edit::Open { updated_at, start: early };
+        }
         let before = std::mem::replace(&mut self.slots[index].head, head);
         self.live = self.live + u64::from(head.is_live()) - u64::from(before.is_live());
         if let Edit::Open { start: time, .. } | Edit::Close { end: time } | Edit::Tombstone { end: time } = edit {
@@ -372,6 +379,11 @@ impl<'a> Matcher<'a> {
                 counts.deleted += 1;
                 self.close(index, before, end);
                 if let (Edit::Tombstone { .. }, Head::Live { start: follows, .. }) = (edit, before) {
+                    // A change log's fold does not hear of an early start.
+                    let follows = match self.opened.get(self.slots[index].opened as usize) {
+                        Some((_, Change::Version { start, .. })) => *start,
+                        _ => follows,
+                    };
                     self.open(index, self.slots[index].row, Change::Tombstone { follows, start: end, end: None });
                 }
             }

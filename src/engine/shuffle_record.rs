@@ -13,10 +13,11 @@ pub struct Record<'a> {
     /// A delete in an extract, or a tombstone in the table.
     pub is_deleted: bool,
     pub updated_at: Option<Micros>,
+    /// For an extract's row, its `first_valid_from`.
     pub start: Option<Micros>,
     pub end: Option<Micros>,
     pub fingerprint: Option<u64>,
-    /// Only an extract's rows have one, and they have neither start nor end.
+    /// Only an extract's rows have one, and they have no end.
     pub rounded_fingerprint: Option<u64>,
     pub scope: Option<u64>,
     /// Sorts as `deduplicate_by` does. In a change log, it is the row's [sequence](super::sequence).

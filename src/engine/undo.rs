@@ -21,6 +21,8 @@ pub struct RestorePoint {
     pub time: Micros,
     /// The edits for which it is the other way round, with the rules whose key they are noted by.
     pub exceptions: Vec<(CompiledRules, EditNotes)>,
+    /// In a change log with early starts: a version was opened at its `updated_at`, unless that is past this time.
+    pub opened_at_updates_to: Option<Micros>,
 }
 
 /// What is undone in a table's files.
@@ -65,7 +67,7 @@ impl Undo {
         // A time that was cut to the millisecond may lie before its note's.
         let untouched_to = noted.map(|time| time.saturating_sub(1000)).fold(point.time, Micros::min);
         let is_older = |file: &FileEntry| {
-            let statistics = file.statistics()?;
+            let statistics = file.statistics().filter(|_| point.opened_at_updates_to.is_none())?;
             let starts = statistics.time_bounds(layout.schema.field(layout.valid_from).name())?;
             let has_no_ends = file.null_ends(layout)? == statistics.num_records;
             Some(starts.1 <= untouched_to && (has_no_ends || file.latest_end(layout)? <= untouched_to))
@@ -114,6 +116,10 @@ impl Undo {
             let flags = layout.is_deleted.map(|_| batch.column(3).as_string_view());
             for (index, (start, end)) in starts.values().iter().copied().zip(ends).enumerate() {
                 let end = layout.end(end);
+                let own_time = updates.is_valid(index).then(|| updates.value(index));
+                let start = own_time
+                    .filter(|time| Some(*time) <= point.opened_at_updates_to)
+                    .map_or(start, |time| time.max(start));
                 let is_start_undone = start > point.time;
                 let is_end_undone = end.is_some_and(|end| end > point.time);
                 if !is_start_undone && !is_end_undone && !may_be_noted(start) && !end.is_some_and(may_be_noted) {
@@ -121,7 +127,6 @@ impl Undo {
                 }
                 // An event takes effect a microsecond after the version before it, if its own time is no later.
                 let is_pushed_end = start == point.time && end == Some(start + 1);
-                let own_time = updates.is_valid(index).then(|| updates.value(index));
                 let pushed = own_time.filter(|time| *time <= point.time && (is_start_undone || is_pushed_end));
                 totals.pushed_event = totals.pushed_event.into_iter().chain(pushed).min();
                 let row = remaining.as_ref().map_or((first + index) as u32, |rows| rows[first + index]);

@@ -32,6 +32,7 @@ pub use find::{Completeness, Listed, discover, discover_with_near_misses};
 pub use formats::open_footers;
 pub use part::Part;
 pub use serialized_extract::ExtractSpec;
+pub use staged_array::Staged;
 pub use stored_values::{Arrays, StoredValues};
 
 use crate::columnar::{Batches, ParquetFile};

@@ -82,12 +82,12 @@ impl CommitDiff {
         let mut by_body = HashMap::new();
         let mut unpaired = [Vec::new(), Vec::new()];
         for (file, span) in spans(&self.earlier) {
-            let twin = by_body.insert(file.body_id(span, self.layouts[0].valid_to), (file, span));
+            let twin = by_body.insert(file.body_id(span, &self.layouts[0].tail()), (file, span));
             unpaired[0].extend(twin.map(all_rows));
         }
         let mut copies = Vec::new();
         for (file, span) in spans(&self.later) {
-            match by_body.remove(&file.body_id(span, self.layout().valid_to)) {
+            match by_body.remove(&file.body_id(span, &self.layout().tail())) {
                 Some(original) => copies.push([original, (file, span)]),
                 None => unpaired[1].push(all_rows((file, span))),
             }
@@ -154,7 +154,7 @@ impl CommitDiff {
             let mut columns = after.columns().to_vec();
             columns[layout.valid_to] = ends.slice(done, after.num_rows());
             done += after.num_rows();
-            Ok(Paired::Both(RecordBatch::try_new(after.schema(), columns)?, after))
+            Ok(Paired::Both(layout.with_current_flags(&RecordBatch::try_new(after.schema(), columns)?)?, after))
         });
         pairs.collect::<Result<_>>().inspect(|_| file.forget_span(span))
     }
@@ -164,7 +164,11 @@ impl CommitDiff {
         parts.retain(|(.., rows)| !rows.is_empty());
         parts.iter().for_each(|(file, span, _)| file.prefetch(span, &columns, false));
         let batches = parts.into_iter().map(move |(file, span, rows)| file.read(span, &columns, Some(&rows)));
-        Box::new(batches.flatten_ok().map(move |batch| compact(&self.conform(batch??)?)))
+        Box::new(
+            batches
+                .flatten_ok()
+                .map(move |batch| compact(&self.conform(self.layouts[side].with_current_flags(&batch??)?)?)),
+        )
     }
 
     /// A value that the later commit's type cannot hold is of a withdrawn row, and becomes NULL.

@@ -19,8 +19,8 @@ pub use error::{Error, ErrorKind, HIDDEN, Result};
 pub use event::{Event, Observer};
 pub use names::{counted, nearest, normal_name, same_name};
 pub use snapshot::{
-    ExtractKind, HardDeletes, Input, KeyLimit, MetaColumns, OnLateData, OnSchemaChange, Query, Relation, Rules,
-    Snapshot, Strategy,
+    ExtractKind, HardDeletes, Input, KeyLimit, MetaColumns, OnLateData, OnSchemaChange, OverwriteCols, Query, Relation,
+    Rules, Snapshot, Strategy,
 };
 pub use source::{
     ColumnSpec, FileFormat, Location, Mask, RaggedRows, ReadOptions, Source, StoredMask, StoredMasks, debezium,

@@ -79,9 +79,23 @@ pub struct Rules {
     /// Columns or SQL expressions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sequence_by: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overwrite_cols: Option<OverwriteCols>,
+    /// A column or SQL expression.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_valid_from: Option<String>,
     /// The dialect of the snapshot's SQL, and the functions that the expressions here call.
     #[serde(skip_serializing_if = "SqlSettings::is_default")]
     pub sql: SqlSettings,
+}
+
+/// The columns that are updated in the open version, and open no new one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OverwriteCols {
+    /// Every column that does not decide a change.
+    All,
+    Listed(Vec<String>),
 }
 
 impl Rules {
@@ -93,6 +107,7 @@ impl Rules {
             .chain(&self.updated_at)
             .chain(&self.deleted_when)
             .chain(&self.deduplicate_by)
+            .chain(&self.first_valid_from)
             .map(String::as_str)
     }
 }
@@ -153,7 +168,7 @@ impl KeyLimit {
     pub const DEFAULT_DELETES: Self = Self::Percent(20.0);
 }
 
-/// The names of the five columns that lakesnap adds.
+/// The names of the columns that lakesnap adds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MetaColumns {
     pub scd_id: String,
@@ -161,11 +176,15 @@ pub struct MetaColumns {
     pub valid_from: String,
     pub valid_to: String,
     pub is_deleted: String,
+    /// There is no such column unless it is named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_current: Option<String>,
 }
 
 impl MetaColumns {
-    pub fn all(&self) -> [&str; 5] {
-        [&self.scd_id, &self.updated_at, &self.valid_from, &self.valid_to, &self.is_deleted]
+    pub fn all(&self) -> impl Iterator<Item = &str> {
+        let always = [&self.scd_id, &self.updated_at, &self.valid_from, &self.valid_to, &self.is_deleted];
+        always.into_iter().chain(&self.is_current).map(String::as_str)
     }
 }
 
@@ -177,6 +196,7 @@ impl Default for MetaColumns {
             valid_from: "dbt_valid_from".into(),
             valid_to: "dbt_valid_to".into(),
             is_deleted: "dbt_is_deleted".into(),
+            is_current: None,
         }
     }
 }

@@ -15,7 +15,7 @@ pub fn file_formats() -> Vec<String> {
 }
 
 /// The keys that dbt does not have. In its files, where unknown keys pass, a near miss of one of these does not.
-pub const OWN_KEYS: &str = "mask aliases keep_history check_exclude_cols on_late_data deduplicate_by max_deletes max_changes \
+pub const OWN_KEYS: &str = "overwrite_cols first_valid_from mask aliases keep_history check_exclude_cols on_late_data deduplicate_by max_deletes max_changes \
     extract delete_scope sequence_by deleted_when deletion_vectors storage_options timezone ready_marker manifest settle skip \
     delimiter skip_rows ragged_rows null_values date_format timestamp_format decimal_separator records_path";
 
@@ -261,10 +261,16 @@ pub const SNAPSHOT_CONFIG: Keys = Keys {
         ("updated_at", Text, "A column or SQL expression. Required for `timestamp`."),
         ("check_cols", Texts, "`all`, or a list of columns or SQL expressions. Required for `check`."),
         ("check_exclude_cols", Texts, "Columns left out of `all`."),
+        ("overwrite_cols", Texts, "`all`, or the columns that are updated in the open version and open no new one."),
+        (
+            "first_valid_from",
+            Text,
+            "A column, SQL expression or date at which a key's first version starts, if earlier.",
+        ),
         ("hard_deletes", Choice(names_of::<HardDeletes>), "What happens to a key that is gone. Default: `ignore`."),
         ("invalidate_hard_deletes", Flag, "The older spelling of `hard_deletes: invalidate`."),
         ("dbt_valid_to_current", Text, "The end time of open versions: a date, or SQL. Default: NULL."),
-        ("snapshot_meta_column_names", Map(&META_COLUMNS), "Other names for the five `dbt_*` columns."),
+        ("snapshot_meta_column_names", Map(&META_COLUMNS), "Other names for the `dbt_*` columns."),
         ("on_schema_change", Choice(on_schema_change), "Default: `append_new_columns`."),
         ("on_late_data", Choice(names_of::<OnLateData>), "What to do about a late extract or event. Default: `warn`."),
         ("deduplicate_by", Texts, "A SQL `ORDER BY` list. The first row of each key is kept."),
@@ -310,6 +316,7 @@ const META_COLUMNS: Keys = Keys {
         ("dbt_valid_from", Text, "The version's start."),
         ("dbt_valid_to", Text, "The version's end."),
         ("dbt_is_deleted", Text, "The mark of a tombstone."),
+        ("dbt_is_current", Text, "Adds a boolean column of this name, true in the open version of a live key."),
     ]],
     required: &[],
     ignored: "",

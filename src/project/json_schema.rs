@@ -83,7 +83,12 @@ mod tests {
             };
             keys.all().flat_map(|key| below(key.1).into_iter().chain([key.0])).collect()
         }
-        let manual = concat!(include_str!("../../docs/config.md"), include_str!("../../docs/dbt.md"));
+        let manual = concat!(
+            include_str!("../../docs/config.md"),
+            include_str!("../../docs/dbt.md"),
+            include_str!("../../docs/sql.md"),
+            include_str!("../../docs/engines.md")
+        );
         let missing =
             names(&PROJECT_FILE).into_iter().filter(|name| !manual.contains(&format!("`{name}`"))).collect_vec();
         assert_eq!(missing, [""; 0]);

@@ -37,7 +37,7 @@ impl Project {
         let mut columns = Vec::new();
         for column in masked(node) {
             let name = name_of(column);
-            if rules.meta.all().iter().any(|meta| same_name(meta, name)) {
+            if rules.meta.all().any(|meta| same_name(meta, name)) {
                 return Err(column.at_key("mask").error(format!("the meta column `{name}` cannot have a `mask`")));
             }
             if matches!(input, Input::Source(_)) {

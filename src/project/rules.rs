@@ -4,7 +4,8 @@ use itertools::Itertools;
 
 use super::yaml::{Data, Yaml};
 use crate::model::{
-    ExtractKind, HardDeletes, KeyLimit, MetaColumns, Micros, Result, Rules, Strategy, debezium, normal_name,
+    ExtractKind, HardDeletes, KeyLimit, MetaColumns, Micros, OverwriteCols, Result, Rules, Strategy, debezium,
+    normal_name, time,
 };
 
 /// With `is_debezium`, the events themselves say what the config leaves out.
@@ -28,6 +29,8 @@ pub(super) fn rules(config: &Yaml, is_debezium: bool) -> Result<Rules> {
         delete_scope: expressions(config, "delete_scope")?,
         deleted_when: expressions(config, "deleted_when")?.pop(),
         sequence_by: expressions(config, "sequence_by")?,
+        overwrite_cols: overwrite_cols(config)?,
+        first_valid_from: expressions(config, "first_valid_from")?.pop().map(quoted_if_time),
         ..Rules::default()
     };
     if is_debezium {
@@ -52,6 +55,18 @@ pub(super) fn rules(config: &Yaml, is_debezium: bool) -> Result<Rules> {
     } else {
         Ok(rules)
     }
+}
+
+fn overwrite_cols(config: &Yaml) -> Result<Option<OverwriteCols>> {
+    if config.text("overwrite_cols").is_some_and(|word| word.trim().eq_ignore_ascii_case("all")) {
+        return Ok(Some(OverwriteCols::All));
+    }
+    Ok(Some(expressions(config, "overwrite_cols")?).filter(|listed| !listed.is_empty()).map(OverwriteCols::Listed))
+}
+
+/// SQL would take `1900-01-01` for a subtraction.
+fn quoted_if_time(text: String) -> String {
+    time::parse(&text).map_or(text, |fixed| format!("'{}'", time::iso(fixed)))
 }
 
 fn complete_for_debezium(rules: &mut Rules, config: &Yaml) {
@@ -130,7 +145,8 @@ fn meta_columns(config: &Yaml) -> Result<MetaColumns> {
             *name = other.to_owned();
         }
     }
-    let repeated = meta.all().map(normal_name).into_iter().duplicates().next();
+    meta.is_current = renames.get("dbt_is_current").map(|name| name.trim().to_owned()).filter(|name| !name.is_empty());
+    let repeated = meta.all().map(normal_name).duplicates().next();
     match repeated {
         Some(name) => Err(config.at_key(key).error(format!("`{key}` gives two columns the name `{name}`"))),
         None => Ok(meta),

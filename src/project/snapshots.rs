@@ -74,7 +74,7 @@ impl Project {
             let error = external.at.error("`external` on a snapshot is only for a `relation` that is a location");
             return Err(error.hint("move it to the source table"));
         }
-        let is_meta = |name: &str| rules.meta.all().iter().any(|meta| same_name(meta, name));
+        let is_meta = |name: &str| rules.meta.all().any(|meta| same_name(meta, name));
         let columns = node.entry.list("columns").iter().filter(|column| !is_meta(name_of(column)));
         let relation = if is_location { Relation::Source(self.source(node)?.into()) } else { self.rows_of(node)? };
         Ok(match relation {

@@ -69,6 +69,8 @@ pub struct Policy {
     pub is_log: bool,
     /// Another engine may have cut a stored `updated_at` to milliseconds.
     pub has_cut_times: bool,
+    /// A first version may start before its `updated_at`.
+    pub has_early_starts: bool,
     /// Where times without a zone were read.
     pub zone: chrono_tz::Tz,
 }
@@ -140,9 +142,24 @@ impl Policy {
         time::second_pass(time, self.zone).filter(|second| *second >= earliest).unwrap_or(time)
     }
 
+    /// The head as it would be had its start not been moved back, which must make no difference to later versions.
+    #[inline(always)]
+    pub fn without_early_start(&self, head: Head, now: Micros) -> Head {
+        match head {
+            Head::Live { updated_at, start, fingerprint }
+                if self.has_early_starts && updated_at <= now + CLOCK_TOLERANCE =>
+            {
+                Head::Live { updated_at, start: start.max(updated_at), fingerprint }
+            }
+            _ => head,
+        }
+    }
+
     /// Applies one observation from an extract that describes the moment `now`.
     #[inline(always)]
     pub fn step(&self, head: Head, seen: Observation, now: Micros) -> (Head, Edit) {
+        let as_stored = head;
+        let head = self.without_early_start(as_stored, now);
         let when = || match self.no_earlier_than(seen.time(now), head.floor()) {
             time if time >= head.floor() => time,
             _ if self.is_log => head.floor(),
@@ -154,7 +171,7 @@ impl Policy {
                 HardDeletes::NewRecord if head.is_live() => {
                     (Head::Tombstone { start: when() }, Edit::Tombstone { end: when() })
                 }
-                _ => (head, Edit::Nothing),
+                _ => (as_stored, Edit::Nothing),
             };
         };
         let updated_at = updated_at.unwrap_or(now);
@@ -162,12 +179,12 @@ impl Policy {
             let is_same_time = updated_at == known || self.has_cut_times && could_be_cut_to(updated_at, known);
             if self.compares_values || (self.is_log && is_same_time) {
                 if fingerprint == stored || rounded_fingerprint == Some(stored) {
-                    return (head, Edit::Nothing);
+                    return (as_stored, Edit::Nothing);
                 }
             } else if is_same_time {
-                return (head, Edit::Nothing);
+                return (as_stored, Edit::Nothing);
             } else if self.no_earlier_than(updated_at, known) < known && !head.is_from_the_future() {
-                return (head, Edit::Stale);
+                return (as_stored, Edit::Stale);
             }
         }
         let start = when();

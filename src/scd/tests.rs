@@ -2,6 +2,7 @@ use super::*;
 
 const NOW: Micros = 100 * DAY;
 const TIMESTAMP: Policy = Policy {
+    has_early_starts: false,
     compares_values: false,
     hard_deletes: HardDeletes::Invalidate,
     is_log: false,

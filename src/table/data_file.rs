@@ -228,10 +228,10 @@ impl DataFile {
         checksums.are_equal(span.row_group, [first, second])
     }
 
-    /// Equal for two spans that hold the same rows in the same order, but for the table's column `tail`.
-    pub fn body_id(&self, span: &Span, tail: usize) -> u128 {
+    /// Equal for two spans that hold the same rows in the same order, but for the table's columns in `tail`.
+    pub fn body_id(&self, span: &Span, tail: &[usize]) -> u128 {
         let mut hasher = Xxh3Default::new();
-        let tail = self.parquet.leaves(self.position(tail).as_slice());
+        let tail = self.parquet.leaves(&tail.iter().filter_map(|column| self.position(*column)).collect::<Vec<_>>());
         match self.checksums.as_ref().filter(|checksums| checksums.cover_each_chunk()) {
             Some(checksums) => {
                 let leaves = self.parquet.footer().file_metadata().schema_descr().columns().iter();

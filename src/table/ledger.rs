@@ -19,8 +19,15 @@ pub struct Counts {
     pub unchanged: u64,
     /// Those of the unchanged rows that were older than the stored version.
     pub stale: u64,
+    /// Those of the unchanged rows whose `overwrite_cols` were updated.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub overwritten: u64,
     /// The keys that were live afterwards.
     pub live: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl std::ops::AddAssign for Counts {
@@ -30,6 +37,7 @@ impl std::ops::AddAssign for Counts {
         self.deleted += other.deleted;
         self.unchanged += other.unchanged;
         self.stale += other.stale;
+        self.overwritten += other.overwritten;
         self.live += other.live;
     }
 }

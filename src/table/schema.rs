@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, StringViewArray};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringViewArray};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimestampMicrosecondType};
 use delta_kernel::engine::arrow_conversion::{TryFromArrow, TryFromKernel};
 use delta_kernel::schema::{StructField, StructType};
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,7 @@ pub struct Layout {
     pub valid_from: usize,
     pub valid_to: usize,
     pub is_deleted: Option<usize>,
+    pub is_current: Option<usize>,
     /// The end time of open versions, where it is not NULL.
     pub valid_to_current: Option<Micros>,
 }
@@ -42,7 +43,8 @@ impl Layout {
                     .hint("nothing was written; `snapshot_meta_column_names` must give the names that the table was created with")
             })
         };
-        let is_data = |column: &usize| !meta.all().iter().any(|name| same_name(name, schema.field(*column).name()));
+        let is_data = |column: &usize| !meta.all().any(|name| same_name(name, schema.field(*column).name()));
+        let current = meta.is_current.as_deref().filter(|name| find(name).is_some());
         Ok(Self {
             schema: schema.clone(),
             data: (0..schema.fields().len()).filter(is_data).collect(),
@@ -51,6 +53,7 @@ impl Layout {
             valid_from: require(&meta.valid_from, types::instant())?,
             valid_to: require(&meta.valid_to, types::instant())?,
             is_deleted: find(&meta.is_deleted).map(|_| require(&meta.is_deleted, DataType::Utf8View)).transpose()?,
+            is_current: current.map(|name| require(name, DataType::Boolean)).transpose()?,
             valid_to_current: rules.valid_to_current,
         })
     }
@@ -58,7 +61,7 @@ impl Layout {
     /// The layout of a table of these data columns. `dbt_is_deleted` stays once it is there.
     pub fn around(data: &[FieldRef], rules: &Rules, has_is_deleted: bool) -> Result<Self> {
         let meta = &rules.meta;
-        if let Some(field) = data.iter().find(|field| meta.all().iter().any(|name| same_name(name, field.name()))) {
+        if let Some(field) = data.iter().find(|field| meta.all().any(|name| same_name(name, field.name()))) {
             return Err(Error::refused(format!(
                 "the extract's column `{}` has the name of a meta column",
                 field.name()
@@ -67,8 +70,9 @@ impl Layout {
         }
         let types = [DataType::Utf8View, types::instant(), types::instant(), types::instant(), DataType::Utf8View];
         let count = if has_is_deleted || rules.hard_deletes == HardDeletes::NewRecord { 5 } else { 4 };
+        let current = meta.is_current.as_deref().map(|name| (name, DataType::Boolean));
         let ours =
-            meta.all().into_iter().zip(types).take(count).map(|(name, kind)| Arc::new(Field::new(name, kind, true)));
+            meta.all().zip(types).take(count).chain(current).map(|(name, kind)| Arc::new(Field::new(name, kind, true)));
         Self::of(&Arc::new(Schema::new(data.iter().cloned().chain(ours).collect::<Vec<_>>())), rules)
     }
 
@@ -78,6 +82,31 @@ impl Layout {
 
     pub fn all_columns(&self) -> Vec<usize> {
         (0..self.schema.fields().len()).collect()
+    }
+
+    /// The columns that change when a version is closed, in the table's order.
+    pub fn tail(&self) -> Vec<usize> {
+        std::iter::once(self.valid_to).chain(self.is_current).collect()
+    }
+
+    /// The current flag of versions with these `ends`, and these values of `dbt_is_deleted`.
+    pub fn current_flags(&self, ends: &ArrayRef, deletes: Option<&ArrayRef>) -> ArrayRef {
+        let deletes = deletes.map(AsArray::as_string_view);
+        let ends = ends.as_primitive::<TimestampMicrosecondType>().iter().enumerate();
+        Arc::new(
+            ends.map(|(row, end)| Some(self.end(end).is_none() && !is_tombstone(deletes, row)))
+                .collect::<BooleanArray>(),
+        )
+    }
+
+    /// Derives the current flag of versions in the table's columns, if it has one.
+    pub fn with_current_flags(&self, versions: &RecordBatch) -> Result<RecordBatch> {
+        let Some(column) = self.is_current else { return Ok(versions.clone()) };
+        let mut columns = versions.columns().to_vec();
+        let flags = self.current_flags(&columns[self.valid_to], self.is_deleted.map(|column| &columns[column]));
+        // Of an erased version only the id is left.
+        columns[column] = arrow::compute::nullif(&flags, &arrow::compute::is_null(&columns[self.valid_from])?)?;
+        Ok(RecordBatch::try_new(versions.schema(), columns)?)
     }
 
     /// When a version ended, given its stored `dbt_valid_to`; `None` while it is open.

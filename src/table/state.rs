@@ -33,6 +33,9 @@ pub struct State {
     pub listing_hash: String,
     /// The strategy, `updated_at` or the zone has changed since the first extract.
     pub has_mixed_times: bool,
+    /// Some first versions start before their `updated_at`, which then does not show that it lay in the future.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_early_starts: bool,
     /// Another engine has rewritten data files with times cut to milliseconds.
     pub has_cut_times: bool,
     /// The config turned deletion vectors on, and so may turn them off.

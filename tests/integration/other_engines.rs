@@ -113,6 +113,63 @@ fn properties_that_others_have_set_stay() {
 }
 
 #[test]
+fn descriptions_and_counts_are_where_other_engines_look() {
+    let sandbox = Sandbox::new();
+    let project = |description: &str| {
+        let columns = "[{name: v, description: What it costs}]";
+        let snapshot = format!("name: t, relation: '{SERIES}', description: {description}, columns: {columns}");
+        sandbox.write("snapshots.yml", format!("snapshots: [{{{snapshot}, config: {{{CHECK}}}}}]"));
+    };
+    project("Prices");
+    apply(&sandbox, 1, "id,v\n1,5\n2,6\n");
+    let metadata = action(&sandbox, 0, "metaData");
+    assert_eq!(metadata["description"], "Prices");
+    assert!(metadata["schemaString"].as_str().unwrap().contains(r#""comment":"What it costs""#));
+    project("List prices");
+    apply(&sandbox, 2, "id,v\n1,5\n2,7\n");
+    assert_eq!(action(&sandbox, 1, "metaData")["description"], "List prices");
+    let info = action(&sandbox, 1, "commitInfo");
+    assert!(info["operationParameters"].to_string().contains("d/2026-01-02.csv"), "{info}");
+    assert_eq!(info["operationMetrics"]["changed"], "1", "{info}");
+}
+
+#[test]
+fn in_commit_timestamps_are_kept_up_and_an_unknown_feature_is_refused_with_a_way_out() {
+    let sandbox = Sandbox::new();
+    sandbox.snapshot("t", SERIES, CHECK);
+    apply(&sandbox, 1, "id,v\n1,5\n");
+    let mut metadata = action(&sandbox, 0, "metaData");
+    metadata["configuration"]["delta.enableInCommitTimestamps"] = "true".into();
+    let protocol = |features: &[&str]| json!({"protocol": {"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": features}});
+    // The other engine's clock is far ahead.
+    let theirs = 4_000_000_000_000_i64;
+    let info = json!({"commitInfo": {"inCommitTimestamp": theirs}});
+    append_commit(&sandbox, &[info.clone(), protocol(&["inCommitTimestamp"]), json!({"metaData": metadata})]);
+    apply(&sandbox, 2, "id,v\n1,6\n");
+    assert!(sandbox.read(&commit(2)).starts_with(r#"{"commitInfo""#));
+    assert_eq!(action(&sandbox, 2, "commitInfo")["inCommitTimestamp"], theirs + 1);
+
+    append_commit(&sandbox, &[info, protocol(&["inCommitTimestamp", "rowTracking", "domainMetadata"])]);
+    sandbox.put("d/2026-01-03.csv", "id,v\n1,7\n").run("snapshot").exits(1).reports("DROP FEATURE rowTracking");
+}
+
+#[test]
+fn ddl_names_the_table_its_location_and_a_view_of_its_current_rows() {
+    let sandbox = Sandbox::new();
+    sandbox.snapshot("t", SERIES, CHECK);
+    sandbox.ok("ddl --dialect spark").reports("has no table yet");
+    apply(&sandbox, 1, "id,v\n1,5\n");
+    for (dialect, words) in [
+        ("spark", "USING DELTA"),
+        ("trino", "register_table"),
+        ("athena", "'table_type' = 'DELTA'"),
+        ("duckdb", "delta_scan"),
+    ] {
+        sandbox.ok(&format!("ddl --dialect {dialect}")).prints(words).prints("warehouse/t").prints("t_current");
+    }
+}
+
+#[test]
 fn a_property_that_would_be_ignored_is_refused_by_snapshot_and_import() {
     let properties = [
         "delta.enableChangeDataFeed: often",

@@ -7,7 +7,9 @@ use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::context::Context;
-use crate::model::{Dialect, ErrorKind, Input, Location, Query, Relation, Result, Rules, Snapshot, Source, same_name};
+use crate::model::{
+    Dialect, ErrorKind, Input, Location, OverwriteCols, Query, Relation, Result, Rules, Snapshot, Source, same_name,
+};
 use crate::project::Project;
 use crate::table::Table;
 
@@ -103,7 +105,10 @@ pub fn rules_for(snapshot: &Snapshot, table: &Schema) -> Rules {
     let stored = |name: &String| table.fields().iter().map(|field| field.name()).find(|stored| same_name(stored, name));
     let lists = [&mut rules.unique_key, &mut rules.check_exclude_cols, &mut rules.delete_scope, &mut rules.sequence_by]
         .into_iter();
-    for entry in lists.chain(&mut rules.check_cols).flatten().chain(&mut rules.updated_at) {
+    let overwritten =
+        if let Some(OverwriteCols::Listed(names)) = &mut rules.overwrite_cols { Some(names) } else { None };
+    let lists = lists.chain(&mut rules.check_cols).chain(overwritten);
+    for entry in lists.flatten().chain(&mut rules.updated_at).chain(&mut rules.first_valid_from) {
         let mut spellings = source.columns.iter().map(|column| std::iter::once(&column.name).chain(&column.aliases));
         let names = spellings.find(|names| stored(entry).is_none() && names.clone().any(|name| same_name(name, entry)));
         if let Some(name) = names.into_iter().flatten().find_map(stored) {

@@ -3,6 +3,7 @@
 //! [`pending_extracts`] says which extracts those are, and a [`Merge`] takes them in. The two commands differ only in how many
 //! extracts go into one job of the engine, and so into one commit. A [`replay`] or a rebuild commits once, at the end.
 
+mod against_source;
 mod applied_files;
 mod change_limits;
 mod definition;
@@ -22,14 +23,14 @@ use std::time::Instant;
 
 use serde::Serialize;
 
+pub use self::against_source::against_source;
+pub use self::definition::{define, queries};
 use self::late_extracts::LateExtracts;
 pub use self::masks::Masked;
 use self::merge::{Merge, Opened, Verdict};
 use self::pending_extracts::Pending;
 pub use self::replay::Replayed;
 use super::{cluster, conflict_retry};
-pub use definition::{define, queries};
-
 use crate::catalog;
 use crate::context::Context;
 use crate::extract;

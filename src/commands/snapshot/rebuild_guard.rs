@@ -241,7 +241,14 @@ impl Guard {
     pub fn compare(&self, snapshot: &Snapshot, stored: &Contents, rebuilt: &Contents, ctx: &Context) -> Result<()> {
         let scratch = ctx.scratch();
         let layout = stored.layout()?;
-        let rules = Rules { check_cols: None, check_exclude_cols: Vec::new(), ..stored.state.rules.clone() };
+        // Overwritten values are not history.
+        let overwritten =
+            CompiledRules::new(&layout, &snapshot.rules, chrono_tz::UTC, 0).map(|compiled| compiled.overwritten);
+        let rules = Rules {
+            check_cols: None,
+            check_exclude_cols: overwritten.unwrap_or_default(),
+            ..stored.state.rules.clone()
+        };
         let mut compiled = CompiledRules::for_stored(&layout, &rules)?;
         compiled.zone = stored.state.timezone.unwrap_or(chrono_tz::UTC);
         compiled.cuts_times = stored.state.has_cut_times;

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::against_source::last_applied;
 use super::definition::leaves;
 use super::late_extracts::replay_command;
 use super::merge::Merge;
@@ -89,7 +90,23 @@ impl Run<'_> {
         }
         let mut merge = Merge::new(snapshot, &options, self.ctx, transaction, Some(&guard))?;
         merge.join_aliased_columns()?;
+        if keeps_some && snapshot.rules.overwrite_cols.is_some() {
+            self.restore_overwritten(&mut merge)?;
+        }
         self.with_options(&options, |run| run.apply_guarded(merge, &guard, &queue.extracts, version))
+    }
+
+    /// The versions that are open again hold the values of the extracts that were undone.
+    fn restore_overwritten(&self, merge: &mut Merge) -> Result<()> {
+        let Some(before) = last_applied(self.snapshot, &merge.contents().state, self.place, self.ctx)? else {
+            let name = &self.snapshot.name;
+            self.ctx.warn(format!(
+                "snapshot `{name}`: the extract before the replayed ones is gone, so a version that they close keeps its present `overwrite_cols`"
+            ));
+            return Ok(());
+        };
+        let opened = merge.open(&before, None)?;
+        merge.restore_overwritten(&opened)
     }
 
     /// New files are applied first, so that the replay finds their events like any others.
@@ -188,7 +205,7 @@ impl Run<'_> {
                 Paired::OnlyAfter(_) => counts.added += rows,
                 Paired::Both(before, after) => {
                     let mut differs = differences(before.columns(), after.columns())?;
-                    differs.remove(diff.layout().valid_to);
+                    diff.layout().tail().into_iter().rev().for_each(|column| _ = differs.remove(column));
                     let corrected =
                         (0..after.num_rows()).filter(|row| differs.iter().any(|column| column[*row])).count() as u64;
                     counts.corrected += corrected;

@@ -44,7 +44,7 @@ impl Command {
             Rollback => rollback::run(&place, rollback::Target::Version(0), false, ctx).map(drop),
             Erase => fixture.erase(ctx, 0).map(drop),
             Vacuum => vacuum::run(&place, Some(0), None, false, ctx).map(drop),
-            Import => import::run(&fixture.snapshot, &format!("{BUCKET}dbt"), false, ctx).map(drop),
+            Import => import::run(&fixture.snapshot, &format!("{BUCKET}dbt"), Default::default(), ctx).map(drop),
         }
     }
 }

@@ -13,14 +13,16 @@ use object_store::memory::InMemory;
 use parquet::file::properties::WriterProperties;
 
 use super::faulty_store::FaultyStore;
-use super::model::{Row, Version};
+use super::model::{FIRST_VALID_FROM, OVERWRITTEN, Row, Version};
 use crate::columnar::BATCH_ROWS;
 use crate::commands::snapshot::{self, Options, Summary};
 use crate::commands::{erase, verify};
 use crate::context::Context;
 use crate::engine::Tuning;
 use crate::model::time::{self, DAY};
-use crate::model::{Event, HardDeletes, Input, KeyLimit, Location, Micros, Result, Rules, Snapshot, Source, Strategy};
+use crate::model::{
+    Event, HardDeletes, Input, KeyLimit, Location, Micros, OverwriteCols, Result, Rules, Snapshot, Source, Strategy,
+};
 use crate::runtime::block_on;
 use crate::storage::StorePath;
 use crate::table::{DataFile, Table};
@@ -50,6 +52,14 @@ pub fn random_rules(rng: &mut Rng) -> Rules {
         valid_to_current: time::parse("9999-12-31").filter(|_| rng.u8(..3) == 0),
         ..Rules::default()
     }
+}
+
+/// Adds some of the options that make a table other than dbt's.
+pub fn with_random_options(mut rules: Rules, rng: &mut Rng) -> Rules {
+    rules.meta.is_current = rng.bool().then(|| "is_current".into());
+    rules.first_valid_from = rng.bool().then(|| FIRST_VALID_FROM.into());
+    rules.overwrite_cols = rng.bool().then(|| OverwriteCols::Listed(vec![OVERWRITTEN.into()]));
+    rules
 }
 
 pub fn random_row(rng: &mut Rng, id: i64, updated_at: Micros, has_tier: bool) -> Row {
@@ -226,7 +236,7 @@ impl Fixture {
     /// The table's versions in the model's order, once it has passed `verify`.
     pub fn versions(&self) -> Vec<Version> {
         let ctx = self.context();
-        let mut versions = Vec::new();
+        let mut versions: Vec<Version> = Vec::new();
         let Some(table) = self.table() else { return versions };
         assert_eq!(verify::run(&table.place, true, &ctx).unwrap().problems, [""; 0]);
         let layout = table.contents.layout().unwrap();
@@ -265,6 +275,9 @@ impl Fixture {
                         },
                         scd_id: text(&scd_id).unwrap(),
                     });
+                    let is_live = versions.last().is_some_and(|last| last.end.is_none() && !last.is_deleted);
+                    let flag = batch.column_by_name("is_current").map(|flags| flags.as_boolean().value(row));
+                    assert_eq!(flag, self.snapshot.rules.meta.is_current.as_ref().map(|_| is_live));
                 }
             }
         }

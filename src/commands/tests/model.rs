@@ -37,6 +37,8 @@ fn id_of(before: &str, start: Micros) -> String {
 pub const DELETED_WHEN: &str = "status = 'a'";
 pub const DELETE_SCOPE: &str = "status";
 pub const DEDUPLICATE_BY: &str = "updated_at desc";
+pub const FIRST_VALID_FROM: &str = "updated_at - interval '3 days'";
+pub const OVERWRITTEN: &str = "tier";
 
 pub struct Model {
     rules: Rules,
@@ -62,7 +64,20 @@ impl Model {
 
     /// In order of key and start.
     pub fn versions(&self) -> Vec<Version> {
-        self.keys.values().flatten().cloned().collect()
+        let mut keys = self.keys.clone();
+        for versions in
+            keys.values_mut().filter(|versions| !versions.is_empty() && self.rules.first_valid_from.is_some())
+        {
+            let first = &mut versions[0];
+            first.start = first.start.min(first.row.updated_at - 3 * DAY);
+            first.scd_id = id_of(&first.id.to_string(), first.start);
+            if let [first, tombstone, ..] = &mut versions[..]
+                && tombstone.is_deleted
+            {
+                tombstone.scd_id = id_of(&first.scd_id, tombstone.start);
+            }
+        }
+        keys.into_values().flatten().collect()
     }
 
     pub fn live_keys(&self) -> u64 {
@@ -73,8 +88,13 @@ impl Model {
     pub fn apply(&mut self, rows: &[Row], now: Micros) {
         let mut by_key: BTreeMap<i64, Vec<&Row>> = BTreeMap::new();
         rows.iter().for_each(|row| by_key.entry(row.id).or_default().push(row));
+        let has_tier = rows.iter().any(|row| row.tier.is_some());
         if self.rules.extract == ExtractKind::Changes {
-            return by_key.into_values().for_each(|events| self.apply_events(events, now));
+            for events in by_key.into_values() {
+                let last = self.apply_events(events, now);
+                self.overwrite(last, has_tier, now);
+            }
+            return;
         }
         for copies in by_key.values() {
             let row = copies.iter().min_by_key(|row| Reverse(row.updated_at)).unwrap();
@@ -83,6 +103,7 @@ impl Model {
             let earliest = earliest(self.keys.entry(row.id).or_default());
             let time = [wanted, now, earliest].into_iter().find(|time| *time >= earliest).unwrap();
             self.apply_row(row, time, now);
+            self.overwrite(row, has_tier, now);
         }
         let scopes: BTreeSet<_> = rows.iter().map(|row| &row.status).collect();
         let is_covered = |version: &Version| {
@@ -95,8 +116,24 @@ impl Model {
         absent.iter().for_each(|version| self.delete(version.id, now.max(version.start + 1)));
     }
 
-    /// `events` are one key's, in the order of the files.
-    fn apply_events(&mut self, events: Vec<&Row>, now: Micros) {
+    /// Where time decides, a row that is older than the last that counted overwrites nothing.
+    fn overwrite(&mut self, row: &Row, has_tier: bool, now: Micros) {
+        let is_by_time = self.rules.strategy == Strategy::Timestamp || self.rules.extract == ExtractKind::Changes;
+        let is_delete = self.rules.deleted_when.is_some() && row.status.as_deref() == Some("a");
+        let latest_event = self.latest_events.get(&row.id).copied().unwrap_or(Micros::MIN);
+        let versions = self.keys.entry(row.id).or_default();
+        let Some(open) = live(versions).filter(|_| self.rules.overwrite_cols.is_some() && has_tier && !is_delete)
+        else {
+            return;
+        };
+        let is_older = open.updated_at <= now + 2 * DAY && row.updated_at < open.updated_at.max(latest_event);
+        if !(is_by_time && is_older) {
+            versions.last_mut().unwrap().row.tier = row.tier;
+        }
+    }
+
+    /// `events` are one key's, in the order of the files. Gives the last in the log's order.
+    fn apply_events<'a>(&mut self, events: Vec<&'a Row>, now: Micros) -> &'a Row {
         let id = events[0].id;
         let believed = |row: &Row| Some(row.updated_at).filter(|time| *time <= now + 2 * DAY);
         let place = |position: usize| {
@@ -118,6 +155,7 @@ impl Model {
                 self.apply_row(row, start, now);
             }
         }
+        events[order[order.len() - 1]]
     }
 
     /// `time` is when the row takes effect, if it changes anything.
@@ -130,7 +168,8 @@ impl Model {
         let versions = self.keys.entry(row.id).or_default();
         let has_changed = |open: &Version| {
             let unchecked = if rules.check_exclude_cols.is_empty() { row.updated_at } else { open.row.updated_at };
-            let differs = open.row != Row { updated_at: unchecked, ..row.clone() };
+            let tier = if rules.overwrite_cols.is_none() { row.tier } else { open.row.tier };
+            let differs = open.row != Row { updated_at: unchecked, tier, ..row.clone() };
             match rules.strategy {
                 Strategy::Check => differs,
                 Strategy::Timestamp if updated_at == open.updated_at => {

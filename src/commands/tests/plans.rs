@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 
-use super::fixture::{Fixture, day, random_row, random_rules, random_series};
+use super::fixture::{Fixture, day, random_row, random_rules, random_series, with_random_options};
 use super::model::{DEDUPLICATE_BY, DELETE_SCOPE, DELETED_WHEN, Model, Row};
 use super::seeds;
 use crate::columnar::BATCH_ROWS;
@@ -86,7 +86,10 @@ impl Kind {
 /// Applies a random series under each plan, and gives the plans that some job took to its end.
 fn check(kind: Kind, seed: u64, keys: i64, days: usize) -> BTreeSet<String> {
     let rng = &mut Rng::with_seed(seed);
-    let rules = kind.rules(rng);
+    check_under(kind.rules(rng), kind, seed, keys, days, rng)
+}
+
+fn check_under(rules: Rules, kind: Kind, seed: u64, keys: i64, days: usize, rng: &mut Rng) -> BTreeSet<String> {
     let series = kind.series(rng, keys, days);
     let mut start = Fixture::new(rules.clone(), if kind == Kind::Log { "log/" } else { "{as_of}/" });
     start.snapshot.max_deletes = KeyLimit::Count(u64::MAX);
@@ -156,6 +159,18 @@ fn deduplicated_extracts_agree_with_the_model() {
 #[test]
 fn change_logs_agree_with_the_model() {
     check_small(Kind::Log, &["full_scan", "key_set", "distributed"]);
+}
+
+#[test]
+fn the_options_of_a_dimension_agree_with_the_model() {
+    let kinds = [Kind::Full, Kind::Partial, Kind::Scoped, Kind::Deduplicated, Kind::Log];
+    let under_options = |seed: u64| {
+        let rng = &mut Rng::with_seed(seed);
+        let kind = kinds[seed as usize % kinds.len()];
+        check_under(with_random_options(kind.rules(rng), rng), kind, seed, 120, 5, rng)
+    };
+    let completed: BTreeSet<_> = Runtime::new(2).enter(|| seeds(20).flat_map(under_options).collect());
+    assert_eq!(completed.len(), PLANS.len() - 1, "{completed:?}");
 }
 
 #[test]

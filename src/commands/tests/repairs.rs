@@ -8,12 +8,14 @@ use parquet::arrow::ArrowWriter;
 use serde_json::json;
 
 use super::consumers::{Copy, batches_of};
-use super::fixture::{BUCKET, Fixture, day, random_row, random_rules, random_series};
-use super::model::{DELETED_WHEN, Model, Row, Version};
+use super::fixture::{BUCKET, Fixture, day, random_row, random_rules, random_series, with_random_options};
+use super::model::{DELETED_WHEN, Model, OVERWRITTEN, Row, Version};
 use super::seeds;
 use crate::commands::snapshot::Options;
 use crate::commands::{import, rollback, vacuum};
-use crate::model::{ExtractKind, HardDeletes, Input, KeyLimit, Location, Micros, OnLateData, Rules, Strategy, time};
+use crate::model::{
+    ExtractKind, HardDeletes, Input, KeyLimit, Location, Micros, OnLateData, OverwriteCols, Rules, Strategy, time,
+};
 
 const KEYS: i64 = 14;
 const DAYS: usize = 12;
@@ -102,7 +104,12 @@ impl Story {
 
     fn check(&mut self, mut expected: Vec<Version>, rng: &mut Rng) {
         expected.retain(|version| !self.erased.contains(&version.id));
-        assert_eq!(self.fixture.versions(), expected);
+        let mut found = self.fixture.versions();
+        // Overwritten values are not history, so a rollback leaves later ones behind.
+        if self.fixture.snapshot.rules.overwrite_cols.is_some() {
+            found.iter_mut().chain(&mut expected).for_each(|version| version.row.tier = None);
+        }
+        assert_eq!(found, expected);
         self.check_copies(rng);
     }
 
@@ -135,7 +142,7 @@ fn history<'a>(rules: &Rules, extracts: impl IntoIterator<Item = (&'a usize, &'a
     model.versions()
 }
 
-fn mend_a_series(seed: u64) {
+fn mend_a_series(seed: u64, has_options: bool) {
     let rng = &mut Rng::with_seed(seed);
     let strategy = [Strategy::Timestamp, Strategy::Check][seed as usize % 2];
     let rules = Rules {
@@ -145,6 +152,7 @@ fn mend_a_series(seed: u64) {
         deleted_when: (rng.u8(..4) == 0).then(|| DELETED_WHEN.into()),
         ..random_rules(rng)
     };
+    let rules = if has_options { with_random_options(rules, rng) } else { rules };
     let right = random_series(rng, KEYS, DAYS);
     let wrong = random_series(rng, KEYS, DAYS);
     let fixture = Story::fixture(rules.clone(), "{as_of}/", rng);
@@ -217,13 +225,59 @@ fn mend_a_series(seed: u64) {
 fn a_mended_series_has_the_table_of_a_clean_run() {
     for seed in seeds(18) {
         println!("seed {seed}");
-        mend_a_series(seed);
+        mend_a_series(seed, false);
+    }
+}
+
+#[test]
+fn a_mended_series_has_the_table_of_a_clean_run_under_the_options_of_a_dimension() {
+    for seed in seeds(8) {
+        println!("seed {seed}");
+        mend_a_series(seed, true);
+    }
+}
+
+#[test]
+fn a_replay_restores_overwritten_values_and_a_rollback_leaves_them() {
+    for seed in seeds(6) {
+        println!("seed {seed}");
+        let rng = &mut Rng::with_seed(seed);
+        let rules = Rules {
+            strategy: Strategy::Check,
+            hard_deletes: [HardDeletes::Invalidate, HardDeletes::NewRecord][rng.usize(..2)],
+            overwrite_cols: Some(OverwriteCols::Listed(vec![OVERWRITTEN.into()])),
+            ..with_random_options(random_rules(rng), rng)
+        };
+        let mut series = random_series(rng, KEYS, 6);
+        series.iter_mut().flatten().for_each(|row| row.tier = Some(rng.i64(0..3)));
+        let right: BTreeMap<_, _> = series.into_iter().enumerate().collect();
+        let fixture = Story::fixture(rules.clone(), "{as_of}/", rng);
+        let file = |number: usize| format!("{}/0.parquet", date(number));
+        right.iter().for_each(|(number, rows)| fixture.put_rows(&file(*number), rows, rng));
+        let spoilt = right[&3].iter().map(|row| Row { tier: Some(99), status: None, ..row.clone() }).collect_vec();
+        fixture.put_rows(&file(3), &spoilt, rng);
+        fixture.run(Options { backfill: rng.bool(), ..Options::default() });
+        let mut story = Story::new(fixture);
+        story.upkeep(rng);
+
+        story.fixture.put_rows(&file(3), &right[&3], rng);
+        story.fixture.run(Options { replay_from: Some(day(3)), ..Options::default() });
+        let mut expected = history(&rules, &right);
+        expected.retain(|version| !story.erased.contains(&version.id));
+        itertools::assert_equal(story.fixture.versions(), expected.clone());
+        story.check_copies(rng);
+
+        story.roll_back(day(2));
+        let tier = |version: &Version| (version.scd_id.clone(), version.row.tier);
+        let before: BTreeSet<_> = expected.iter().map(tier).collect();
+        assert!(story.fixture.versions().iter().all(|version| before.contains(&tier(version))));
+        story.check(history(&rules, right.range(..=2)), rng);
     }
 }
 
 #[test]
 fn a_replayed_log_has_the_table_of_one_that_came_in_order() {
-    for seed in seeds(12) {
+    for seed in seeds(18) {
         println!("seed {seed}");
         let rng = &mut Rng::with_seed(seed);
         let rules = Rules {
@@ -233,6 +287,7 @@ fn a_replayed_log_has_the_table_of_one_that_came_in_order() {
             hard_deletes: [HardDeletes::Invalidate, HardDeletes::NewRecord][rng.usize(..2)],
             ..random_rules(rng)
         };
+        let rules = if seed % 3 == 0 { with_random_options(rules, rng) } else { rules };
         let mut fixture = Story::fixture(rules.clone(), "log/", rng);
         let is_automatic = rng.bool();
         fixture.snapshot.on_late_data = if is_automatic { OnLateData::Replay } else { OnLateData::Warn };
@@ -306,7 +361,8 @@ fn an_imported_table_goes_back_as_far_as_its_import() {
         old.snapshot.table = Location::new(format!("{BUCKET}dbt"));
         old.run_until(2);
         let ctx = fixture.context();
-        let latest = import::run(&fixture.snapshot, &format!("{BUCKET}dbt"), false, &ctx).unwrap().latest.unwrap();
+        let latest =
+            import::run(&fixture.snapshot, &format!("{BUCKET}dbt"), Default::default(), &ctx).unwrap().latest.unwrap();
         let imported = fixture.versions();
         fixture.run(Options { backfill: true, ..Options::default() });
         let whole = fixture.versions();

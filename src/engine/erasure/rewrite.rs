@@ -105,7 +105,7 @@ impl Rewrite<'_> {
         let layout = &self.before.layout;
         let at = |(file, span): SpanId| (&holders[file].file, &holders[file].file.spans[span]);
         let searched = ids.filter(|id| holders[id.0].rows.is_some() && !at(*id).1.rows.is_empty());
-        let alike = searched.into_group_map_by(|id| at(*id).0.body_id(at(*id).1, layout.valid_to));
+        let alike = searched.into_group_map_by(|id| at(*id).0.body_id(at(*id).1, &layout.tail()));
         let alike = alike.into_values().filter(|ids| ids.len() > 1).collect_vec();
         alike
             .iter()

@@ -70,7 +70,7 @@ impl<'a> Search<'a> {
 
     /// Gives each file, with whether it has to go. The table's own files must come first.
     pub fn run(&mut self, files: Vec<DataFile>, is_live: bool) -> Result<Vec<(Holder, bool)>> {
-        let body = |file: &DataFile, span: &Span| file.body_id(span, self.compiled.layout.valid_to);
+        let body = |file: &DataFile, span: &Span| file.body_id(span, &self.compiled.layout.tail());
         let spans = files.iter().flat_map(|file| file.spans.iter().map(move |span| (body(file, span), file, span)));
         let spans = match is_live {
             true => spans.collect_vec(),

@@ -147,6 +147,7 @@ pub fn extract_part<F: RowFilter>(
                 row: first + offset as u32,
                 is_deleted: values.is_deleted(offset),
                 updated_at: values.updated_at(offset),
+                start: values.first_valid_from(offset),
                 fingerprint: values.fingerprints.get(offset).copied(),
                 rounded_fingerprint: values.rounded_fingerprints.get(offset).copied(),
                 scope: scopes.get(index).copied(),
@@ -164,7 +165,9 @@ pub fn extract_part<F: RowFilter>(
                 }
                 _ => record.write(records.of_hash(key::hash(record.key))),
             }
-            scan_stats.earliest = scan_stats.earliest.into_iter().chain(record.updated_at).min();
+            // Whether a version may start early depends on all of its key's closed ones.
+            let time = record.start.map(|_| Micros::MIN).or(record.updated_at);
+            scan_stats.earliest = scan_stats.earliest.into_iter().chain(time).min();
             // A delete that carries only its key says nothing about scopes.
             if let Some(scope) = record.scope.filter(|scope| !record.is_deleted || *scope != NULL_SCOPE) {
                 scan_stats.scopes.insert(scope);

@@ -13,6 +13,7 @@ use crate::values::{calendar, cast, types};
 pub struct RowValues {
     pub rows: usize,
     pub times: Option<TimestampMicrosecondArray>,
+    first_starts: Option<TimestampMicrosecondArray>,
     deletes: Option<BooleanArray>,
     pub fingerprints: Vec<u64>,
     /// Where the table has times in milliseconds: the fingerprints with times rounded to them, and not cut.
@@ -33,6 +34,7 @@ impl RowValues {
             }))
         };
         let times = convert("updated_at", &compiled.updated_at, &types::instant(), "a time")?;
+        let first_starts = convert("first_valid_from", &compiled.first_valid_from, &types::instant(), "a time")?;
         let deletes = convert("deleted_when", &compiled.deleted_when, &DataType::Boolean, "true or false")?;
         let mut fingerprints = Vec::new();
         let mut rounded_fingerprints = Vec::new();
@@ -44,6 +46,7 @@ impl RowValues {
             Ok(Self {
                 rows: batch.num_rows(),
                 times: times.map(|times| times.as_primitive().clone()),
+                first_starts: first_starts?.map(|starts| starts.as_primitive().clone()),
                 deletes: deletes?.map(|deletes| deletes.as_boolean().clone()),
                 fingerprints,
                 rounded_fingerprints,
@@ -61,6 +64,11 @@ impl RowValues {
     #[inline(always)]
     pub fn updated_at(&self, row: usize) -> Option<Micros> {
         self.times.as_ref().and_then(|times| time_at(times, row))
+    }
+
+    #[inline(always)]
+    pub fn first_valid_from(&self, row: usize) -> Option<Micros> {
+        self.first_starts.as_ref().and_then(|starts| time_at(starts, row))
     }
 
     /// Whether a row is a delete, or will be refused.

@@ -52,7 +52,7 @@ impl StoredScan<'_> {
     pub fn by(job: &Job) -> Self {
         Self {
             fingerprints: job.needs_fingerprints(),
-            updated_at: !job.policy.compares_values || job.policy.is_log,
+            updated_at: !job.policy.compares_values || job.policy.is_log || job.policy.has_early_starts,
             recomputed_updated_at: job.has_mixed_times && !job.policy.compares_values,
             closed_starts: false,
             sequences: job.policy.is_log,

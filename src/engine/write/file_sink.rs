@@ -1,17 +1,18 @@
 //! Gathering versions from all tasks into row groups and files. Open and closed versions never share a new file.
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
 use arrow::datatypes::TimestampMicrosecondType;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use parquet::basic::{Compression, ZstdLevel};
 
-use crate::columnar::{Batches, Chunk, Encoder, Fingerprints, RowGroup, compact};
+use crate::columnar::{Batches, Chunk, Encoder, Fingerprints, RowGroup, Span, compact};
 use crate::engine::CompiledRules;
 use crate::model::{Error, Micros, Result, time};
 use crate::parallel::{in_parallel, join};
 use crate::storage::Budget;
-use crate::table::{FileEntry, Layout, NewFile, UncommittedFiles};
+use crate::table::{DataFile, FileEntry, Layout, NewFile, UncommittedFiles};
 
 pub const FILE_BYTES: usize = 256 << 20;
 const GROUP_ROWS: usize = 1 << 17;
@@ -61,6 +62,7 @@ impl<'a> Sinks<'a> {
     /// Takes versions in the table's columns.
     pub fn push(&self, batch: &RecordBatch) -> Result<()> {
         let layout = &self.open.compiled.layout;
+        let batch = &layout.with_current_flags(batch)?;
         let ends = batch.column(layout.valid_to).as_primitive::<TimestampMicrosecondType>();
         let is_open: BooleanArray = ends.iter().map(|end| Some(layout.end(end).is_none())).collect();
         self.open.push(filter_record_batch(batch, &is_open)?)?;
@@ -144,6 +146,42 @@ impl Sink<'_> {
         }
     }
 
+    /// Starts a file that will take the body of the stored one as it is.
+    pub fn create_like(
+        output: &UncommittedFiles,
+        file: &DataFile,
+        layout: &Layout,
+        budget: &Budget,
+    ) -> Result<NewFile> {
+        let tail: Option<Vec<_>> = layout.tail().into_iter().map(|column| file.position(column)).collect();
+        let fit = tail.zip(file.stored_schema());
+        let (tail, schema) = fit.ok_or_else(|| Error::internal("a file that cannot be spliced was chosen for it"))?;
+        output.create(schema, &tail, budget)
+    }
+
+    /// The chunks of a span's tail. `change` gives each batch of its `dbt_valid_to` anew.
+    pub fn tail(
+        &self,
+        file: &DataFile,
+        span: &Span,
+        mut change: impl FnMut(&ArrayRef) -> Result<ArrayRef>,
+    ) -> Result<Vec<Chunk>> {
+        let layout = &self.compiled.layout;
+        let mut ends_encoder = self.encoder(layout.valid_to);
+        let mut flags_encoder = layout.is_current.map(|column| self.encoder(column));
+        let columns: Vec<_> =
+            std::iter::once(layout.valid_to).chain(layout.is_current.and(layout.is_deleted)).collect();
+        for batch in file.read(span, &columns, None)? {
+            let batch = batch?;
+            let ends = change(batch.column(0))?;
+            ends_encoder.push(&ends)?;
+            if let Some(encoder) = &mut flags_encoder {
+                encoder.push(&layout.current_flags(&ends, batch.columns().get(1)))?;
+            }
+        }
+        std::iter::once(ends_encoder).chain(flags_encoder).map(Encoder::finish).flatten_ok().collect()
+    }
+
     /// Whether this many rows are worth a row group of their own.
     pub fn is_worth_a_group(&self, rows: usize) -> bool {
         rows >= GROUP_ROWS.min(self.file_rows) / 4
@@ -199,8 +237,8 @@ impl Sink<'_> {
         }
         let layout = &self.compiled.layout;
         // A closed version never changes.
-        let tail_columns = if self.is_open { &[layout.valid_to][..] } else { &[] };
-        self.output.create(layout.schema.as_ref().clone(), tail_columns, &self.budget)
+        let tail_columns = if self.is_open { layout.tail() } else { Vec::new() };
+        self.output.create(layout.schema.as_ref().clone(), &tail_columns, &self.budget)
     }
 
     pub fn add_fingerprints(&self, batch: &RecordBatch, out: &mut Vec<u64>) -> Result<()> {

@@ -249,7 +249,11 @@ fn versions(
         let flags = changes.iter().map(|change| deleted_flag(matches!(change, Change::Tombstone { .. })));
         columns[column] = Arc::new(StringViewArray::from_iter_values(flags));
     }
-    Ok(RecordBatch::try_new_with_options(layout.schema.clone(), columns, &RecordBatchOptions::new())?)
+    layout.with_current_flags(&RecordBatch::try_new_with_options(
+        layout.schema.clone(),
+        columns,
+        &RecordBatchOptions::new(),
+    )?)
 }
 
 /// Those of a change log have been filled in by now.

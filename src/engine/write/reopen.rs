@@ -7,11 +7,11 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray};
 use arrow::datatypes::TimestampMicrosecondType;
 use itertools::Itertools;
 
-use super::file_sink::Sinks;
+use super::file_sink::{Sink, Sinks};
 use crate::columnar::Span;
 use crate::engine::CompiledRules;
 use crate::engine::undo::{Undo, UndoneRows};
-use crate::model::{Error, Result};
+use crate::model::Result;
 use crate::parallel::in_parallel;
 use crate::storage::Scratch;
 use crate::table::{DataFile, FileEntry, Layout, UncommittedFiles, open_each};
@@ -81,18 +81,13 @@ fn splice(
     sinks: &Sinks,
     scratch: &Scratch,
 ) -> Result<FileEntry> {
-    let fit = file.position(layout.valid_to).zip(file.stored_schema());
-    let (position, schema) = fit.ok_or_else(|| Error::internal("a file that cannot be spliced was chosen for it"))?;
-    let mut new = sinks.output().create(schema, &[position], scratch.budget())?;
+    let mut new = Sink::create_like(sinks.output(), file, layout, scratch.budget())?;
     file.append_to(&mut new.writer)?;
     for (span, rows) in file.spans.iter().zip(rows).filter(|(_, rows)| !rows.reopened.is_empty()) {
-        let mut encoder = sinks.open.encoder(layout.valid_to);
         let mut offsets = 0..;
         let mut reopened = rows.reopened.as_slice();
-        for batch in file.read(span, &[layout.valid_to], None)? {
-            encoder.push(&without_ends(layout, batch?.column(0), &mut offsets, &mut reopened))?;
-        }
-        new.writer.set_tail(span.row_group, encoder.finish()?);
+        let tail = sinks.open.tail(file, span, |ends| Ok(without_ends(layout, ends, &mut offsets, &mut reopened)))?;
+        new.writer.set_tail(span.row_group, tail);
     }
     sinks.output().finish(new)
 }

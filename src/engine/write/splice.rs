@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, TimestampMicrosecondArray};
 
 use super::compaction::Stored;
-use super::file_sink::{Sinks, stored_end};
+use super::file_sink::{Sink, Sinks, stored_end};
 use super::rewrite::closes;
 use crate::columnar::{Chunk, Fingerprints, Span};
 use crate::engine::compiled_rules::inputs;
 use crate::engine::row_changes::Changes;
 use crate::engine::{Job, scan};
-use crate::model::{Error, Micros, Result};
+use crate::model::{Micros, Result};
 use crate::table::{DataFile, FileEntry, NewFile, UncommittedFiles};
 
 /// A new file that takes the place of one or more with the same columns.
@@ -20,10 +20,7 @@ pub struct Splice(NewFile);
 impl Splice {
     /// Starts the copy of the `first` file, which no change can affect.
     pub fn begin(job: &Job, first: &DataFile, output: &UncommittedFiles) -> Result<Self> {
-        let fit = first.position(job.compiled.layout.valid_to).zip(first.stored_schema());
-        let (position, schema) =
-            fit.ok_or_else(|| Error::internal("a file that cannot be spliced was chosen for it"))?;
-        let mut new = output.create(schema, &[position], job.scratch.budget())?;
+        let mut new = Sink::create_like(output, first, &job.compiled.layout, job.scratch.budget())?;
         first.append_to(&mut new.writer)?;
         output.sync(&mut new)?;
         Ok(Self(new))
@@ -60,11 +57,9 @@ fn encode_ends(
     sinks: &Sinks,
 ) -> Result<Vec<Chunk>> {
     let layout = &job.compiled.layout;
-    let mut encoder = sinks.open.encoder(layout.valid_to);
     let mut first = 0;
-    for batch in file.read(span, &[layout.valid_to], None)? {
-        let batch = batch?;
-        let ends: &TimestampMicrosecondArray = batch.column(0).as_primitive();
+    sinks.open.tail(file, span, |ends| {
+        let ends: &TimestampMicrosecondArray = ends.as_primitive();
         let mut times = ends.values().to_vec();
         let mut is_set = BooleanBufferBuilder::new(ends.len());
         match ends.nulls() {
@@ -78,10 +73,9 @@ fn encode_ends(
             is_set.set_bit(*row as usize - first, true);
         }
         let new = TimestampMicrosecondArray::new(times.into(), Some(is_set.finish().into())).with_timezone("UTC");
-        encoder.push(&(Arc::new(new) as ArrayRef))?;
         first += ends.len();
-    }
-    encoder.finish()
+        Ok(Arc::new(new) as ArrayRef)
+    })
 }
 
 fn fingerprints(job: &Job, file: &DataFile, span: &Span) -> Result<Fingerprints> {

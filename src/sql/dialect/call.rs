@@ -120,6 +120,7 @@ impl Call {
 }
 
 impl ScalarUDFImpl for Call {
+    #[expect(clippy::misnamed_getters, reason = "DataFusion shows this name in plans and messages")]
     fn name(&self) -> &str {
         &self.label
     }

@@ -30,6 +30,7 @@ impl Merge<'_> {
             hard_deletes: self.rules.hard_deletes,
             is_log: self.rules.extract == ExtractKind::Changes,
             has_cut_times: self.contents().state.has_cut_times,
+            has_early_starts: self.contents().state.has_early_starts || self.rules.first_valid_from.is_some(),
             zone: self.zone,
         }
     }
@@ -90,6 +91,7 @@ impl Merge<'_> {
                     events_from: pending.events_from.unwrap_or(Micros::MIN),
                 }
             });
+        let flags = |layout: &Layout| (layout.is_deleted.is_some(), layout.is_current.is_some());
         let job = Job {
             rules,
             policy: self.policy(),
@@ -100,7 +102,7 @@ impl Merge<'_> {
             stored_layout: &stored_layout,
             rewrites_all: retypes
                 || valid_to_current != rules.valid_to_current
-                || before.is_some_and(|before| before.is_deleted.is_some() != first.layout.is_deleted.is_some()),
+                || before.is_some_and(|before| flags(&before) != flags(&first.layout)),
             drops_deletion_vectors: !contents.allows_deletion_vectors(),
             uses_deletion_vectors: self.snapshot.deletion_vectors && !self.options.dry_run && !self.options.rebuild,
             check_effect,

@@ -6,7 +6,7 @@ use crate::engine::{CompiledRules, LogMarkers, UnchangedValues};
 use crate::extract::Extract;
 use crate::model::time::DAY;
 use crate::model::{Micros, Result, counted};
-use crate::scd::change_log::{LogFold, LogOrder};
+use crate::scd::change_log::LogFold;
 use crate::table::Layout;
 
 impl Merge<'_> {
@@ -40,10 +40,7 @@ impl Merge<'_> {
             truncates: &markers.truncates,
             scratch: &self.ctx.scratch(),
         };
-        let order = LogOrder {
-            by_sequence: !self.rules.sequence_by.is_empty(),
-            loaded_until: markers.loaded_until.unwrap_or(Micros::MIN),
-        };
+        let order = markers.order(&self.rules);
         for (column, rows) in values.fill(extract, LogFold::new(self.policy(), order, now, Micros::MIN))? {
             self.ctx.warn(format!(
                 "snapshot `{}`: in {} of {}, `{column}` is NULL, since the log leaves its unchanged value out and the table has no \

@@ -4,6 +4,7 @@ mod checks;
 mod job;
 mod log;
 mod open;
+mod overwrite;
 mod privacy;
 mod record;
 
@@ -21,7 +22,7 @@ use crate::commands::commit::commit;
 use crate::commands::rewind;
 use crate::context::Context;
 use crate::engine::{self, Effect};
-use crate::model::{Error, ExtractKind, Micros, Result, Rules, Snapshot, normal_name};
+use crate::model::{Error, ExtractKind, Micros, Result, Rules, Snapshot, Strategy, normal_name};
 use crate::parallel::alongside;
 use crate::table::{self, Applied, Contents, Delivery, Erasure, Layout, Operation, Shape, Table, Transaction};
 use crate::values::mask::MaskKey;
@@ -128,8 +129,9 @@ impl<'a> Merge<'a> {
         }
         let stored = self.contents().layout()?;
         let named = Layout::of(&self.contents().schema, &self.rules)?;
-        let meta =
-            |layout: &Layout| (layout.scd_id, layout.updated_at, layout.valid_from, layout.valid_to, layout.is_deleted);
+        let meta = |layout: &Layout| {
+            (layout.scd_id, layout.updated_at, layout.valid_from, layout.valid_to, layout.is_deleted, layout.is_current)
+        };
         if meta(&stored) != meta(&named) {
             let names = stored
                 .all_columns()
@@ -181,7 +183,7 @@ impl<'a> Merge<'a> {
             || group.iter().map(|opened| opened.pending.content_hash().filter(|_| writes)).collect_vec();
         let (content_hashes, outcome) =
             alongside(hash_contents, || self.run(group, &hidden_events, output, &check_limits));
-        let outcome = outcome?;
+        let mut outcome = outcome?;
         let mut delivery = self.delivery.clone();
         for (opened, counts) in group.iter().zip(&outcome.counts) {
             if let Some(reason) = self.doubt_counts(opened, &delivery, counts) {
@@ -193,6 +195,17 @@ impl<'a> Merge<'a> {
         self.check_same_time(first.pending, &outcome.counts[0])?;
         self.check_late_events(first.pending, outcome.counts[0].stale, &outcome.events)?;
 
+        // A first load of one row for each key has nothing to overwrite.
+        if writes && (!self.contents().files.is_empty() || self.rules.extract == ExtractKind::Changes) {
+            outcome.counts[0].overwritten = self.overwrite(first, &mut outcome.files, &hidden_events)?;
+            let added = &first.evolution.added;
+            if self.rules.strategy == Strategy::Timestamp
+                && self.rules.extract != ExtractKind::Changes
+                && !added.is_empty()
+            {
+                self.warn_of_filled_columns(added, &group[group.len() - 1], &outcome.files)?;
+            }
+        }
         if let Some(output) = output.filter(|_| self.rules.extract == ExtractKind::Changes) {
             let journals = hidden_events.extended(&outcome.hidden_events, output, &self.ctx.scratch())?;
             let state = &mut self.transaction.contents.state;
@@ -202,6 +215,7 @@ impl<'a> Merge<'a> {
         let changes_comparison = self.changes_comparison();
         let contents = &mut self.transaction.contents;
         contents.state.has_mixed_times |= changes_comparison;
+        contents.state.has_early_starts |= self.rules.first_valid_from.is_some();
         contents.state.possible_renames = possible_renames;
         contents.state.delivery = Some(delivery.clone());
         contents.schema = first.layout.schema.clone();

@@ -122,6 +122,8 @@ impl Merge<'_> {
         }
         let is_special =
             self.changes_comparison() || rules.extract == ExtractKind::Changes || state.as_of == Some(pending.as_of);
+        // A version keeps the overwritten values that it had when it was closed.
+        let is_special = is_special || rules.overwrite_cols.is_some();
         let stands_alone = is_special || compiled.on_extract().any(|expression| expression.reads_clock);
         let ledger = if evolution.dropped.is_empty() { Vec::new() } else { state.applied(self.transaction.place())? };
         let original = ledger.first().map_or(&[][..], |first| &first.columns);

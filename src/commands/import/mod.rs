@@ -1,29 +1,35 @@
-//! `import`: take over a history that dbt made.
+//! `import`: take over a history that dbt or another tool made.
 
-use std::sync::Arc;
+mod versions;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray, TimestampMicrosecondArray, new_null_array};
-use arrow::datatypes::{DataType, FieldRef, Schema, TimestampMicrosecondType};
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::datatypes::{DataType, Schema};
 use itertools::Itertools;
 use serde::Serialize;
 
+use self::versions::{Conversion, layout_of, unnamed_flag};
 use super::conflict_retry;
 use super::snapshot::masks;
 use crate::columnar::Batches;
 use crate::context::Context;
-use crate::engine::{self, CompiledRules};
-use crate::extract::{self, Extract, Reading};
+use crate::engine::{self, Audit, CompiledRules};
+use crate::extract::{self, Reading};
 use crate::model::{
-    ColumnSpec, Error, Input, Location, Mask, Micros, Result, Snapshot, Source, normal_name, same_name, time,
+    ColumnSpec, Error, Input, Location, Mask, MetaColumns, Micros, Result, Snapshot, Source, normal_name, same_name,
+    time,
 };
 use crate::scd::CLOCK_TOLERANCE;
-use crate::table::{
-    self, Applied, Contents, Counts, DataFile, Layout, Operation, Transaction, deleted_flag, open_each,
-};
-use crate::values::{cast, types};
+use crate::sql::Expression;
+use crate::table::{self, Applied, Contents, Counts, DataFile, Operation, Transaction, open_each};
+use crate::values::types;
 
-/// dbt users mark open versions with a day in one of the last years, and no real version ends then.
-const SENTINELS_FROM: Micros = 32_503_680_000 * time::SECOND;
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Each end is the last day or moment of its version, and not the first of the next.
+    pub inclusive_ends: bool,
+    pub dry_run: bool,
+}
 
 #[derive(Debug, Serialize)]
 pub struct Imported {
@@ -46,7 +52,8 @@ fn beside_table(url: &str, snapshot: &Snapshot) -> Location {
     location
 }
 
-pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Result<Imported> {
+pub fn run(snapshot: &Snapshot, from: &str, options: Options, ctx: &Context) -> Result<Imported> {
+    let Options { inclusive_ends, dry_run } = options;
     let from = &beside_table(from, snapshot);
     table::check_properties(&snapshot.table_properties)?;
     let place = ctx.stores.place(&snapshot.table)?;
@@ -68,9 +75,23 @@ pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Res
         &listed,
         &Reading { keys: &rules.unique_key, ..Reading::new(&Schema::empty(), &scratch, &ctx.observer) },
     )?;
-    let layout = layout_of(&history, snapshot).map_err(|error| error.within(from))?;
+    let layout = layout_of(history.schema(), rules).map_err(|error| error.within(from))?;
     let compiled = CompiledRules::for_stored(&layout, rules)?;
     let zone = source.options.timezone.unwrap_or(chrono_tz::UTC);
+    let type_of = |name: &str| {
+        types::find_field(history.schema().fields(), name).map(|at| history.schema().field(at).data_type())
+    };
+    let is_of_dbt = type_of(&MetaColumns::default().scd_id).is_some();
+    let conversion = |shift| Conversion {
+        compiled: &compiled,
+        updated_at: rules
+            .updated_at
+            .as_ref()
+            .and_then(|time| Expression::compile(time, &layout.data_schema(), &rules.sql, ctx.now).ok()),
+        zone,
+        shift,
+        unnamed_flag: unnamed_flag(&layout),
+    };
 
     let imported = conflict_retry::on_conflict(&place, |version| {
         if version.is_some() {
@@ -83,28 +104,27 @@ pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Res
             transaction = transaction.writing_to(folder);
         }
         transaction.configure(snapshot)?;
-        let rows = history.rows();
         let columns = history.all_columns();
-        (0..history.parts().len()).for_each(|part| history.prefetch(part, &columns));
-        let files = engine::write_versions(
-            &compiled,
-            transaction.output()?,
-            ctx.tuning.file_rows(rows),
-            &ctx.budget,
-            (0..history.parts().len()).collect(),
-            |part| {
-                Ok(Box::new(history.read(part, &columns, None)?.map(|batch| conform(&batch?, &layout, zone)))
-                    as Batches)
-            },
-        )?;
-
-        let written = open_each(&files, |file| DataFile::open(file, &layout.schema, &scratch))?;
-        let audit = engine::audit(&compiled, &layout, &written, &scratch)?;
-        if !audit.problems().is_empty() {
-            return Err(Error::refused(format!("the history in {from} is not sound"))
-                .details(audit.problems())
-                .hint("nothing was written; check `unique_key` and `dbt_valid_to_current`, or repair those rows in a copy and import that"));
+        let write = |conversion: &Conversion| {
+            let parts = (0..history.parts().len()).collect_vec();
+            parts.iter().for_each(|part| history.prefetch(*part, &columns));
+            let read = |part| {
+                Ok(Box::new(history.read(part, &columns, None)?.map(|batch| conversion.versions(&batch?))) as Batches)
+            };
+            let file_rows = ctx.tuning.file_rows(history.rows());
+            let files = engine::write_versions(&compiled, transaction.output()?, file_rows, &ctx.budget, parts, read)?;
+            let written = open_each(&files, |file| DataFile::open(file, &layout.schema, &scratch))?;
+            engine::audit(&compiled, &layout, &written, &scratch).map(|audit| (files, audit))
+        };
+        let as_stated = conversion(0);
+        let (mut files, mut audit) = write(&as_stated)?;
+        // Only the gaps between the versions show how long their last moment is.
+        if inclusive_ends {
+            let by_type =
+                if type_of(&rules.meta.valid_to) == Some(&DataType::Date32) { time::DAY } else { time::SECOND };
+            (files, audit) = write(&conversion(audit.usual_gap().unwrap_or(by_type)))?;
         }
+        check(&audit, &as_stated, !inclusive_ends && !is_of_dbt).map_err(|error| error.within(from))?;
         // Extracts resume after the latest time, and no later change to such a key would count.
         if let Some(latest) = audit.latest.filter(|latest| *latest > ctx.now + CLOCK_TOLERANCE) {
             let latest = time::text(latest);
@@ -117,11 +137,14 @@ pub fn run(snapshot: &Snapshot, from: &str, dry_run: bool, ctx: &Context) -> Res
         let latest = audit.latest.map(|latest| latest.min(ctx.now));
         transaction.contents.schema = layout.schema.clone();
         transaction.contents.files = files;
+        transaction.prune();
         let state = &mut transaction.contents.state;
         state.rules = rules.clone();
         masks::record(snapshot, &layout.schema, state, mask_key.as_ref());
         state.timezone = source.options.timezone;
         state.as_of = latest;
+        // Another tool's versions may start before their `updated_at`.
+        state.has_early_starts = !is_of_dbt;
         state.imported_to = latest;
         state.noted_after = audit.latest;
         let counts = Counts { new: audit.keys, live: audit.live, ..Counts::default() };
@@ -159,57 +182,27 @@ fn add_masks(history: &mut Source, snapshot: &Snapshot) {
     }
 }
 
-fn layout_of(history: &Extract, snapshot: &Snapshot) -> Result<Layout> {
-    let meta = &snapshot.rules.meta;
-    let fields = history.schema().fields();
-    let has = |name: &str| fields.iter().any(|field| same_name(field.name(), name));
-    if let Some(missing) = meta.all()[..4].iter().find(|name| !has(name)) {
-        return Err(Error::refused(format!("there is no meta column `{missing}`"))
-            .hint("nothing was written; if dbt gave it another name, set the same `snapshot_meta_column_names` here"));
+/// Refuses a history that is not sound, or whose ends look inclusive unless that has been said.
+fn check(audit: &Audit, conversion: &Conversion, may_be_inclusive: bool) -> Result<()> {
+    const INCLUSIVE: &str = "if each end is the last day or moment of its version, pass `--inclusive-ends`";
+    if let Some(gap) = audit.usual_gap().filter(|_| may_be_inclusive) {
+        let gap = humantime::format_duration(std::time::Duration::from_micros(gap as u64));
+        return Err(Error::refused(format!(
+            "its ends look inclusive: most versions end {gap} before the next one starts"
+        ))
+        .hint(format_args!("nothing was written; {INCLUSIVE}")));
     }
-    let is_data = |field: &&FieldRef| !meta.all().iter().any(|name| same_name(name, field.name()));
-    Layout::around(&fields.iter().filter(is_data).cloned().collect_vec(), &snapshot.rules, has(&meta.is_deleted))
-}
-
-/// dbt's rows in the table's columns and types.
-fn conform(batch: &RecordBatch, layout: &Layout, zone: chrono_tz::Tz) -> Result<RecordBatch> {
-    let convert = |field: &FieldRef, to: &DataType| {
-        let position = types::find_field(batch.schema_ref().fields(), field.name());
-        let Some(values) = position.map(|position| batch.column(position)) else {
-            return Ok(new_null_array(to, batch.num_rows()));
-        };
-        cast::lossless(values, to, zone).map_err(|cast_error| {
-            Error::refused(format!("the value `{}` does not fit the meta column `{}`", cast_error.value, field.name()))
-                .hint("nothing was written; repair it in a copy and import that")
-        })
-    };
-    let columns = layout.schema.fields().iter().enumerate().map(|(column, field)| -> Result<ArrayRef> {
-        if Some(column) == layout.is_deleted {
-            let flags = convert(field, &DataType::Boolean)?;
-            let flags = flags.as_boolean().iter().map(|flag| deleted_flag(flag == Some(true)));
-            return Ok(Arc::new(StringViewArray::from_iter_values(flags)));
-        }
-        let values = convert(field, field.data_type())?;
-        if column != layout.valid_to {
-            return Ok(values);
-        }
-        // The mark of an open version is one spelling in every zone, and has been read in the source's like the other times.
-        let is_mark = |end: &Micros| {
-            let local = chrono::DateTime::from_timestamp_micros(*end).map(|end| end.with_timezone(&zone).naive_local());
-            local.is_some_and(|local| Some(local.and_utc().timestamp_micros()) == layout.valid_to_current)
-        };
-        let ends = values.as_primitive::<TimestampMicrosecondType>().iter();
-        let ends = ends.map(|end| match layout.end(end.filter(|end| !is_mark(end))) {
-            Some(end) if end >= layout.valid_to_current.unwrap_or(SENTINELS_FROM).min(SENTINELS_FROM) => {
-                Err(Error::refused(format!(
-                    "a version ends at {}, which looks like the mark of an open one",
-                    time::text(end)
-                ))
-                .hint("nothing was written; set the same `dbt_valid_to_current` as in dbt"))
-            }
-            end => Ok(end.or(layout.valid_to_current)),
-        });
-        Ok(Arc::new(ends.collect::<Result<TimestampMicrosecondArray>>()?.with_timezone("UTC")))
-    });
-    Ok(RecordBatch::try_new(layout.schema.clone(), columns.collect::<Result<_>>()?)?)
+    if !audit.problems().is_empty() {
+        let inclusive = if may_be_inclusive { format!("; {INCLUSIVE}") } else { String::new() };
+        return Err(Error::refused("its history is not sound").details(audit.problems()).hint(format_args!(
+            "nothing was written; check `unique_key` and `dbt_valid_to_current`, or repair those rows in a copy and import that{inclusive}"
+        )));
+    }
+    let flag =
+        conversion.unnamed_flag.as_ref().filter(|(_, is_flag)| is_flag.load(Relaxed) && audit.versions > audit.live);
+    flag.map_or(Ok(()), |(column, _)| {
+        let name = conversion.compiled.layout.schema.field(*column).name();
+        Err(Error::refused(format!("`{name}` is a current flag, which would not be kept up"))
+            .hint(format_args!("nothing was written; put `dbt_is_current: {name}` under `snapshot_meta_column_names`")))
+    })
 }

@@ -133,7 +133,7 @@ def checksum(table: Folder, columns: Mapping[str, str] = SAMPLED, where: str = "
             if table.is_local and "deletionVectors" not in (delta.protocol().reader_features or []):
                 relation = f"read_parquet({delta.file_uris()}, hive_partitioning=false, union_by_name=true)"
             else:
-                db.register(SNAPSHOT, scan(table, ", ".join(SAMPLED)))
+                db.register(SNAPSHOT, scan(table, ", ".join({**SAMPLED, **columns})))
         return list(db.sql(checksum_sql(f"{relation} where {where}", columns)).fetchall()[0])
 
 

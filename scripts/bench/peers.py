@@ -166,12 +166,12 @@ def _merge(db: duckdb.DuckDBPyConnection, job: Job) -> None:
         paths = [uri.removeprefix("s3://") for uri in table.file_uris()]
         db.register("stored", pyarrow.dataset.dataset(paths, filesystem=job.target.fs))
         _stage_changes(db, job, "stored")
-    rows = """select *, false as closes from opening union all by name
+    changes = """select *, false as closes from opening union all by name
         select * exclude ends, ends as dbt_valid_to, true as closes from closing"""
     if job.overwritten:
-        rows += f""" union all by name select {", ".join(job.keys)}, {job.overwritten}, true as closes
+        changes += f""" union all by name select {", ".join(job.keys)}, {job.overwritten}, true as closes
             from {job.relation} s anti join changes t on {job.same_key}"""
-    staged = db.sql(rows).to_arrow_table()
+    staged = db.sql(changes).to_arrow_table()
     if len(staged) == 0:
         return
     updates = {"dbt_valid_to": "s.dbt_valid_to"}

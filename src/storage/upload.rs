@@ -232,7 +232,16 @@ impl Multipart {
         let target = &self.target;
         let Target { cloud, path, .. } = target;
         let id = self.id.clone().await?;
-        cloud.multipart.complete_multipart(path, &id, parts).await.map_err(|error| target.failed(&error))?;
+        if let Err(error) = cloud.multipart.complete_multipart(path, &id, parts).await {
+            // If a reply is lost, the store refuses the repeated call. Nothing else makes a file of this name.
+            cloud
+                .store
+                .head(path)
+                .await
+                .ok()
+                .filter(|file| file.size == self.bytes)
+                .ok_or_else(|| target.failed(&error))?;
+        }
         self.is_complete = true;
         // A clone of S3 may ignore the range of a copy, and still report success.
         if self.has_copies && cloud.store.head(path).await.map_err(|error| target.failed(&error))?.size != self.bytes {

@@ -1,5 +1,7 @@
 //! Splices in an object store: what the store copies, and what happens where it will not or cannot be believed.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
 
 use object_store::multipart::MultipartStore;
@@ -107,6 +109,22 @@ fn a_wrong_copy_is_not_committed_and_the_hint_works() {
     sandbox
         .write("snapshots.yml", format!("storage_options: {{ranged_copy: false}}\n{}", sandbox.read("snapshots.yml")));
     snapshot_through(&sandbox, copy_something_else).0.exits(0);
+    assert_spliced(&sandbox);
+}
+
+#[test]
+fn an_upload_counts_if_only_the_reply_to_its_completion_is_lost() {
+    let sandbox = before_a_splice();
+    let is_completion = |request: &str| request.starts_with("POST") && request.contains("?uploadId=");
+    let (run, requests) = snapshot_through(&sandbox, move |request| {
+        let (head, body) = request.split_once("\r\n\r\n").filter(|_| is_completion(request))?;
+        let mut server = TcpStream::connect(S3.endpoint.trim_start_matches("http://")).unwrap();
+        write!(server, "{head}\r\nconnection: close\r\n\r\n{body}").unwrap();
+        server.read_to_end(&mut Vec::new()).unwrap();
+        Some((404, "<Error><Code>NoSuchUpload</Code></Error>".to_owned()))
+    });
+    run.exits(0);
+    assert!(requests.iter().any(|request| is_completion(request)));
     assert_spliced(&sandbox);
 }
 

@@ -1,2 +1,3 @@
+dialect: duckdb
 external:
   location: data/{table}.*

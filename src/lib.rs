@@ -57,7 +57,7 @@ mod values;
 pub use cli::run_command_line;
 pub use commands::snapshot::{Masked, Options, Replayed, Report, Summary};
 pub use context::Context;
-pub use model::{Endpoint, Error, ErrorKind, Event, Micros, Observer, Result};
+pub use model::{Endpoint, Error, ErrorKind, Event, Micros, Observer, Result, Tls};
 pub use table::{Applied, Counts, InputVersion, Provenance};
 
 /// A project file, with the dbt files beside it.

@@ -44,6 +44,8 @@ pub struct Applying {
     /// Run on the executors of this scheduler
     #[arg(long, value_name = "df://HOST:PORT", env = "LAKESNAP_CLUSTER")]
     cluster: Option<Endpoint>,
+    #[command(flatten)]
+    tls: super::cluster::CallerTls,
 }
 
 impl Applying {
@@ -55,7 +57,7 @@ impl Applying {
             allow_changes: self.allow_changes,
             allow_incomplete: self.allow_incomplete,
             require_new: self.require_new,
-            cluster: self.cluster.clone(),
+            cluster: self.cluster.clone().map(|scheduler| scheduler.with_tls(self.tls.settings())),
             ..Options::default()
         }
     }

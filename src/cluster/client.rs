@@ -3,26 +3,33 @@
 //! Ballista's `execute_physical_plan` does all three, but keeps the job's id to itself, without which there is no
 //! progress to show and no way to delete the shuffled keys afterwards.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ballista_core::client::BallistaClient;
 use ballista_core::config as settings;
+use ballista_core::extension::BallistaConfigGrpcEndpoint;
 use ballista_core::serde::protobuf::execute_query_params::Query;
 use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
 use ballista_core::serde::protobuf::{
     CleanJobDataParams, ExecuteQueryParams, GetJobMetricsParams, GetJobStatusParams, KeyValuePair, PartitionLocation,
     execute_query_result, job_status,
 };
-use ballista_core::utils::{GrpcClientConfig, create_grpc_client_connection};
+use ballista_core::utils::{GrpcClientConfig, create_grpc_client_endpoint};
 use datafusion_proto::physical_plan::AsExecutionPlan;
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::TryStreamExt;
+use http::StatusCode;
+use tonic::codegen::Service;
+use tonic::transport::Channel;
 
 use super::datafusion_operator::{self, OTHER_RELEASE};
-use super::{MESSAGE_BYTES, cause};
+use super::{Access, MESSAGE_BYTES, READY_PATH, cause};
 use crate::engine::distributed::{Dispatch, Message};
-use crate::model::{Endpoint, Error, Event, Observer, Result};
+use crate::model::{CLUSTER_TOKEN_VARIABLE, Endpoint, Error, Event, Observer, Result};
 use crate::runtime::block_on;
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 const ANSWER_TIME: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
@@ -45,31 +52,45 @@ const SETTINGS: [(&str, &str); 8] = [
 
 fn unreachable(scheduler: &Endpoint, error: &(dyn std::error::Error + 'static)) -> Error {
     Error::storage(format!("cannot reach the scheduler at {scheduler}: {}", cause(error)))
-        .hint("check the address, and that `lakesnap cluster scheduler` runs there")
+        .hint("check the address, and that `lakesnap cluster scheduler` runs there; pass `--tls-ca` if it has TLS, and only then")
 }
 
-/// Fails unless a scheduler answers.
-pub fn has_executors(scheduler: &Endpoint) -> Result<bool> {
-    let ask = async {
-        let client = reqwest::Client::builder().no_proxy().timeout(ANSWER_TIME).build()?;
-        client.get(format!("http://{scheduler}/readyz")).send().await.map(|reply| reply.status())
+async fn connect(scheduler: &Endpoint, access: &Access) -> Result<Channel> {
+    let connect = async {
+        let plain = create_grpc_client_endpoint(format!("http://{scheduler}"), Some(&GrpcClientConfig::default()))?;
+        Ok::<_, Failure>(access.securing()(plain)?.connect().await?)
     };
-    match block_on(ask).map_err(|error| unreachable(scheduler, &error))? {
-        reqwest::StatusCode::OK => Ok(true),
-        reqwest::StatusCode::SERVICE_UNAVAILABLE => Ok(false),
+    connect.await.map_err(|error| unreachable(scheduler, &*error))
+}
+
+/// Fails unless a scheduler answers, and accepts the token.
+pub fn has_executors(scheduler: &Endpoint, access: &Access) -> Result<bool> {
+    let ask = async {
+        let mut channel = connect(scheduler, access).await?;
+        let request = http::Request::get(READY_PATH).body(tonic::body::Body::empty()).map_err(Error::internal)?;
+        let ready = std::future::poll_fn(|context| channel.poll_ready(context)).await;
+        ready.map_err(|error| unreachable(scheduler, &error))?;
+        channel.call(request).await.map(|reply| reply.status()).map_err(|error| unreachable(scheduler, &error))
+    };
+    let status = block_on(async { tokio::time::timeout(ANSWER_TIME, ask).await });
+    match status.map_err(|error| unreachable(scheduler, &error))?? {
+        StatusCode::OK => Ok(true),
+        StatusCode::SERVICE_UNAVAILABLE => Ok(false),
+        StatusCode::UNAUTHORIZED => Err(Error::config(format!("the scheduler at {scheduler} refuses this token"))
+            .hint(format_args!("give every process of the cluster the same `{CLUSTER_TOKEN_VARIABLE}`"))),
         _ => Err(Error::config(format!("what answers at {scheduler} is not a scheduler"))
             .hint("give the address that `lakesnap cluster scheduler` prints")),
     }
 }
 
 /// Runs the job, and gives the messages that come out of it.
-pub fn carry(scheduler: &Endpoint, dispatch: &Dispatch, observer: &Observer) -> Result<Vec<Message>> {
+pub fn carry(scheduler: &Endpoint, access: &Access, dispatch: &Dispatch, observer: &Observer) -> Result<Vec<Message>> {
     let mut plan = Vec::new();
     PhysicalPlanNode::try_from_physical_plan(datafusion_operator::plan(dispatch)?, &*datafusion_operator::codec(None))?
         .try_encode(&mut plan)?;
     let mut lost = None;
     for _ in 0..ATTEMPTS {
-        match block_on(attempt(scheduler, plan.clone(), observer))? {
+        match block_on(attempt(scheduler, access, plan.clone(), observer))? {
             Ok(messages) => return Ok(messages),
             Err(error) => lost = Some(error),
         }
@@ -79,9 +100,13 @@ pub fn carry(scheduler: &Endpoint, dispatch: &Dispatch, observer: &Observer) -> 
 }
 
 /// The inner error is a failure to fetch the result of a job that succeeded.
-async fn attempt(scheduler: &Endpoint, plan: Vec<u8>, observer: &Observer) -> Result<Result<Vec<Message>, String>> {
-    let connection = create_grpc_client_connection(format!("http://{scheduler}"), &GrpcClientConfig::default()).await;
-    let mut client = SchedulerGrpcClient::new(connection.map_err(|error| unreachable(scheduler, &error))?)
+async fn attempt(
+    scheduler: &Endpoint,
+    access: &Access,
+    plan: Vec<u8>,
+    observer: &Observer,
+) -> Result<Result<Vec<Message>, String>> {
+    let mut client = SchedulerGrpcClient::new(connect(scheduler, access).await?)
         .max_encoding_message_size(MESSAGE_BYTES as usize)
         .max_decoding_message_size(MESSAGE_BYTES as usize);
     let settings = SETTINGS.map(|(key, value)| KeyValuePair { key: key.into(), value: Some(value.into()) }).to_vec();
@@ -117,17 +142,18 @@ async fn attempt(scheduler: &Endpoint, plan: Vec<u8>, observer: &Observer) -> Re
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     };
-    let fetched = futures::future::try_join_all(locations.into_iter().map(fetch)).await;
+    let fetched = futures::future::try_join_all(locations.into_iter().map(|location| fetch(location, access))).await;
     _ = client.clean_job_data(CleanJobDataParams { job_id, remove_stage_ids: Vec::new() }).await;
     Ok(fetched.map(|messages| messages.into_iter().flatten().collect()).map_err(|error| cause(&*error)))
 }
 
-async fn fetch(location: PartitionLocation) -> Result<Vec<Message>, Box<dyn std::error::Error + Send + Sync>> {
+async fn fetch(location: PartitionLocation, access: &Access) -> Result<Vec<Message>, Failure> {
     let layout = location.layout();
     let (executor, partition) = location.executor_meta.zip(location.partition_id).ok_or("the scheduler names none")?;
     let port = executor.port as u16;
     let bytes = MESSAGE_BYTES as usize;
-    let mut client = BallistaClient::try_new(&executor.host, port, bytes, false, None, 1, 0, 0, 0).await?;
+    let securing = Some(Arc::new(BallistaConfigGrpcEndpoint::new(access.securing())));
+    let mut client = BallistaClient::try_new(&executor.host, port, bytes, false, securing, 1, 0, 0, 0).await?;
     let batches = client.fetch_partition(&executor.id, &partition.into(), location.file_id, layout, false).await?;
     Ok(batches.try_collect::<Vec<_>>().await?.iter().flat_map(datafusion_operator::messages).collect())
 }

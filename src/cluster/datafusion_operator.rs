@@ -92,7 +92,7 @@ struct Step {
 }
 
 #[derive(Clone)]
-struct StageExec {
+pub struct StageExec {
     input: Arc<dyn ExecutionPlan>,
     step: Step,
     /// Present on an executor.

@@ -3,16 +3,29 @@
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
+use arrow_flight::flight_service_server::FlightServiceServer;
 use ballista_core::config::TaskSchedulingPolicy;
+use ballista_core::error::BallistaError;
+use ballista_core::extension::SessionConfigExt;
+use ballista_core::serde::protobuf::scheduler_grpc_server::SchedulerGrpcServer;
+use ballista_core::utils::{GrpcServerConfig, create_grpc_server, default_config_producer};
+use ballista_executor::ArrowFlightServerProvider;
+use ballista_executor::execution_engine::DefaultExecutionEngine;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
+use ballista_executor::flight_service::BallistaFlightService;
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::SchedulerConfig;
-use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
-use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
+use ballista_scheduler::scheduler_process::create_scheduler;
+use ballista_scheduler::scheduler_server::SchedulerServer;
+use http::StatusCode;
+use parking_lot::Mutex;
+use tonic::service::Routes;
+use tonic::transport::server::TcpIncoming;
 
 use super::datafusion_operator::{RELEASE, Site, codec};
-use super::{MESSAGE_BYTES, cause};
-use crate::model::{Endpoint, Error, Result};
+use super::own_plans::{NoLogicalPlan, OwnPlan, OwnTasks};
+use super::{Access, MESSAGE_BYTES, READY_PATH, cause};
+use crate::model::{Endpoint, Error, Result, Tls};
 use crate::runtime::{self, block_on};
 use crate::storage::{Budget, StorePath, Stores};
 
@@ -31,8 +44,14 @@ fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
     Ok((listener, address))
 }
 
+fn incoming(listener: TcpListener) -> std::io::Result<TcpIncoming> {
+    listener.set_nonblocking(true)?;
+    Ok(TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true)))
+}
+
 /// Serves until the process is stopped. `on_listening` hears the address, whose port may have been left to the system.
-pub fn serve_scheduler(address: SocketAddr, on_listening: impl FnOnce(SocketAddr)) -> Result<()> {
+pub fn serve_scheduler(address: SocketAddr, tls: &Tls, on_listening: impl FnOnce(SocketAddr)) -> Result<()> {
+    let access = Access::new(tls, Some(address), None)?;
     let (listener, address) = listen(address)?;
     let config = SchedulerConfig {
         bind_host: address.ip().to_string(),
@@ -46,14 +65,44 @@ pub fn serve_scheduler(address: SocketAddr, on_listening: impl FnOnce(SocketAddr
         override_physical_codec: Some(codec(None)),
         ..SchedulerConfig::default()
     };
-    let serve = async {
-        let cluster = BallistaCluster::new_from_config(&config).await?;
-        let scheduler = create_scheduler::<LogicalPlanNode, PhysicalPlanNode>(cluster, Arc::new(config)).await?;
-        listener.set_nonblocking(true)?;
-        on_listening(address);
-        start_grpc_service_with_listener(tokio::net::TcpListener::from_std(listener)?, scheduler).await
+    let stopped = |error: BallistaError| Error::storage(format!("the scheduler has stopped: {}", cause(&error)));
+    let create =
+        async { create_scheduler(BallistaCluster::new_from_config(&config).await?, Arc::new(config.clone())).await };
+    let routes = scheduler_routes(block_on(create).map_err(stopped)?);
+    let server = access.guard(create_grpc_server(&GrpcServerConfig::default()).accept_http1(true), routes)?;
+    on_listening(address);
+    block_on(async { server.serve_with_incoming(incoming(listener)?).await.map_err(BallistaError::from) })
+        .map_err(stopped)
+}
+
+/// Ballista's own server cannot be guarded, and would also pass calls on to the executors.
+fn scheduler_routes(scheduler: SchedulerServer<NoLogicalPlan, OwnPlan>) -> axum::Router {
+    let calls = SchedulerGrpcServer::new(scheduler.clone())
+        .max_encoding_message_size(MESSAGE_BYTES as usize)
+        .max_decoding_message_size(MESSAGE_BYTES as usize);
+    let ready = async move || {
+        let executors = scheduler.state.executor_manager.get_executors_state().await.unwrap_or_default();
+        let status = if scheduler.is_ready() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+        (status, format!("executors: {}\n", executors.len()))
     };
-    block_on(serve).map_err(|error| Error::storage(format!("the scheduler has stopped: {}", cause(&error))))
+    Routes::new(calls).into_axum_router().route(READY_PATH, axum::routing::get(ready))
+}
+
+/// Serves the shuffled keys in an executor's `folder`, in place of Ballista's unguarded server.
+fn shuffle_server(listener: TcpListener, folder: String, access: &Access) -> Result<Arc<ArrowFlightServerProvider>> {
+    let reads = FlightServiceServer::new(BallistaFlightService::new(folder))
+        .max_encoding_message_size(MESSAGE_BYTES as usize)
+        .max_decoding_message_size(MESSAGE_BYTES as usize);
+    let server =
+        access.guard(create_grpc_server(&GrpcServerConfig::default()), Routes::new(reads).into_axum_router())?;
+    let unstarted = Mutex::new(Some((server, listener)));
+    Ok(Arc::new(move |_, _, mut shutdown, _| {
+        let unstarted = unstarted.lock().take();
+        tokio::spawn(async move {
+            let (server, listener) = unstarted.ok_or_else(|| BallistaError::Internal("started twice".into()))?;
+            Ok(server.serve_with_incoming_shutdown(incoming(listener)?, shutdown.recv()).await?)
+        })
+    }))
 }
 
 pub struct Executor {
@@ -73,8 +122,11 @@ pub fn serve_executor(
     budget: Budget,
     on_listening: impl FnOnce(SocketAddr),
 ) -> Result<()> {
-    // Ballista takes a port's number, not a listener.
-    let (_, address) = listen(executor.bind)?;
+    let access = Access::new(&executor.scheduler.tls, Some(executor.bind), Some(&executor.scheduler))?;
+    let (listener, address) = listen(executor.bind)?;
+    let securing = access.securing();
+    let session =
+        move || default_config_producer().with_ballista_override_create_grpc_client_endpoint(securing.clone());
     let host = if address.is_ipv6() { format!("[{}]", address.ip()) } else { address.ip().to_string() };
     let config = ExecutorProcessConfig {
         external_host: executor.advertise.or((!address.ip().is_unspecified()).then(|| host.clone())),
@@ -92,9 +144,13 @@ pub fn serve_executor(
         grpc_max_decoding_message_size: MESSAGE_BYTES,
         grpc_max_encoding_message_size: MESSAGE_BYTES,
         override_physical_codec: Some(codec(Some(Site { release: RELEASE, stores, budget }))),
+        override_execution_engine: Some(Arc::new(OwnTasks(DefaultExecutionEngine::new()))),
+        override_arrow_flight_service: Some(shuffle_server(listener, executor.folder.to_string(), &access)?),
+        override_create_grpc_client_endpoint: Some(access.securing()),
+        override_config_producer: Some(Arc::new(session)),
         ..ExecutorProcessConfig::default()
     };
-    super::client::has_executors(&executor.scheduler)?;
+    super::client::has_executors(&executor.scheduler, &access)?;
     on_listening(address);
     block_on(start_executor_process(Arc::new(config)))
         .map_err(|error| Error::storage(format!("the executor has stopped: {}", cause(&error))))

@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 
 use crate::context::Context;
 use crate::engine::{self, Job, JobResult, distributed};
-use crate::model::{Endpoint, Error, Result};
+use crate::model::{Endpoint, Error, Result, Tls};
 use crate::storage::StorePath;
 use crate::table::UncommittedFiles;
 
 pub enum Role {
-    Scheduler,
+    Scheduler { tls: Tls },
     Executor { scheduler: Endpoint, advertise: Option<String> },
 }
 
@@ -24,7 +24,7 @@ pub fn require_feature() -> Result<()> {
 pub fn serve(role: Role, bind: SocketAddr, ctx: &Context, on_listening: impl FnOnce(SocketAddr)) -> Result<()> {
     #[cfg(feature = "cluster")]
     match role {
-        Role::Scheduler => crate::cluster::serve_scheduler(bind, on_listening)?,
+        Role::Scheduler { tls } => crate::cluster::serve_scheduler(bind, &tls, on_listening)?,
         Role::Executor { scheduler, advertise } => {
             let (_guard, folder) = ctx.temporary_folder()?;
             let executor = crate::cluster::Executor { scheduler, bind, advertise, folder };

@@ -14,7 +14,7 @@ pub mod time;
 
 pub use catalog::{Catalog, Descriptions, Listing};
 pub use dialect::{Dialect, SqlFunction, SqlSettings};
-pub use endpoint::Endpoint;
+pub use endpoint::{CLUSTER_TOKEN_VARIABLE, Endpoint, Tls};
 pub use error::{Error, ErrorKind, HIDDEN, Result};
 pub use event::{Event, Observer};
 pub use names::{counted, nearest, normal_name, same_name};

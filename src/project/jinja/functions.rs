@@ -217,10 +217,10 @@ fn var(frame: &Frame, arguments: &[Value]) -> Outcome {
 
 fn env_var(_: &Frame, arguments: &[Value]) -> Outcome {
     let (name, default) = name_and_default(arguments)?;
-    if name == KEY_VARIABLE {
+    if name == KEY_VARIABLE || name == crate::model::CLUSTER_TOKEN_VARIABLE {
         let error = Error::config(format!("`{name}` cannot be used in a template, which is written to files"));
         return Err(raise(
-            error.hint("give the column `mask: hmac`, or use a variable whose name starts with `DBT_ENV_SECRET_`"),
+            error.hint("use a variable whose name starts with `DBT_ENV_SECRET_`, or to hash a column, `mask: hmac`"),
         ));
     }
     std::env::var(name).ok().map(Value::from).or(default).ok_or_else(|| {
